@@ -1,0 +1,42 @@
+# Every target sets up what it needs from uv.lock. Only Python 3.11+, make and git are assumed.
+PYTHON ?= python3
+IMAGE ?= ibex-context
+UV_VERSION := 0.13.15
+UV := .tools/uv/bin/uv
+RUN := $(UV) run --locked --python $(PYTHON)
+GEN := services/context/gen
+
+.DEFAULT_GOAL := help
+.PHONY: help run test lint proto proto-check image
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
+
+run: $(UV) ## Serve on 127.0.0.1:9092
+	$(RUN) --no-dev ibex-context serve
+
+test: $(UV) ## Run the tests; ARGS goes to pytest
+	$(RUN) pytest $(ARGS)
+
+lint: $(UV) ## Check style, types and the proto
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) buf lint
+
+proto: $(UV) ## Generate the Python stubs from the proto
+	$(RUN) python -m grpc_tools.protoc -Iproto --python_out=$(GEN) --grpc_python_out=$(GEN) \
+		--mypy_out=quiet:$(GEN) --mypy_grpc_out=quiet:$(GEN) ibex/context/v1/context.proto
+	touch $(GEN)/ibex/context/v1/__init__.py $(GEN)/ibex/context/v1/py.typed
+
+proto-check: ## Fail if the committed stubs differ from the proto
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
+		$(MAKE) --no-print-directory proto GEN="$$fresh" && \
+		diff -r --exclude=__pycache__ "$$fresh/ibex" $(GEN)/ibex
+
+image: ## Build the container image with Docker
+	docker build --tag $(IMAGE) .

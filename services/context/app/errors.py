@@ -1,0 +1,40 @@
+"""Refusals, and the stable reasons that callers match on."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    MALFORMED_REQUEST = "MALFORMED_REQUEST"
+    INVALID_FIELD = "INVALID_FIELD"
+    LIMIT_EXCEEDED = "LIMIT_EXCEEDED"
+    BUDGET_TOO_SMALL = "BUDGET_TOO_SMALL"
+    DIRECTIVE_MISSING = "DIRECTIVE_MISSING"
+    DIRECTIVE_UNAVAILABLE = "DIRECTIVE_UNAVAILABLE"
+    OVERLOADED = "OVERLOADED"
+    BAD_TOKEN = "BAD_TOKEN"
+    PRINCIPAL_MISMATCH = "PRINCIPAL_MISMATCH"
+    INTERNAL = "INTERNAL"
+
+
+class ContextError(Exception):
+    """A request was refused. The message names a field and a rule, never the field's text.
+
+    `reason` is the stable name to match on. `details` holds facts for programs, such as `field`.
+    """
+
+    def __init__(self, reason: str, message: str, details: dict[str, str] | None = None) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+        self.details = details or {}
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class CommandError(Exception):
+    """A command cannot go on. The message is the one line that the operator sees."""
+
+
+def field_error(path: str, rule: str, reason: Reason = Reason.INVALID_FIELD) -> ContextError:
+    return ContextError(reason, f"{path}: {rule}", {"field": path})

@@ -1,0 +1,78 @@
+"""Chat messages, wide enough to carry what any provider's client sends."""
+
+from collections.abc import Iterable, Sequence, Sized
+from dataclasses import dataclass
+from typing import Protocol
+
+from .errors import field_error
+from .text import canonical
+
+# Each role that history may have, and the role that it counts as.
+ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "model": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+
+
+# The values built for each message and memory are not frozen, which would triple the cost of
+# making them. Nothing in this package changes one.
+@dataclass(slots=True)
+class ContentPart:
+    """One piece of a multi-part message. `extra_json` is carried, never parsed or rendered."""
+
+    type: str = "text"
+    text: str = ""
+    extra_json: str = ""
+
+    @property
+    def is_text(self) -> bool:
+        # Gemini's parts have no type.
+        return canonical(self.type) in ("text", "")
+
+    @property
+    def is_tool_result(self) -> bool:
+        return canonical(self.type) == "tool_result"
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """An assistant's request to run a tool. `arguments` is opaque text, usually JSON."""
+
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    extra_json: str = ""
+
+
+@dataclass(slots=True)
+class Message:
+    """One chat turn. It has `content` (None is JSON's null) or `parts`, not both."""
+
+    role: str
+    content: str | None = None
+    parts: Sequence[ContentPart] = ()
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str = ""
+    name: str = ""
+    extra_json: str = ""
+
+
+class _HasBody(Protocol):
+    @property
+    def content(self) -> str | None: ...
+    @property
+    def parts(self) -> Sized: ...
+
+
+def check_bodies(messages: Iterable[_HasBody], path: str) -> None:
+    """Refuse a message with both content and parts: no provider defines their order."""
+    for index, message in enumerate(messages):
+        if message.parts and message.content:
+            raise field_error(f"{path}[{index}].content", "must be empty when there are parts")
