@@ -1,0 +1,73 @@
+import random
+
+import grpc
+import pytest
+
+from ibex.context.v1 import context_pb2 as pb
+from tests.support.servers import refusal
+
+MIB = 2**20
+USER = {"role": "user", "content": "a"}
+METHODS = ["AssembleContext", "InjectDirective"]
+
+
+@pytest.mark.parametrize(
+    ("rpc", "limit", "build"),
+    [
+        ("assemble", 10_000, lambda n: {"recent_messages": [USER] * n}),
+        ("assemble", 10_000, lambda n: {"memories": [{"content": "a"}] * n}),
+        ("assemble", 1_000, lambda n: {"tool_schemas": ["{}"] * n}),
+        ("assemble", 4 * MIB, lambda n: {"directive": "é" * MIB + "a" * (n - 2 * MIB)}),
+        ("assemble", 50_000, lambda n: {"recent_messages": [{"role": "user", "parts": [{}] * n}]}),
+        ("inject", 10_000, lambda n: {"messages": [USER] * n}),
+        ("inject", 50_000, lambda n: {"messages": [{"tool_calls": [{}] * n}]}),
+    ],
+)
+def test_each_limit_is_exact(server, rpc, limit, build):
+    call = getattr(server, rpc)
+    assert refusal(call, **build(limit + 1))[:2] == ("INVALID_ARGUMENT", "LIMIT_EXCEEDED")
+    assert call(**build(limit)).ByteSize() > 0
+
+
+def test_an_image_does_not_count_as_text(server):
+    message = {"role": "user", "parts": [{"type": "image", "extra_json": "A" * 10 * MIB}]}
+    assert server.assemble(recent_messages=[message]).assembled_context == "user: [image]"
+
+
+def test_grpc_refuses_a_larger_request(server):
+    assert refusal(server.inject, directive="a" * 16 * MIB)[0] == "RESOURCE_EXHAUSTED"
+    assert server.inject(directive="a").applied
+
+
+def test_a_reply_past_the_size_limit_is_refused(server):
+    _, reason, _, details = refusal(server.assemble, memories=[{"content": "&" * 4 * MIB}])
+    assert (reason, details) == ("LIMIT_EXCEEDED", {"field": "reply"})
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("payload", [b"\xff\xff\xff", b"\x12\x02\xc3\x28", b"\x12\x05abc"])
+def test_bytes_that_do_not_decode(server, method, payload):
+    assert refusal(server.raw, method, payload)[:2] == ("INVALID_ARGUMENT", "MALFORMED_REQUEST")
+
+
+def test_a_call_with_no_message(server):
+    call = server.channel.stream_unary("/ibex.context.v1.ContextAssemblyService/InjectDirective")
+    assert refusal(call, iter(()), timeout=30)[1] == "MALFORMED_REQUEST"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_random_and_truncated_bytes_harm_nothing(server, method):
+    rng = random.Random(5)
+    whole = pb.AssembleContextRequest(
+        directive="d", recent_messages=[USER] * 3, memories=[{"content": "é", "score": 1}]
+    ).SerializeToString()
+    payloads = [whole[:n] for n in range(len(whole))]
+    payloads += [rng.randbytes(rng.randrange(40)) for _ in range(200)]
+    codes = set()
+    for payload in payloads:
+        try:
+            server.raw(method, payload)
+        except grpc.RpcError as error:
+            codes.add(error.code().name)
+    assert codes == {"INVALID_ARGUMENT"}
+    assert server.inject(directive="a").applied

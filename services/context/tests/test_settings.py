@@ -1,0 +1,49 @@
+import pytest
+
+from ibex_context.addresses import Address
+from tests.support.servers import Server, run_cli
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("formatter_nonce_bytes", "0"),
+        ("formatter_nonce_bytes", "65"),
+        ("formatter_nonce_bytes", "many"),
+        ("grpc_addr", "9092"),
+        ("grpc_addr", "localhost:65536"),
+        ("log_level", "loud"),
+        ("include_history", "perhaps"),
+        ("max_messages", "0"),
+    ],
+)
+def test_a_bad_setting_stops_start_up_with_one_line(name, value):
+    done = run_cli("serve", **{name: value})
+    assert done.returncode == 1
+    [line] = done.stderr.splitlines()
+    assert f"IBEX_CONTEXT_{name.upper()}: " in line
+
+
+def test_doubtful_settings_get_warnings_and_kubernetes_links_do_not():
+    links = {"port": "tcp://x:1", "port_9092_tcp_addr": "x", "service_port_grpc": "1"}
+    with Server(formatter_nonce_bytes=3, log_levl="debug", log_level=" INFO", **links) as server:
+        short, misspelt = (line["event"] for line in server.lines(level="warning"))
+        assert "FORMATTER_NONCE_BYTES" in short
+        assert "IBEX_CONTEXT_LOG_LEVL" in misspelt
+        assert "IBEX_CONTEXT_LOG_LEVEL?" in misspelt
+        assert len(server.assemble().nonce) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "local", "loopback"),
+    [
+        (":1", "127.0.0.1:1", False),
+        ("[::]:1", "[::1]:1", False),
+        ("[::1]:1", "[::1]:1", True),
+        ("localhost:1", "localhost:1", True),
+        ("context.example:1", "context.example:1", False),
+    ],
+)
+def test_addresses(text, local, loopback):
+    address = Address.parse(text)
+    assert (str(address.from_this_machine()), address.is_loopback) == (local, loopback)
