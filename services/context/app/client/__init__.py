@@ -1,0 +1,130 @@
+"""Clients for proxies written in Python. They take and return OpenAI-style message dicts."""
+
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
+
+from ibex.context.v1 import context_pb2 as pb
+from ibex.context.v1.context_pb2_grpc import ContextAssemblyServiceStub
+
+from ..rpc.channels import TLS, ServiceError, Target, service_errors
+from .dicts import from_proto
+from .requests import AssembleFields, InjectOptions, MessageDicts, assemble_request, inject_request
+
+__all__ = ["TLS", "AsyncClient", "Client", "Injected", "ServiceError"]
+
+
+@dataclass(frozen=True, slots=True)
+class Injected:
+    """The reply of `InjectDirective`, its messages as dicts."""
+
+    messages: list[dict[str, Any]]
+    applied: bool
+    mode: str
+    directive_present: bool
+
+
+class _BaseClient:
+    def __init__(
+        self,
+        addr: str = "127.0.0.1:9092",
+        *,
+        timeout: float = 1.0,
+        token: str | None = None,
+        tls: TLS | None = None,
+        round_robin: bool = False,
+    ) -> None:
+        """`timeout` is each call's deadline in seconds, unless the call gives its own.
+
+        `round_robin` spreads calls over the healthy addresses that `addr` resolves to.
+        """
+        self._timeout = timeout
+        self._target = Target(addr, token, tls, round_robin)
+        self._connect()
+
+    def _connect(self) -> None:
+        raise NotImplementedError
+
+    def _options(self, timeout: float | None) -> dict[str, Any]:
+        seconds = self._timeout if timeout is None else timeout
+        return {"timeout": seconds, "metadata": self._target.metadata}
+
+
+class Client(_BaseClient):
+    """Keep one for the life of the process: it is safe to share between threads.
+
+    A failed call raises `ServiceError`. Input that cannot be sent raises its base, `ContextError`.
+    """
+
+    def _connect(self) -> None:
+        self._channel = self._target.channel()
+        self._stub = ContextAssemblyServiceStub(self._channel)
+
+    def assemble(
+        self, *, timeout: float | None = None, **fields: Unpack[AssembleFields]
+    ) -> pb.AssembleContextResponse:
+        with service_errors():
+            return self._stub.AssembleContext(assemble_request(fields), **self._options(timeout))
+
+    def inject(
+        self,
+        messages: MessageDicts,
+        directive: str,
+        mode: str = "system_first",
+        *,
+        timeout: float | None = None,
+        **options: Unpack[InjectOptions],
+    ) -> Injected:
+        request = inject_request(messages, directive, mode, options)
+        with service_errors():
+            return _injected(self._stub.InjectDirective(request, **self._options(timeout)))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_BaseClient):
+    """`Client` for asyncio. Create it inside the event loop that will use it."""
+
+    def _connect(self) -> None:
+        self._channel = self._target.async_channel()
+        self._stub = ContextAssemblyServiceStub(self._channel)
+
+    async def assemble(
+        self, *, timeout: float | None = None, **fields: Unpack[AssembleFields]
+    ) -> pb.AssembleContextResponse:
+        request = assemble_request(fields)
+        with service_errors():
+            return await self._stub.AssembleContext(request, **self._options(timeout))
+
+    async def inject(
+        self,
+        messages: MessageDicts,
+        directive: str,
+        mode: str = "system_first",
+        *,
+        timeout: float | None = None,
+        **options: Unpack[InjectOptions],
+    ) -> Injected:
+        request = inject_request(messages, directive, mode, options)
+        with service_errors():
+            return _injected(await self._stub.InjectDirective(request, **self._options(timeout)))
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+def _injected(reply: pb.InjectDirectiveResponse) -> Injected:
+    messages = list(map(from_proto, reply.messages))
+    return Injected(messages, reply.applied, reply.mode, reply.directive_present)

@@ -1,0 +1,100 @@
+import asyncio
+import pickle
+import socket
+import traceback
+
+import grpc
+import pytest
+
+from ibex_context import ContextError, ScoredMemory
+from ibex_context.client import AsyncClient, Client, ServiceError
+from tests.support.servers import PATIENCE
+
+USER = {"role": "user", "content": "Hi"}
+LONE = "s3cr3t\ud83d"
+
+
+@pytest.fixture(params=["sync", "asyncio"])
+def call(request, server):
+    def sync(method, *args, addr=server.addr, deadline=PATIENCE, **kwargs):
+        with Client(addr, timeout=deadline) as client:
+            return getattr(client, method)(*args, **kwargs)
+
+    async def awaited(method, *args, addr=server.addr, deadline=PATIENCE, **kwargs):
+        async with AsyncClient(addr, timeout=deadline) as client:
+            return await getattr(client, method)(*args, **kwargs)
+
+    return sync if request.param == "sync" else lambda *a, **k: asyncio.run(awaited(*a, **k))
+
+
+def test_assemble(call):
+    reply = call(
+        "assemble",
+        recent_messages=[USER],
+        memories=[ScoredMemory("m1", "Likes tea.", "preference")],
+        tool_schemas=[{"name": "brew"}, "steep"],
+        nonce="N",
+        directive=None,
+    )
+    assert reply.assembled_context.split("\n\n")[1:] == [
+        "user: Hi",
+        '<ibex_memory nonce="N" id="m1" category="preference">\nLikes tea.\n</ibex_memory>',
+        'tools:\n{"name":"brew"}\nsteep',
+    ]
+
+
+def test_inject(call):
+    cached = {"type": "text", "text": "Rules.", "cache_control": {"type": "ephemeral"}}
+    messages = [{"role": "developer", "content": [cached]}, {**USER, "seed": 2**70}]
+    result = call("inject", messages, "Be brief.", "system_append", merge_system=True)
+    assert result.messages == [
+        {"role": "system", "content": [cached, {"type": "text", "text": "Be brief."}]},
+        messages[1],
+    ]
+    assert (result.applied, result.mode, result.directive_present) == (True, "system_append", True)
+
+
+def test_a_reply_larger_than_grpcs_default_limit(call):
+    message = {**USER, "image": "A" * 5_000_000}
+    assert call("inject", [message], "d").messages[1] == message
+
+
+def test_an_error_carries_the_status_and_the_reason(call):
+    with pytest.raises(ServiceError) as caught:
+        call("assemble", nonce="!")
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.code, error.reason) == (grpc.StatusCode.INVALID_ARGUMENT, "INVALID_FIELD")
+    assert error.details == {"field": "nonce"}
+
+
+@pytest.mark.parametrize("limit", ["deadline", "timeout"])
+def test_a_silent_server_meets_the_deadline(call, limit):
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ServiceError) as caught:
+        call("assemble", addr=f"127.0.0.1:{silent.getsockname()[1]}", **{limit: 0.05})
+    assert (caught.value.code, caught.value.reason) == (grpc.StatusCode.DEADLINE_EXCEEDED, "")
+
+
+@pytest.mark.parametrize(
+    ("fields", "path", "rule"),
+    [
+        ({"directive": LONE}, "directive", "surrogate"),
+        ({"tool_schemas": [{"a": LONE}]}, "tool_schemas[0].a", "surrogate"),
+        ({"memories": [ScoredMemory("m", LONE)]}, "memories[0].content", "surrogate"),
+        ({"recent_messages": [{"content": LONE}]}, "recent_messages[0].content", "surrogate"),
+        ({"recent_messages": [USER, {"x": [LONE]}]}, "recent_messages[1].x[0]", "surrogate"),
+        ({"recent_messages": [{LONE: 1}]}, "recent_messages[0].(key)", "surrogate"),
+        ({"recent_messages": [{"x": b"s3cr3t"}]}, "recent_messages[0].x", "JSON"),
+        ({"recent_messages": [{"content": 7}]}, "recent_messages[0].content", "list of dicts"),
+        ({"recent_messages": [object()]}, "recent_messages[0]", "must be a dict"),
+    ],
+)
+def test_input_that_cannot_be_sent_gets_a_clear_error(call, fields, path, rule):
+    with pytest.raises(ContextError, match=rule) as caught:
+        call("assemble", **fields)
+    assert caught.value.details == {"field": path}
+    assert "s3cr3t" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_lone_surrogate_in_a_directive_to_inject(call):
+    with pytest.raises(ContextError, match="directive: has a lone surrogate"):
+        call("inject", [USER], LONE)
