@@ -1,31 +1,93 @@
 """What each subcommand does."""
 
+import sys
 from argparse import Namespace
+from typing import TypeVar
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+
+from ibex.context.v1 import context_pb2 as pb
 
 from ..errors import CommandError
-from ..rpc.server import serve
+from ..rpc import limits
+from ..rpc.channels import TLS, Target, service_errors
+from ..rpc.names import SERVICE
+from ..rpc.operations import AssembleOperation, inject_directive
 from ..settings import Settings
+from .request_file import read_request
+
+M = TypeVar("M", bound=Message)
 
 
 def _serve(_: Namespace, settings: Settings) -> None:
+    # Here, so that a health probe doesn't pay to load the server.
+    from ..rpc.server import serve
+
     serve(settings)
 
 
 def _health(args: Namespace, settings: Settings) -> None:
-    import grpc
-    from grpc_health.v1 import health_pb2, health_pb2_grpc
+    method = "grpc.health.v1.Health/Check"
+    reply = _call(args, settings, method, HealthCheckRequest(), HealthCheckResponse)
+    if reply.status != HealthCheckResponse.SERVING:
+        raise CommandError("NOT_SERVING")
+    _print("SERVING")
 
+
+def _assemble(args: Namespace, settings: Settings) -> None:
+    request = read_request(args.file, pb.AssembleContextRequest)
+    if args.addr:
+        method = f"{SERVICE}/AssembleContext"
+        reply = _call(args, settings, method, request, pb.AssembleContextResponse)
+    else:
+        limits.check_assemble(request, request.ByteSize(), settings)
+        reply = AssembleOperation(settings)(request)
+    _print(reply.assembled_context if args.text else _as_json(reply))
+
+
+def _inject(args: Namespace, settings: Settings) -> None:
+    request = read_request(args.file, pb.InjectDirectiveRequest)
+    if args.addr:
+        method = f"{SERVICE}/InjectDirective"
+        reply = _call(args, settings, method, request, pb.InjectDirectiveResponse)
+    else:
+        limits.check_inject(request, request.ByteSize(), settings)
+        reply = inject_directive(request)
+    _print(_as_json(reply))
+
+
+COMMANDS = {"serve": _serve, "health": _health, "assemble": _assemble, "inject": _inject}
+
+
+def _call(args: Namespace, settings: Settings, method: str, request: Message, kind: type[M]) -> M:
     addr = args.addr or str(settings.grpc_addr.from_this_machine())
-    with grpc.insecure_channel(addr) as channel:
-        try:
-            reply = health_pb2_grpc.HealthStub(channel).Check(  # type: ignore[attr-defined]
-                health_pb2.HealthCheckRequest(), timeout=2
-            )
-        except grpc.RpcError as error:
-            raise CommandError(f"{addr}: {error.code().name}") from None
-    if reply.status != reply.SERVING:
-        raise CommandError(f"{addr}: NOT_SERVING")
-    print("SERVING")
+    try:
+        target = Target(addr, None, _tls(args))
+        channel = target.channel()
+    except (OSError, ValueError) as error:
+        raise CommandError(f"TLS: {error}") from None
+    with channel, service_errors():
+        call = channel.unary_unary(f"/{method}", type(request).SerializeToString, kind.FromString)
+        return call(request, timeout=args.timeout, metadata=target.metadata)
 
 
-COMMANDS = {"serve": _serve, "health": _health}
+def _tls(args: Namespace) -> TLS | None:
+    tls = TLS(
+        ca_file=args.tls_ca,
+        cert_file=args.tls_cert,
+        key_file=args.tls_key,
+        server_name=args.tls_server_name,
+    )
+    return tls if args.tls or tls != TLS() else None
+
+
+def _as_json(message: Message) -> str:
+    return json_format.MessageToJson(message, preserving_proto_field_name=True, ensure_ascii=False)
+
+
+def _print(text: str) -> None:
+    # As UTF-8 whatever the locale, so that a prompt comes out as the service would send it.
+    sys.stdout.buffer.write(f"{text}\n".encode())
+    sys.stdout.buffer.flush()

@@ -1,0 +1,54 @@
+"""The command line."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from importlib.metadata import version
+
+
+def parse_arguments(argv: Sequence[str] | None) -> Namespace:
+    parser = ArgumentParser(
+        prog="ibex-context",
+        description="Assemble LLM prompts and inject directives.",
+        epilog="Settings are IBEX_CONTEXT_* environment variables.",
+    )
+    parser.add_argument("--version", action="version", version=version("ibex-context"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    commands.add_parser("serve", help="run the gRPC server")
+
+    health = commands.add_parser("health", help="exit 0 if a server is serving, else 1")
+    _add_server_options(health, without_addr="IBEX_CONTEXT_GRPC_ADDR", timeout=3)
+
+    assemble = commands.add_parser("assemble", help="run AssembleContext on a JSON request")
+    view = assemble.add_mutually_exclusive_group()
+    view.add_argument("--text", action="store_true", help="print the assembled string alone")
+
+    inject = commands.add_parser("inject", help="run InjectDirective on a JSON request")
+    for command in (assemble, inject):
+        command.add_argument(
+            "file", metavar="FILE", nargs="?", default="-", help="default: standard input"
+        )
+        _add_server_options(command, without_addr="run in this process", timeout=10)
+
+    return parser.parse_args(argv)
+
+
+def _add_server_options(parser: ArgumentParser, *, without_addr: str, timeout: int) -> None:
+    group = parser.add_argument_group(
+        "calling a server", "The token is the first in IBEX_CONTEXT_GRPC_SERVICE_TOKEN."
+    )
+    group.add_argument("--addr", metavar="HOST:PORT", help=f"default: {without_addr}")
+    group.add_argument(
+        "--timeout", type=seconds, default=timeout, metavar="SECONDS", help=f"default: {timeout}"
+    )
+    group.add_argument("--tls", action="store_true", help="use TLS; the options below imply it")
+    group.add_argument("--tls-ca", metavar="FILE", help="the authority to trust")
+    group.add_argument("--tls-cert", metavar="FILE", help="a client certificate, for mutual TLS")
+    group.add_argument("--tls-key", metavar="FILE", help="its key")
+    group.add_argument("--tls-server-name", metavar="NAME", help="the name on the certificate")
+
+
+def seconds(text: str) -> float:
+    if not 0 < (value := float(text)) <= 86_400:
+        raise ValueError(text)
+    return value

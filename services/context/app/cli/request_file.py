@@ -1,0 +1,84 @@
+"""Reads a request from the JSON that grpcurl takes. An error says where, and quotes no value."""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any, TypeVar
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from ..errors import CommandError
+
+M = TypeVar("M", bound=Message)
+
+_EXPECTED = {
+    FieldDescriptor.TYPE_BOOL: "true or false",
+    FieldDescriptor.TYPE_FLOAT: "a number in the range of a 32-bit float",
+    FieldDescriptor.TYPE_INT32: "a 32-bit integer",
+    FieldDescriptor.TYPE_STRING: "a string, with no lone surrogate",
+}
+
+
+def read_request(file: str, kind: type[M]) -> M:
+    """`file` is a path, or `-` for standard input."""
+    try:
+        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+        # Given bytes, json tells UTF-8, -16 and -32 apart, with or without a byte-order mark.
+        document = json.loads(data, object_pairs_hook=_without_repeats)
+        _check(document, kind, "")
+        return json_format.ParseDict(document, kind())
+    except OSError as error:
+        problem = error.strerror
+    except UnicodeDecodeError as error:
+        problem = f"byte {error.start} is not valid {error.encoding.upper()}; save it as UTF-8"
+    except json.JSONDecodeError as error:
+        problem = f"line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}"
+    except (RecursionError, ValueError):
+        problem = "is nested too deeply, or has a number with too many digits"
+    except CommandError as error:
+        problem = str(error)
+    raise CommandError(f"{'standard input' if file == '-' else file}: {problem}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise CommandError(f"{_shown(key)} is given twice in one object")
+    return result
+
+
+def _check(document: object, kind: type[Message], path: str) -> None:
+    """Find what json_format would refuse. Its own errors quote values and run over lines."""
+    if not isinstance(document, dict):
+        raise CommandError(f"{path or 'the request'} must be a JSON object")
+    fields = {name: f for f in kind.DESCRIPTOR.fields for name in (f.name, f.json_name)}
+    seen = set()
+    for key, value in document.items():
+        where = f"{path}.{_shown(key)}".removeprefix(".")
+        if not (field := fields.get(key)):
+            raise CommandError(f"{where} is not a field of {kind.DESCRIPTOR.name}")
+        if field.name in seen:
+            raise CommandError(f"{where} is given twice, in two spellings")
+        seen.add(field.name)
+        if value is None:
+            continue
+        if field.is_repeated and not isinstance(value, list):
+            raise CommandError(f"{where} must be a list")
+        for index, item in enumerate(value if field.is_repeated else [value]):
+            at = f"{where}[{index}]" if field.is_repeated else where
+            if field.message_type:
+                _check(item, GetMessageClass(field.message_type), at)  # type: ignore[arg-type]
+                continue
+            try:
+                json_format.ParseDict({key: [item] if field.is_repeated else item}, kind())
+            except json_format.ParseError:
+                raise CommandError(f"{at} must be {_EXPECTED[field.type]}") from None
+
+
+def _shown(key: str) -> str:
+    return key if key.isidentifier() and len(key) <= 64 else json.dumps(key[:64])
