@@ -1,5 +1,7 @@
 """Prompt assembly and directive injection. Importing this package does not load grpc."""
 
+from .account import AssembledContext, MemoryUsed
+from .assembly import AssembleRequest, ContextAssembler
 from .errors import ContextError
 from .formatter import CATEGORY_ORDER, ContextFormatter, FormatRequest, FormattedContext
 from .injection import inject
@@ -8,11 +10,15 @@ from .messages import ContentPart, Message, ToolCall
 
 __all__ = [
     "CATEGORY_ORDER",
+    "AssembleRequest",
+    "AssembledContext",
     "ContentPart",
+    "ContextAssembler",
     "ContextError",
     "ContextFormatter",
     "FormatRequest",
     "FormattedContext",
+    "MemoryUsed",
     "Message",
     "PackedMemories",
     "ScoredMemory",

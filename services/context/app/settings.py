@@ -4,12 +4,14 @@ import difflib
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from .addresses import Address
+from .assembly import DEFAULT_MEMORY_SHARE
 from .errors import CommandError
 from .nonces import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
 from .text import canonical
@@ -35,6 +37,8 @@ class Settings(BaseSettings):
     grpc_addr: _Address = Address("127.0.0.1", 9092)
     log_level: _LogLevel = "info"
     include_history: bool = True
+    memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
+    models_file: Path | None = None
 
     max_message_bytes: _Limit = 16 * MIB  # leaves room for inline images
     max_text_bytes: _Limit = 4 * MIB  # about a million tokens: the largest windows

@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from ibex_context import AssembleRequest, ContextAssembler  # noqa: E402
 from tests.support.servers import Server  # noqa: E402
 
 settings.register_profile(
@@ -21,3 +22,9 @@ def server():
     """One server with default settings, shared by the tests that leave it as they found it."""
     with Server() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def assemble():
+    assembler = ContextAssembler()
+    return lambda **fields: assembler.assemble(AssembleRequest(**{"nonce": "N", **fields}))

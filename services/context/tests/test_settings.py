@@ -15,6 +15,8 @@ from tests.support.servers import Server, run_cli
         ("log_level", "loud"),
         ("include_history", "perhaps"),
         ("max_messages", "0"),
+        ("memory_share", "30"),
+        ("models_file", "missing.toml"),
     ],
 )
 def test_a_bad_setting_stops_start_up_with_one_line(name, value):

@@ -22,6 +22,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     assemble = commands.add_parser("assemble", help="run AssembleContext on a JSON request")
     view = assemble.add_mutually_exclusive_group()
     view.add_argument("--text", action="store_true", help="print the assembled string alone")
+    view.add_argument("--explain", action="store_true", help="show where the token budget went")
 
     inject = commands.add_parser("inject", help="run InjectDirective on a JSON request")
     for command in (assemble, inject):

@@ -1,6 +1,7 @@
 """What each subcommand does."""
 
 import sys
+import time
 from argparse import Namespace
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from ..rpc.channels import TLS, Target, service_errors
 from ..rpc.names import SERVICE
 from ..rpc.operations import AssembleOperation, inject_directive
 from ..settings import Settings
+from .explain import explain
 from .request_file import read_request
 
 M = TypeVar("M", bound=Message)
@@ -43,8 +45,11 @@ def _assemble(args: Namespace, settings: Settings) -> None:
         reply = _call(args, settings, method, request, pb.AssembleContextResponse)
     else:
         limits.check_assemble(request, request.ByteSize(), settings)
-        reply = AssembleOperation(settings)(request)
-    _print(reply.assembled_context if args.text else _as_json(reply))
+        reply = AssembleOperation(settings)(request, time.monotonic())
+    if args.explain:
+        _print(explain(reply))
+    else:
+        _print(reply.assembled_context if args.text else _as_json(reply))
 
 
 def _inject(args: Namespace, settings: Settings) -> None:

@@ -12,10 +12,11 @@ from ..memories import ScoredMemory
 from .dicts import as_text, to_proto
 
 MessageDicts = Sequence[Mapping[str, Any]]
+_OPTIONS = tuple(pb.AssemblyOptions.DESCRIPTOR.fields_by_name)
 
 
 class AssembleFields(TypedDict, total=False):
-    """The fields of an `AssembleContextRequest`. A tool schema that is a dict is sent as JSON."""
+    """The fields of an `AssembleContextRequest` and its options. A dict schema is sent as JSON."""
 
     directive: str | None
     recent_messages: MessageDicts
@@ -23,6 +24,10 @@ class AssembleFields(TypedDict, total=False):
     tool_schemas: Sequence[str | Mapping[str, Any]]
     nonce: str | None
     include_history: bool | None
+    model: str
+    max_context_tokens: int
+    available_tokens: int
+    max_memories: int
     directive_version_id: str
     org_id: str
     agent_id: str
@@ -48,7 +53,8 @@ def assemble_request(fields: AssembleFields) -> pb.AssembleContextRequest:
             "memories": list(map(_memory, fields.get("memories", ()))),
             "tool_schemas": list(map(as_text, fields.get("tool_schemas", ()))),
         }
-        return pb.AssembleContextRequest(**plain)
+        options = {name: plain.pop(name) for name in _OPTIONS if name in plain}
+        return pb.AssembleContextRequest(**plain, options=pb.AssemblyOptions(**options))
 
 
 def inject_request(

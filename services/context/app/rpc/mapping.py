@@ -4,8 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..account import AssembledContext
+from ..assembly import AssembleRequest
 from ..memories import ScoredMemory
 from ..messages import ContentPart, Message, ToolCall
+from ..text import canonical
 
 
 def read_message(message: pb.Message) -> Message:
@@ -21,13 +24,69 @@ def read_message(message: pb.Message) -> Message:
     )
 
 
-def read_memories(memories: Iterable[pb.ScoredMemory]) -> list[ScoredMemory]:
-    return [
-        ScoredMemory(
-            m.memory_id, m.content, m.category, m.score or (0.0 if m.HasField("score") else 1.0)
-        )
-        for m in memories
-    ]
+def read_request(request: pb.AssembleContextRequest, include_history: bool) -> AssembleRequest:
+    """`include_history` is the default for a request that doesn't say."""
+    return AssembleRequest(
+        directive=request.directive,
+        recent_messages=list(map(read_message, request.recent_messages)),
+        memories=[
+            ScoredMemory(
+                m.memory_id, m.content, m.category, m.score or (0.0 if m.HasField("score") else 1.0)
+            )
+            for m in request.memories
+        ],
+        tool_schemas=request.tool_schemas,
+        nonce=request.nonce,
+        model=request.model,
+        max_context_tokens=request.max_context_tokens,
+        available_tokens=request.available_tokens,
+        max_memories=request.options.max_memories,
+        include_history=(
+            request.include_history if request.HasField("include_history") else include_history
+        ),
+    )
+
+
+def write_response(
+    result: AssembledContext, request: pb.AssembleContextRequest
+) -> pb.AssembleContextResponse:
+    timings = result.timings
+    response = pb.AssembleContextResponse(
+        assembled_context=result.assembled_context,
+        nonce=result.nonce,
+        encoding=result.encoding,
+        tokens_exact=result.tokens_exact,
+        token_limit=result.token_limit or 0,
+        tokens_used=result.tokens_used,
+        directive_tokens=result.directive_tokens,
+        history_tokens=result.history_tokens,
+        memory_tokens=result.memory_tokens,
+        tool_tokens=result.tool_tokens,
+        messages_dropped=result.messages_dropped,
+        memories_included=result.memories_included,
+        score_schema="caller",
+        request_id=request.request_id,
+        trace_id=request.trace_id,
+        span_id=request.span_id,
+        metrics=pb.AssemblyMetrics(
+            budget_calculation_ms=round(timings.budget_calculation_ms),
+            ranking_ms=round(timings.ranking_ms),
+            packing_ms=round(timings.packing_ms),
+            formatting_ms=round(timings.formatting_ms),
+            candidates_evaluated=len(result.memories_used),
+        ),
+    )
+    add = response.memories_used.add
+    for used in result.memories_used:
+        # Assignments take half the time of keyword arguments.
+        entry, memory = add(), used.memory
+        entry.memory_id = memory.memory_id
+        entry.category = canonical(memory.category)
+        entry.composite_score = memory.score
+        entry.rank = used.rank
+        entry.exclusion = used.exclusion
+        entry.token_estimate = used.tokens
+    return response
 
 
 def write_edits(

@@ -1,53 +1,44 @@
 """What the two RPCs compute, from protobuf to protobuf, with no I/O."""
 
+import time
+
 from ibex.context.v1 import context_pb2 as pb
 
-from ..errors import Reason, field_error
-from ..formatter import ContextFormatter, FormatRequest
+from ..assembly import ContextAssembler
+from ..errors import CommandError, Reason, field_error
 from ..injection import carries, ends_reach, inject, resolve_mode
-from ..memories import PackedMemories, check_memories
 from ..messages import check_bodies
-from ..settings import Settings
+from ..settings import PREFIX, Settings
 from ..text import is_blank
-from .mapping import read_memories, read_message, write_edits
+from .mapping import read_message, read_request, write_edits, write_response
 
 
 class AssembleOperation:
     def __init__(self, settings: Settings) -> None:
         self._include_history = settings.include_history
-        self._formatter = ContextFormatter(settings.formatter_nonce_bytes)
+        try:
+            self._assembler = ContextAssembler(
+                nonce_bytes=settings.formatter_nonce_bytes,
+                memory_share=settings.memory_share,
+                models_file=settings.models_file,
+            )
+        except (OSError, ValueError) as error:
+            raise CommandError(f"{PREFIX}MODELS_FILE: {error}") from None
 
-    def __call__(self, request: pb.AssembleContextRequest) -> pb.AssembleContextResponse:
+    def __call__(
+        self, request: pb.AssembleContextRequest, started: float
+    ) -> pb.AssembleContextResponse:
+        """`started` is when the call arrived, by `time.monotonic`."""
         if request.directive_version_id and is_blank(request.directive):
             raise field_error(
                 "directive",
                 "must not be blank when directive_version_id is set",
                 Reason.DIRECTIVE_MISSING,
             )
-        shown = (
-            request.include_history
-            if request.HasField("include_history")
-            else self._include_history
-        )
-        memories = read_memories(request.memories)
-        check_memories(memories)
-        result = self._formatter.format(
-            FormatRequest(
-                directive=request.directive,
-                recent_messages=list(map(read_message, request.recent_messages)) if shown else (),
-                memories=PackedMemories([m for m in memories if not is_blank(m.content)]),
-                tool_schemas=request.tool_schemas,
-                nonce=request.nonce,
-            )
-        )
-        return pb.AssembleContextResponse(
-            assembled_context=result.assembled_context,
-            memories_included=result.memories_included,
-            nonce=result.nonce,
-            request_id=request.request_id,
-            trace_id=request.trace_id,
-            span_id=request.span_id,
-        )
+        result = self._assembler.assemble(read_request(request, self._include_history))
+        response = write_response(result, request)
+        response.metrics.total_ms = round(1000 * (time.monotonic() - started))
+        return response
 
 
 def inject_directive(request: pb.InjectDirectiveRequest) -> pb.InjectDirectiveResponse:

@@ -32,8 +32,12 @@ class Servicer:
             tool_schemas=len(request.tool_schemas),
         )
         limits.check_assemble(request, len(payload), self._settings)
-        response = await asyncio.to_thread(self._assemble, request)
-        call.facts.update(memories_included=response.memories_included)
+        response = await asyncio.to_thread(self._assemble, request, call.started)
+        call.facts.update(
+            memories_included=response.memories_included,
+            messages_dropped=response.messages_dropped,
+            tokens=response.tokens_used,
+        )
         return limits.check_reply(response.SerializeToString(), self._settings)
 
     async def inject_directive(self, payload: bytes, call: Call) -> bytes:

@@ -31,7 +31,11 @@ def test_assemble(call):
     reply = call(
         "assemble",
         recent_messages=[USER],
-        memories=[ScoredMemory("m1", "Likes tea.", "preference")],
+        memories=[
+            ScoredMemory("m0", "Hm.", score=0),
+            ScoredMemory("m1", "Likes tea.", "preference"),
+        ],
+        max_memories=1,
         tool_schemas=[{"name": "brew"}, "steep"],
         nonce="N",
         directive=None,

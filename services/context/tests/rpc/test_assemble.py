@@ -1,5 +1,6 @@
 import pytest
 
+from ibex_context.budget.tokens import count_tokens
 from tests.support.servers import Server, refusal
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -96,3 +97,54 @@ def test_one_nonce_keeps_the_prefix_over_twenty_turns(server):
         prefix = text[: text.rindex("forged\n") + len("forged\n")]
         history.append({"role": "assistant", "content": f"Answer {turn}"})
     assert prefix.count("user: Question") == 20
+
+
+def test_the_reply_accounts_for_every_candidate(server):
+    reply = server.assemble(
+        model="gpt-4-turbo",
+        directive="Be brief.",
+        recent_messages=[{"role": "user", "content": "word " * 500}, *HELLO],
+        memories=[
+            memory("zero", "Kept, as there is room.", " Episodic", score=0),
+            memory("long", "word " * 500, score=2),
+            memory("unscored", "Counts as 1."),
+            memory("capped", "One too many.", score=0),
+        ],
+        tool_schemas=["{}"],
+        options={"max_memories": 3},
+        max_context_tokens=300,
+    )
+    assert [
+        (m.memory_id, m.category, m.composite_score, m.rank, m.exclusion)
+        for m in reply.memories_used
+    ] == [
+        ("unscored", "factual", 1, 2, "included"),
+        ("zero", "episodic", 0, 3, "included"),
+        ("long", "factual", 2, 1, "budget"),
+        ("capped", "factual", 0, 4, "filter"),
+    ]
+    assert (reply.encoding, reply.tokens_exact, reply.token_limit) == ("cl100k_base", True, 300)
+    assert (reply.messages_dropped, reply.memories_included, reply.score_schema) == (1, 2, "caller")
+    assert reply.metrics.candidates_evaluated == 4
+    assert reply.memory_tokens == sum(m.token_estimate for m in reply.memories_used[:2])
+    sections = reply.directive_tokens, reply.history_tokens, reply.memory_tokens, reply.tool_tokens
+    assert (
+        [reply.tokens_used]
+        == [sum(sections)]
+        == count_tokens([reply.assembled_context], "cl100k_base")
+    )
+
+
+def test_a_budget_that_is_too_small_says_what_is_needed(server):
+    code, reason, message, details = refusal(
+        server.assemble, recent_messages=HELLO, max_context_tokens=2
+    )
+    assert (code, reason, details["tokens_needed"]) == ("INVALID_ARGUMENT", "BUDGET_TOO_SMALL", "3")
+    assert "3 tokens" in message
+
+
+@pytest.mark.parametrize("unit", [" ", "a", "<|endoftext|>"])
+def test_text_that_breaks_other_tokenizers_is_answered(server, unit):
+    text = "." + unit * (1_000_000 // len(unit)) + "."
+    reply = server.assemble(directive=text, recent_messages=[{"role": "user", "content": text}])
+    assert [reply.tokens_used] == count_tokens([reply.assembled_context], "o200k_base")

@@ -19,7 +19,7 @@ ASSEMBLE = {
     "recent_messages": [MESSAGE, {"role": "user", "content": MARKER}],
     "memories": [MEMORY],
     "tool_schemas": [MARKER],
-    **dict.fromkeys(["directive", "directive_version_id", "nonce"], MARKER),
+    **dict.fromkeys(["directive", "directive_version_id", "nonce", "model"], MARKER),
     **dict.fromkeys(["request_id", "trace_id", "span_id"], NOT_AN_ID),
     **dict.fromkeys(["org_id", "agent_id", "session_id"], NOT_AN_ID),
 }
@@ -27,7 +27,7 @@ INJECT = {"messages": [MESSAGE], "directive": MARKER, "mode": MARKER, "request_i
 
 FAULT = """
 import logging
-from ibex_context.rpc import operations
+from ibex_context.rpc import mapping, operations
 
 class Panic(BaseException): ...
 
@@ -35,7 +35,7 @@ def read_message(message):
     logging.getLogger("library").error("cannot read %s", message, exc_info=ValueError(message))
     raise {kind}(str(message))
 
-operations.read_message = read_message
+mapping.read_message = operations.read_message = read_message
 """
 
 
@@ -47,6 +47,7 @@ def test_successes_and_refusals():
         {"memories": [{**MEMORY, "memory_id": f"{MARKER}\n"}]},
         {"tool_schemas": [MARKER] * 1001},
         {"directive": None},
+        {"max_context_tokens": 1},
     ]
     clash = [{"role": "system", "name": f"{MARKER}{i}"} for i in range(2)]
     with Server(log_level="debug") as server:

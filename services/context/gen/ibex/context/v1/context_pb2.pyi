@@ -27,8 +27,11 @@ class AssembleContextRequest(_message.Message):
     AGENT_ID_FIELD_NUMBER: _builtins.int
     ORG_ID_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     DIRECTIVE_VERSION_ID_FIELD_NUMBER: _builtins.int
+    AVAILABLE_TOKENS_FIELD_NUMBER: _builtins.int
     RECENT_MESSAGES_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
     SPAN_ID_FIELD_NUMBER: _builtins.int
@@ -36,6 +39,7 @@ class AssembleContextRequest(_message.Message):
     MEMORIES_FIELD_NUMBER: _builtins.int
     TOOL_SCHEMAS_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
+    MAX_CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
     INCLUDE_HISTORY_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     """The agent that the prompt is for. Logged."""
@@ -43,8 +47,12 @@ class AssembleContextRequest(_message.Message):
     """The agent's organisation. Logged."""
     session_id: _builtins.str
     """The conversation. Logged."""
+    model: _builtins.str
+    """Picks the tokenizer and the context window. Any name, or none, is accepted."""
     directive_version_id: _builtins.str
     """Set when the caller expects a directive: the call fails rather than answer without one."""
+    available_tokens: _builtins.int
+    """The most tokens for the memory section alone. 0 or more; default 0, no cap."""
     request_id: _builtins.str
     """Logged and echoed."""
     trace_id: _builtins.str
@@ -57,11 +65,19 @@ class AssembleContextRequest(_message.Message):
     """Empty: a fresh one is drawn. Else 1 to 128 of A-Za-z0-9_-, used as given. Pass back that of
     the previous turn to keep a provider's prompt cache.
     """
+    max_context_tokens: _builtins.int
+    """The most tokens for the whole string. 0 or more; default 0, for the model's window less a
+    reserve for the reply, or no limit if the model is unknown.
+    """
     include_history: _builtins.bool
     """Whether the string shows recent_messages. Default: the server's INCLUDE_HISTORY setting."""
     @_builtins.property
     def recent_messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """The conversation, oldest first."""
+
+    @_builtins.property
+    def options(self) -> Global___AssemblyOptions:
+        """Which memories to consider."""
 
     @_builtins.property
     def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]:
@@ -77,8 +93,11 @@ class AssembleContextRequest(_message.Message):
         agent_id: _builtins.str = ...,
         org_id: _builtins.str = ...,
         session_id: _builtins.str = ...,
+        model: _builtins.str = ...,
         directive_version_id: _builtins.str = ...,
+        available_tokens: _builtins.int = ...,
         recent_messages: _abc.Iterable[Global___Message] | None = ...,
+        options: Global___AssemblyOptions | None = ...,
         request_id: _builtins.str = ...,
         trace_id: _builtins.str = ...,
         span_id: _builtins.str = ...,
@@ -86,11 +105,12 @@ class AssembleContextRequest(_message.Message):
         memories: _abc.Iterable[Global___ScoredMemory] | None = ...,
         tool_schemas: _abc.Iterable[_builtins.str] | None = ...,
         nonce: _builtins.str = ...,
+        max_context_tokens: _builtins.int = ...,
         include_history: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "directive", b"directive", "include_history", b"include_history"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "directive", b"directive", "include_history", b"include_history", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "agent_id", b"agent_id", "directive", b"directive", "directive_version_id", b"directive_version_id", "include_history", b"include_history", "memories", b"memories", "nonce", b"nonce", "org_id", b"org_id", "recent_messages", b"recent_messages", "request_id", b"request_id", "session_id", b"session_id", "span_id", b"span_id", "tool_schemas", b"tool_schemas", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "agent_id", b"agent_id", "available_tokens", b"available_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "include_history", b"include_history", "max_context_tokens", b"max_context_tokens", "memories", b"memories", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "recent_messages", b"recent_messages", "request_id", b"request_id", "session_id", b"session_id", "span_id", b"span_id", "tool_schemas", b"tool_schemas", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__directive: _TypeAlias = _typing.Literal["directive"]  # noqa: Y015
     _WhichOneofArgType__directive: _TypeAlias = _typing.Literal["_directive", b"_directive"]  # noqa: Y015
@@ -104,46 +124,206 @@ class AssembleContextRequest(_message.Message):
 Global___AssembleContextRequest: _TypeAlias = AssembleContextRequest  # noqa: Y015
 
 @_typing.final
+class AssemblyOptions(_message.Message):
+    """Which memories to consider."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MAX_MEMORIES_FIELD_NUMBER: _builtins.int
+    max_memories: _builtins.int
+    """Consider only this many, by score. 0 or more; default 0, no cap."""
+    def __init__(
+        self,
+        *,
+        max_memories: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_memories", b"max_memories"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AssemblyOptions: _TypeAlias = AssemblyOptions  # noqa: Y015
+
+@_typing.final
 class AssembleContextResponse(_message.Message):
     """The prompt, and an account of it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ASSEMBLED_CONTEXT_FIELD_NUMBER: _builtins.int
+    TOKENS_USED_FIELD_NUMBER: _builtins.int
     MEMORIES_INCLUDED_FIELD_NUMBER: _builtins.int
+    MEMORIES_USED_FIELD_NUMBER: _builtins.int
+    DIRECTIVE_TOKENS_FIELD_NUMBER: _builtins.int
+    HISTORY_TOKENS_FIELD_NUMBER: _builtins.int
+    MEMORY_TOKENS_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
     SPAN_ID_FIELD_NUMBER: _builtins.int
+    SCORE_SCHEMA_FIELD_NUMBER: _builtins.int
     NONCE_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
+    TOKENS_EXACT_FIELD_NUMBER: _builtins.int
+    TOOL_TOKENS_FIELD_NUMBER: _builtins.int
+    MESSAGES_DROPPED_FIELD_NUMBER: _builtins.int
+    TOKEN_LIMIT_FIELD_NUMBER: _builtins.int
     assembled_context: _builtins.str
     """Directive, history, memories and tools, with one blank line between them."""
+    tokens_used: _builtins.int
+    """The tokens of exactly that string, and the sum of the four sections' tokens."""
     memories_included: _builtins.int
     """The number of memory blocks in the string."""
+    directive_tokens: _builtins.int
+    """The tokens of the directive and the notice. A section includes the blank line after it."""
+    history_tokens: _builtins.int
+    """The tokens of the history section."""
+    memory_tokens: _builtins.int
+    """The tokens of the memory section."""
     request_id: _builtins.str
     """As in the request."""
     trace_id: _builtins.str
     """As in the request."""
     span_id: _builtins.str
     """As in the request."""
+    score_schema: _builtins.str
+    """Where the scores came from: caller."""
     nonce: _builtins.str
     """The nonce that the string's genuine memory tags carry."""
+    encoding: _builtins.str
+    """The tokenizer that counted: o200k_base or cl100k_base."""
+    tokens_exact: _builtins.bool
+    """Whether that is the model's own tokenizer."""
+    tool_tokens: _builtins.int
+    """The tokens of the tools section."""
+    messages_dropped: _builtins.int
+    """The number of messages cut for the budget."""
+    token_limit: _builtins.int
+    """The limit that applied to tokens_used; 0 if there was none."""
+    @_builtins.property
+    def memories_used(self) -> _containers.RepeatedCompositeFieldContainer[Global___MemoryUsed]:
+        """Every candidate: those included, in output order, then the rest by rank."""
+
+    @_builtins.property
+    def metrics(self) -> Global___AssemblyMetrics:
+        """Where the time went."""
+
     def __init__(
         self,
         *,
         assembled_context: _builtins.str = ...,
+        tokens_used: _builtins.int = ...,
         memories_included: _builtins.int = ...,
+        memories_used: _abc.Iterable[Global___MemoryUsed] | None = ...,
+        directive_tokens: _builtins.int = ...,
+        history_tokens: _builtins.int = ...,
+        memory_tokens: _builtins.int = ...,
+        metrics: Global___AssemblyMetrics | None = ...,
         request_id: _builtins.str = ...,
         trace_id: _builtins.str = ...,
         span_id: _builtins.str = ...,
+        score_schema: _builtins.str = ...,
         nonce: _builtins.str = ...,
+        encoding: _builtins.str = ...,
+        tokens_exact: _builtins.bool = ...,
+        tool_tokens: _builtins.int = ...,
+        messages_dropped: _builtins.int = ...,
+        token_limit: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["metrics", b"metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembled_context", b"assembled_context", "memories_included", b"memories_included", "nonce", b"nonce", "request_id", b"request_id", "span_id", b"span_id", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembled_context", b"assembled_context", "directive_tokens", b"directive_tokens", "encoding", b"encoding", "history_tokens", b"history_tokens", "memories_included", b"memories_included", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "messages_dropped", b"messages_dropped", "metrics", b"metrics", "nonce", b"nonce", "request_id", b"request_id", "score_schema", b"score_schema", "span_id", b"span_id", "token_limit", b"token_limit", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AssembleContextResponse: _TypeAlias = AssembleContextResponse  # noqa: Y015
+
+@_typing.final
+class MemoryUsed(_message.Message):
+    """One candidate memory, and what became of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMORY_ID_FIELD_NUMBER: _builtins.int
+    COMPOSITE_SCORE_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    EXCLUSION_FIELD_NUMBER: _builtins.int
+    TOKEN_ESTIMATE_FIELD_NUMBER: _builtins.int
+    memory_id: _builtins.str
+    """As given."""
+    composite_score: _builtins.float
+    """The score that ranking and packing used."""
+    rank: _builtins.int
+    """By score, from 1; ties in request order."""
+    category: _builtins.str
+    """Trimmed and in lower case."""
+    exclusion: _builtins.str
+    """included; budget, for lack of room; or filter, for one that is blank, the lower-scored copy
+    of an id, or beyond max_memories.
+    """
+    token_estimate: _builtins.int
+    """The tokens of its block, tags included."""
+    def __init__(
+        self,
+        *,
+        memory_id: _builtins.str = ...,
+        composite_score: _builtins.float = ...,
+        rank: _builtins.int = ...,
+        category: _builtins.str = ...,
+        exclusion: _builtins.str = ...,
+        token_estimate: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "composite_score", b"composite_score", "exclusion", b"exclusion", "memory_id", b"memory_id", "rank", b"rank", "token_estimate", b"token_estimate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MemoryUsed: _TypeAlias = MemoryUsed  # noqa: Y015
+
+@_typing.final
+class AssemblyMetrics(_message.Message):
+    """Where one call's time went, rounded to whole milliseconds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUDGET_CALCULATION_MS_FIELD_NUMBER: _builtins.int
+    RANKING_MS_FIELD_NUMBER: _builtins.int
+    PACKING_MS_FIELD_NUMBER: _builtins.int
+    FORMATTING_MS_FIELD_NUMBER: _builtins.int
+    TOTAL_MS_FIELD_NUMBER: _builtins.int
+    CANDIDATES_EVALUATED_FIELD_NUMBER: _builtins.int
+    budget_calculation_ms: _builtins.int
+    """Counting the memories and what must be kept."""
+    ranking_ms: _builtins.int
+    """Ranking and filtering memories."""
+    packing_ms: _builtins.int
+    """Trimming history and choosing memories."""
+    formatting_ms: _builtins.int
+    """Checking, rendering and joining the pieces."""
+    total_ms: _builtins.int
+    """From the call's arrival, waiting included."""
+    candidates_evaluated: _builtins.int
+    """The number of entries in memories_used."""
+    def __init__(
+        self,
+        *,
+        budget_calculation_ms: _builtins.int = ...,
+        ranking_ms: _builtins.int = ...,
+        packing_ms: _builtins.int = ...,
+        formatting_ms: _builtins.int = ...,
+        total_ms: _builtins.int = ...,
+        candidates_evaluated: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_calculation_ms", b"budget_calculation_ms", "candidates_evaluated", b"candidates_evaluated", "formatting_ms", b"formatting_ms", "packing_ms", b"packing_ms", "ranking_ms", b"ranking_ms", "total_ms", b"total_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AssemblyMetrics: _TypeAlias = AssemblyMetrics  # noqa: Y015
 
 @_typing.final
 class ScoredMemory(_message.Message):

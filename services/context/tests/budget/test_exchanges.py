@@ -1,0 +1,40 @@
+import pytest
+
+from ibex_context import ContentPart, Message, ToolCall
+from ibex_context.budget.exchanges import group_messages
+
+
+def message(code):
+    """s: system, u: user, a12: assistant with calls 1 and 2, t1: result, r: Anthropic's result."""
+    kind, ids = code[0], code[1:]
+    if kind == "r":
+        return Message("user", parts=[ContentPart("text", "x"), ContentPart("tool_result", "x")])
+    role = {"s": "developer", "u": "human", "a": "model", "t": "tool", "f": "function"}[kind]
+    if kind == "a":
+        return Message(role, "x", tool_calls=[ToolCall(call) for call in ids])
+    return Message(role, "x", tool_call_id=ids)
+
+
+@pytest.mark.parametrize(
+    ("conversation", "required", "dropped_in_order"),
+    [
+        ("", [], []),
+        ("s u a u a s u", [0, 5, 6], [[1, 2], [3, 4]]),
+        ("a u u a", [2, 3], [[0], [1]]),
+        ("u a12 t1 t2 a3 t3 a4 t4", [0, 6, 7], [[1, 2, 3], [4, 5]]),
+        ("u a u a r a r", [2, 5, 6], [[0, 1], [3, 4]]),
+        ("u a f a f s", [0, 3, 4, 5], [[1, 2]]),
+        ("a1 t1 a2 t2", [2, 3], [[0, 1]]),
+        ("t1 t2 u", [2], [[0, 1]]),
+        # Results that come late, or out of order, still go with their calls.
+        ("u a1 a2 t2 t1", [0, 1, 4], [[2, 3]]),
+        ("u a1 u t1", [1, 2, 3], [[0]]),
+        ("u a1 u t1 a u", [5], [[0], [1, 2, 3, 4]]),
+        # Some providers number their calls afresh in each turn.
+        ("u a1 t1 a1 t1", [0, 3, 4], [[1, 2]]),
+    ],
+)
+def test_grouping(conversation, required, dropped_in_order):
+    groups = group_messages(enumerate(map(message, conversation.split())))
+    assert groups.required == required
+    assert [sorted(group) for group in reversed(groups.optional)] == dropped_in_order
