@@ -7,7 +7,7 @@ RUN := $(UV) run --locked --python $(PYTHON)
 GEN := services/context/gen
 
 .DEFAULT_GOAL := help
-.PHONY: help run test lint proto proto-check image
+.PHONY: help run test lint proto proto-check bench image
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -37,6 +37,9 @@ proto-check: ## Fail if the committed stubs differ from the proto
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 		$(MAKE) --no-print-directory proto GEN="$$fresh" && \
 		diff -r --exclude=__pycache__ "$$fresh/ibex" $(GEN)/ibex
+
+bench: $(UV) ## Run the benchmarks; ARGS names some of them
+	PYTHONPATH=services/context $(RUN) --group bench python -m benchmarks $(ARGS)
 
 image: ## Build the container image with Docker
 	docker build --tag $(IMAGE) .

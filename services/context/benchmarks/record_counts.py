@@ -1,0 +1,26 @@
+"""Records tiktoken's counts for the tests: `make bench ARGS=record_counts`."""
+
+import json
+import random
+
+from benchmarks.reference import tiktoken_counts
+from ibex_context import ScoredMemory
+from ibex_context.budget.tokens import ENCODINGS
+from ibex_context.rendering import render_directive, render_memory
+from tests.support.samples import SAMPLES, excerpt
+from tests.support.servers import ROOT
+
+_FILE = ROOT / "services/context/tests/budget/tiktoken_counts.jsonl"
+_RUNS = [" ", "a", "A", "\n", " \n", "7", "<|", "&amp;", "<|endoftext|>", "\u0301", "\x00", "'s"]
+
+
+def main() -> None:
+    rng = random.Random(0)
+    rows = [(excerpt(rng, kind, 120), 1) for kind in SAMPLES for _ in range(15)]
+    rows += [(text, times) for text in [*SAMPLES.values(), *_RUNS] for times in (1, 1001)]
+    rows += [(render_memory(ScoredMemory("m-1", text), "x_-9"), 1) for text in SAMPLES.values()]
+    rows += [(render_directive("", "mQ4vX0cTn8Kq2LzR7wYb1A"), 1), ("", 1)]
+    with _FILE.open("w") as file:
+        for text, times in rows:
+            counts = {name: tiktoken_counts([text * times], name)[0] for name in ENCODINGS}
+            print(json.dumps({**counts, "times": times, "text": text}), file=file)

@@ -1,0 +1,100 @@
+"""Seeded, distinct requests, cut from Python's reference manual and its standard library."""
+
+import json
+import random
+import sysconfig
+import uuid
+from functools import cache
+from pathlib import Path
+from pydoc_data.topics import topics
+
+from ibex.context.v1 import context_pb2 as pb
+from ibex_context import CATEGORY_ORDER, ContextAssembler
+from ibex_context.rpc.mapping import read_request
+
+_PROSE = " ".join(" ".join(topics.values()).split())
+_CODE = "".join(
+    path.read_text("utf-8") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+)
+
+
+def assemble_requests(count: int, scale: int = 1) -> list[pb.AssembleContextRequest]:
+    """Typical requests, times `scale`, each with a budget that cuts a third."""
+    rng = random.Random(scale)
+    requests = []
+    for _ in range(count):
+        request = pb.AssembleContextRequest(
+            request_id=_uuid(rng),
+            model="gpt-4o",
+            directive=_cut(rng, _PROSE, 1024 * scale),
+            recent_messages=_messages(rng, 20 * scale),
+            memories=[_memory(rng) for _ in range(70 * scale)],
+            tool_schemas=[_schema(rng, number) for number in range(5 * scale)],
+        )
+        whole = assembler().assemble(read_request(request, include_history=True))
+        request.max_context_tokens = whole.tokens_used * 2 // 3
+        requests.append(request)
+    return requests
+
+
+def inject_requests(count: int) -> list[pb.InjectDirectiveRequest]:
+    rng = random.Random(0)
+    return [
+        pb.InjectDirectiveRequest(
+            request_id=_uuid(rng),
+            messages=[pb.Message(role="system", content=_text(rng, 400)), *_messages(rng, 19)],
+            directive=_cut(rng, _PROSE, 1024),
+            mode=("system_first", "system_append", "user_prepend")[number % 3],
+        )
+        for number in range(count)
+    ]
+
+
+def payloads(requests: list) -> list[bytes]:
+    return [request.SerializeToString() for request in requests]
+
+
+@cache
+def assembler() -> ContextAssembler:
+    return ContextAssembler()
+
+
+def _messages(rng: random.Random, count: int) -> list[pb.Message]:
+    return [
+        pb.Message(role="user" if (count - number) % 2 else "assistant", content=_text(rng, 400))
+        for number in range(count)
+    ]
+
+
+def _memory(rng: random.Random) -> pb.ScoredMemory:
+    return pb.ScoredMemory(
+        memory_id=_uuid(rng),
+        content=_text(rng, 300),
+        category=rng.choice(CATEGORY_ORDER),
+        score=rng.uniform(0.2, 1),
+    )
+
+
+def _schema(rng: random.Random, number: int) -> str:
+    properties = {
+        name: {"type": "string", "description": _cut(rng, _PROSE, 50)}
+        for name in ("query", "scope")
+    }
+    parameters = {"type": "object", "properties": properties, "required": ["query"]}
+    description = _cut(rng, _PROSE, 120)
+    return json.dumps(
+        {"name": f"tool_{number}", "description": description, "parameters": parameters}
+    )
+
+
+def _text(rng: random.Random, length: int) -> str:
+    return _cut(rng, _CODE if rng.random() < 0.3 else _PROSE, length)
+
+
+def _cut(rng: random.Random, corpus: str, length: int) -> str:
+    start = rng.randrange(len(corpus) - length)
+    return corpus[start : start + length]
+
+
+def _uuid(rng: random.Random) -> str:
+    return str(uuid.UUID(int=rng.getrandbits(128), version=4))
