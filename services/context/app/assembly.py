@@ -16,7 +16,7 @@ from .formatter import in_category_order, lay_out
 from .memories import ScoredMemory, check_memories
 from .messages import Message
 from .nonces import DEFAULT_NONCE_BYTES, check_nonce_bytes, choose_nonce
-from .rendering import render_directive, render_history, render_memory, render_tools
+from .rendering import render_directive, render_history, render_memories, render_tools
 from .text import is_blank
 
 DEFAULT_MEMORY_SHARE = 0.3
@@ -64,7 +64,7 @@ class ContextAssembler:
         nonce = choose_nonce(request.nonce, self._nonce_bytes)
         head = render_directive(request.directive, nonce)
         lines = render_history(request.recent_messages)
-        blocks = [render_memory(memory, nonce) for memory in memories]
+        blocks = render_memories(memories, nonce)
         tools = render_tools(request.tool_schemas)
         rendered = perf_counter()
 

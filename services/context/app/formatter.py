@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from .memories import PackedMemories, ScoredMemory, check_memories
 from .messages import Message
 from .nonces import DEFAULT_NONCE_BYTES, check_nonce_bytes, choose_nonce
-from .rendering import render_directive, render_history, render_memory, render_tools
+from .rendering import render_directive, render_history, render_memories, render_tools
 from .text import canonical, is_blank
 
 CATEGORY_ORDER = ("procedural", "factual", "preference", "behavioral", "episodic")
@@ -77,7 +77,7 @@ class ContextFormatter:
         text = lay_out(
             render_directive(request.directive, nonce) if needs_notice else "",
             render_history(request.recent_messages),
-            [render_memory(memories[index], nonce) for index in order],
+            render_memories([memories[index] for index in order], nonce),
             render_tools(request.tool_schemas),
         )
         return FormattedContext(text, nonce, len(memories))

@@ -34,14 +34,20 @@ def render_history(messages: Sequence[Message]) -> list[str]:
     return pieces
 
 
-def render_memory(memory: ScoredMemory, nonce: str) -> str:
-    # Quotes in the body stay: they cannot end it, and escaping them multiplies JSON's tokens.
-    return (
-        f'<ibex_memory nonce="{nonce}" id="{html.escape(memory.memory_id)}" '
-        f'category="{html.escape(canonical(memory.category))}">\n'
+def render_memories(memories: Sequence[ScoredMemory], nonce: str) -> list[str]:
+    """One block for each memory."""
+    categories = {name: html.escape(canonical(name)) for name in {m.category for m in memories}}
+    ids = [memory.memory_id for memory in memories]
+    # Ids hardly ever need escaping, and one look at them all is much cheaper than one at each.
+    if html.escape(joined := "".join(ids)) != joined:
+        ids = list(map(html.escape, ids))
+    # Quotes in a body stay: they cannot end it, and escaping them multiplies JSON's tokens.
+    return [
+        f'<ibex_memory nonce="{nonce}" id="{memory_id}" category="{categories[memory.category]}">\n'
         f"{html.escape(memory.content, quote=False)}\n"
         "</ibex_memory>"
-    )
+        for memory, memory_id in zip(memories, ids, strict=True)
+    ]
 
 
 def render_tools(schemas: Iterable[str]) -> str:

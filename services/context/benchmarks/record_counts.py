@@ -6,7 +6,7 @@ import random
 from benchmarks.reference import tiktoken_counts
 from ibex_context import ScoredMemory
 from ibex_context.budget.tokens import ENCODINGS
-from ibex_context.rendering import render_directive, render_memory
+from ibex_context.rendering import render_directive, render_memories
 from tests.support.samples import SAMPLES, excerpt
 from tests.support.servers import ROOT
 
@@ -16,9 +16,10 @@ _RUNS = [" ", "a", "A", "\n", " \n", "7", "<|", "&amp;", "<|endoftext|>", "\u030
 
 def main() -> None:
     rng = random.Random(0)
+    memories = [ScoredMemory("m-1", text) for text in SAMPLES.values()]
     rows = [(excerpt(rng, kind, 120), 1) for kind in SAMPLES for _ in range(15)]
     rows += [(text, times) for text in [*SAMPLES.values(), *_RUNS] for times in (1, 1001)]
-    rows += [(render_memory(ScoredMemory("m-1", text), "x_-9"), 1) for text in SAMPLES.values()]
+    rows += [(block, 1) for block in render_memories(memories, "x_-9")]
     rows += [(render_directive("", "mQ4vX0cTn8Kq2LzR7wYb1A"), 1), ("", 1)]
     with _FILE.open("w") as file:
         for text, times in rows:

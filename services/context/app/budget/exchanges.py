@@ -7,9 +7,9 @@ from ..messages import ROLES, Message
 from ..text import canonical
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Groups:
-    """Indexes of messages. `required` includes the last message; `optional` is newest first."""
+    """Indexes of messages. `required` includes the last message; `optional` is oldest first."""
 
     required: list[int]
     optional: list[list[int]]
@@ -60,4 +60,4 @@ def group_messages(messages: Iterable[tuple[int, Message]]) -> Groups:
             earlier[-1] += indexes
     if newest_steps:
         required += newest_steps.pop()
-    return Groups(sorted(required), (earlier + newest_steps)[::-1])
+    return Groups(sorted(required), earlier + newest_steps)

@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from ..formatter import PIECE_BREAK, SECTION_BREAK
 from ..messages import Message
 from .exchanges import group_messages
-from .tokens import count_tokens
-
-# Only sizes the batches that are counted, never a result. A little over English's average, so
-# that one batch usually reaches the end of the room.
-_CHARACTERS_PER_TOKEN = 5
+from .tokens import count_one
 
 
 class History:
@@ -19,49 +15,41 @@ class History:
         """`pieces` are the messages as rendered."""
         self._pieces, self._encoding = pieces, encoding
         groups = group_messages((i, message) for i, message in enumerate(messages) if pieces[i])
-        self._required, self._optional = groups.required, groups.optional
-        self._costs: list[int] = []  # of the first optional groups; the rest may never be counted
-        self._kept = 0
+        self._kept, self._optional = groups.required, groups.optional
+        # Only the next group is ever counted ahead, so old history costs nothing to drop.
+        self._next_cost: int | None = None
 
         self.tokens = 0
         """What the kept messages cost at the end of a prompt."""
         self.break_tokens = 0
         """What the blank line adds to that when another section follows."""
-        if self._required:
-            *earlier, last = self._required
-            texts = [self._text(earlier), pieces[last], pieces[last] + SECTION_BREAK]
-            body, ending, broken_ending = count_tokens(texts, encoding)
-            self.tokens, self.break_tokens = body + ending, broken_ending - ending
+        if self._kept:
+            *earlier, last = self._kept
+            ending = count_one(pieces[last], encoding)
+            self.tokens = self._cost(earlier) + ending
+            self.break_tokens = count_one(pieces[last] + SECTION_BREAK, encoding) - ending
 
     def grow(self, room: int) -> int:
         """Keep older messages while they fit in `room` more tokens. Returns the tokens taken."""
         taken = 0
-        while self._kept < len(self._optional):
-            if self._kept == len(self._costs):
-                self._count_ahead(room - taken)
-            if taken + self._costs[self._kept] > room:
+        while self._optional:
+            if self._next_cost is None:
+                self._next_cost = self._cost(self._optional[-1])
+            if taken + self._next_cost > room:
                 break
-            taken += self._costs[self._kept]
-            self._kept += 1
+            taken += self._next_cost
+            self._kept += self._optional.pop()
+            self._next_cost = None
         self.tokens += taken
         return taken
 
     @property
     def dropped(self) -> int:
-        return sum(map(len, self._optional[self._kept :]))
+        return sum(map(len, self._optional))
 
     def kept_pieces(self) -> list[str]:
-        optional = (index for group in self._optional[: self._kept] for index in group)
-        return [self._pieces[index] for index in sorted([*self._required, *optional])]
+        return [self._pieces[index] for index in sorted(self._kept)]
 
-    def _count_ahead(self, room: int) -> None:
-        texts, characters = [], 0
-        for position in range(len(self._costs), len(self._optional)):
-            texts.append(self._text(self._optional[position]))
-            characters += len(texts[-1])
-            if characters > room * _CHARACTERS_PER_TOKEN:
-                break
-        self._costs += count_tokens(texts, self._encoding)
-
-    def _text(self, indexes: list[int]) -> str:
-        return "".join([self._pieces[index] + PIECE_BREAK for index in indexes])
+    def _cost(self, indexes: list[int]) -> int:
+        text = "".join([self._pieces[index] + PIECE_BREAK for index in indexes])
+        return count_one(text, self._encoding)

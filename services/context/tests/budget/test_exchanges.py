@@ -37,4 +37,4 @@ def message(code):
 def test_grouping(conversation, required, dropped_in_order):
     groups = group_messages(enumerate(map(message, conversation.split())))
     assert groups.required == required
-    assert [sorted(group) for group in reversed(groups.optional)] == dropped_in_order
+    assert [sorted(group) for group in groups.optional] == dropped_in_order

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ibex_context import ContextError
-from ibex_context.budget.tokens import ENCODINGS, count_tokens
+from ibex_context.budget.tokens import ENCODINGS, count_one, count_tokens
 
 # Written by benchmarks/record_counts.py.
 RECORDED = [
@@ -17,9 +17,13 @@ RECORDED = [
 def test_counts_equal_those_recorded_from_tiktoken(encoding):
     texts = [row["text"] * row["times"] for row in RECORDED]
     assert len(texts) > 100
-    assert count_tokens(texts, encoding) == [row[encoding] for row in RECORDED]
+    expected = [row[encoding] for row in RECORDED]
+    assert count_tokens(texts, encoding) == expected
+    assert [count_one(text, encoding) for text in texts] == expected
 
 
 def test_a_lone_surrogate_is_a_clear_error():
     with pytest.raises(ContextError, match="lone surrogate"):
         count_tokens(["\ud800"], "o200k_base")
+    with pytest.raises(ContextError, match="lone surrogate"):
+        count_one("\ud800", "o200k_base")
