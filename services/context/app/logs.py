@@ -2,11 +2,13 @@
 
 import logging
 import sys
+import time
 import traceback
+from datetime import UTC, datetime
 from pathlib import PurePath
 
 import structlog
-from structlog.typing import FilteringBoundLogger
+from structlog.typing import EventDict, FilteringBoundLogger
 
 log: FilteringBoundLogger = structlog.get_logger()
 
@@ -16,7 +18,7 @@ def configure_logging(level: str) -> None:
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", utc=True),
+            _add_timestamp,
             structlog.dev.ConsoleRenderer(sort_keys=False, pad_event_to=0)
             if sys.stderr.isatty()
             else structlog.processors.JSONRenderer(),
@@ -35,6 +37,13 @@ def describe_failure(error: BaseException) -> dict[str, object]:
         for frame, line in traceback.walk_tb(error.__traceback__)
     ]
     return {"error": type(error).__name__, "stack": stack}
+
+
+def _add_timestamp(_logger: object, _level: str, line: EventDict) -> EventDict:
+    """A line that is written late brings its own time, in seconds since the epoch."""
+    moment = datetime.fromtimestamp(line.get("timestamp") or time.time(), UTC)
+    line["timestamp"] = moment.isoformat(timespec="microseconds")
+    return line
 
 
 class _LibraryHandler(logging.Handler):

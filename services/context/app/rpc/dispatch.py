@@ -1,6 +1,7 @@
 """What happens around every call: reading it, turning failures into statuses, and reporting it."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -12,6 +13,7 @@ from ..errors import ContextError, Reason
 from ..logs import describe_failure
 from .calls import Call
 from .names import SERVICE
+from .reporting import Reporter
 from .servicer import Servicer
 from .status import CODES, refuse
 from .wire import malformed
@@ -21,7 +23,8 @@ _Answer = Callable[[bytes, Call], Awaitable[bytes]]
 
 
 class Dispatcher(grpc.GenericRpcHandler):
-    def __init__(self, servicer: Servicer) -> None:
+    def __init__(self, servicer: Servicer, reporter: Reporter) -> None:
+        self._reporter = reporter
         answers = {
             "AssembleContext": servicer.assemble_context,
             "InjectDirective": servicer.inject_directive,
@@ -39,11 +42,13 @@ class Dispatcher(grpc.GenericRpcHandler):
         return self._handlers.get(details.method)
 
     async def _handle(self, method: str, answer: _Answer, _: object, context: _Context) -> bytes:
-        call = Call(method)
+        left = context.time_remaining()
+        call = Call(method, math.inf if left is None else time.monotonic() + left)
         try:
             payload = await context.read()
             if not isinstance(payload, bytes):
                 raise malformed("must be one message, within the size limit")
+            call.size = len(payload)
             return await answer(payload, call)
         except asyncio.CancelledError:
             call.code = "CANCELLED"
@@ -51,8 +56,7 @@ class Dispatcher(grpc.GenericRpcHandler):
         except BaseException as error:  # a panic in a Rust extension is no Exception
             refusal = _as_refusal(error, call)
         finally:
-            # After the reply is on its way, so that the caller doesn't wait for the log.
-            asyncio.get_running_loop().call_soon(call.write_log, time.monotonic() - call.started)
+            self._reporter.add(call)
         return await refuse(context, refusal)
 
 

@@ -1,6 +1,7 @@
 """Wires the server together, and runs it from start-up to shutdown."""
 
 import asyncio
+import gc
 import signal
 
 import grpc
@@ -14,6 +15,7 @@ from .dispatch import Dispatcher
 from .health import Health
 from .listening import listen
 from .names import SERVICE
+from .reporting import Reporter
 from .servicer import Servicer
 
 # How long calls in flight get to finish. Kubernetes allows 30 s in all by default.
@@ -42,8 +44,10 @@ async def _serve(settings: Settings) -> None:
     reflection.enable_server_reflection(
         (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server
     )
-    server.add_generic_rpc_handlers([Dispatcher(Servicer(settings))])
+    reporter = Reporter()
+    server.add_generic_rpc_handlers([Dispatcher(Servicer(settings), reporter)])
 
+    gc.freeze()
     await server.start()
     log.info("listening", addr=str(address))
     await stopping.wait()
@@ -51,6 +55,7 @@ async def _serve(settings: Settings) -> None:
     await status.enter_graceful_shutdown()
     status.end_watches()
     await server.stop(_GRACE_SECONDS)
+    reporter.flush()
     log.info("stopped")
 
 

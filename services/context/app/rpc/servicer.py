@@ -1,11 +1,11 @@
 """The two RPCs, from request bytes to reply bytes."""
 
-import asyncio
 
 from ibex.context.v1 import context_pb2 as pb
 
 from ..settings import Settings
 from . import limits
+from .admission import Worker
 from .calls import Call
 from .operations import AssembleOperation, inject_directive
 from .wire import decode
@@ -14,6 +14,7 @@ from .wire import decode
 class Servicer:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._worker = Worker()
         self._assemble = AssembleOperation(settings)
 
     async def assemble_context(self, payload: bytes, call: Call) -> bytes:
@@ -32,7 +33,7 @@ class Servicer:
             tool_schemas=len(request.tool_schemas),
         )
         limits.check_assemble(request, len(payload), self._settings)
-        response = await asyncio.to_thread(self._assemble, request, call.started)
+        response = await self._worker.run(lambda: self._assemble(request, call.started), call)
         call.facts.update(
             memories_included=response.memories_included,
             messages_dropped=response.messages_dropped,
