@@ -5,16 +5,24 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationError
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FilePath,
+    PlainValidator,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from .addresses import Address
 from .assembly import DEFAULT_MEMORY_SHARE
 from .errors import CommandError
 from .nonces import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
-from .text import canonical
+from .text import canonical, fits_in_a_header
 
 PREFIX = "IBEX_CONTEXT_"
 MIB = 1024 * 1024
@@ -22,6 +30,25 @@ MIB = 1024 * 1024
 # Kubernetes sets these in every pod beside a Service called ibex-context.
 _SERVICE_LINK = re.compile(PREFIX + r"(PORT(_\d+_.*)?|SERVICE_(HOST|PORT(_.*)?))")
 
+_SHORTEST_GOOD_TOKEN = 32
+# A setting, and one that must be set with it.
+_NEEDS = (
+    ("tls_cert_file", "tls_key_file"),
+    ("tls_key_file", "tls_cert_file"),
+    ("tls_client_ca_file", "tls_cert_file"),
+)
+
+
+def _split_tokens(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    tokens = [token.strip() for token in value.split(",")]
+    if not all(map(fits_in_a_header, tokens)):
+        raise ValueError("must be tokens of printable ASCII, with one comma between each two")
+    return tokens
+
+
+_Tokens = Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split_tokens)]
 _Address = Annotated[Address, NoDecode, PlainValidator(lambda value: Address.parse(str(value)))]
 _LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(canonical)]
 # gRPC takes its message sizes as 32-bit integers.
@@ -40,6 +67,14 @@ class Settings(BaseSettings):
     memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
     models_file: Path | None = None
 
+    grpc_service_token: _Tokens = ()
+    tls_cert_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+    tls_client_ca_file: FilePath | None = None
+    metrics_addr: Annotated[_Address | None, NoDecode] = None
+    drain_seconds: float = Field(default=0, ge=0, le=3600)
+    max_connection_age_seconds: int = Field(default=300, ge=1, le=1_000_000)
+
     max_message_bytes: _Limit = 16 * MIB  # leaves room for inline images
     max_text_bytes: _Limit = 4 * MIB  # about a million tokens: the largest windows
     max_messages: _Limit = 10_000
@@ -47,10 +82,25 @@ class Settings(BaseSettings):
     max_memories: _Limit = 10_000
     max_tool_schemas: _Limit = 1_000
 
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        for name, needs in _NEEDS:
+            if getattr(self, name) and not getattr(self, needs):
+                raise ValueError(f"{PREFIX}{name.upper()}: needs {PREFIX}{needs.upper()} too")
+        return self
+
     def warnings(self) -> Iterator[str]:
         """What is allowed but probably not meant."""
         if self.formatter_nonce_bytes < DEFAULT_NONCE_BYTES:
             yield f"{PREFIX}FORMATTER_NONCE_BYTES is below {DEFAULT_NONCE_BYTES}: easier to guess"
+        tokens = self.grpc_service_token
+        if any(len(token) < _SHORTEST_GOOD_TOKEN for token in tokens):
+            yield f"{PREFIX}GRPC_SERVICE_TOKEN is under {_SHORTEST_GOOD_TOKEN} characters long"
+        if not (self.grpc_addr.is_loopback or tokens or self.tls_client_ca_file):
+            yield (
+                f"anyone who can reach {self.grpc_addr} can call: "
+                f"set {PREFIX}GRPC_SERVICE_TOKEN, or mutual TLS"
+            )
         yield from _unknown_names()
 
 

@@ -1,4 +1,4 @@
-"""What "blank" and "the same name" mean, everywhere."""
+"""Small rules about strings that must mean the same everywhere."""
 
 
 def is_blank(text: str) -> bool:
@@ -8,3 +8,7 @@ def is_blank(text: str) -> bool:
 def canonical(name: str) -> str:
     """The form in which roles, categories, modes and part types are compared."""
     return name.strip().lower()
+
+
+def fits_in_a_header(token: str) -> bool:
+    return bool(token) and token.isascii() and token.isprintable() and " " not in token

@@ -1,6 +1,7 @@
 import pytest
 
 from ibex_context.addresses import Address
+from ibex_context.settings import Settings
 from tests.support.servers import Server, run_cli
 
 
@@ -16,6 +17,9 @@ from tests.support.servers import Server, run_cli
         ("include_history", "perhaps"),
         ("max_messages", "0"),
         ("memory_share", "30"),
+        ("grpc_service_token", ","),
+        ("metrics_addr", "9090"),
+        ("drain_seconds", "nan"),
         ("models_file", "missing.toml"),
     ],
 )
@@ -49,3 +53,16 @@ def test_doubtful_settings_get_warnings_and_kubernetes_links_do_not():
 def test_addresses(text, local, loopback):
     address = Address.parse(text)
     assert (str(address.from_this_machine()), address.is_loopback) == (local, loopback)
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        ({"grpc_addr": "0.0.0.0:1"}, "anyone who can reach"),
+        ({"grpc_addr": "0.0.0.0:1", "grpc_service_token": "t" * 32}, None),
+        ({"grpc_addr": "[::1]:1"}, None),
+        ({"grpc_service_token": "short"}, "under 32"),
+    ],
+)
+def test_weak_access_control_gets_a_warning(settings, warning):
+    assert [warning in text for text in Settings(**settings).warnings()] == [True] * bool(warning)

@@ -68,8 +68,9 @@ COMMANDS = {"serve": _serve, "health": _health, "assemble": _assemble, "inject":
 
 def _call(args: Namespace, settings: Settings, method: str, request: Message, kind: type[M]) -> M:
     addr = args.addr or str(settings.grpc_addr.from_this_machine())
+    token = next((token.get_secret_value() for token in settings.grpc_service_token), None)
     try:
-        target = Target(addr, None, _tls(args))
+        target = Target(addr, token, _tls(args))
         channel = target.channel()
     except (OSError, ValueError) as error:
         raise CommandError(f"TLS: {error}") from None

@@ -12,6 +12,7 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from ..errors import ContextError
+from ..text import fits_in_a_header
 from .names import SERVICE, STATUS_KEY, TOKEN_KEY
 
 _File = str | PathLike[str]
@@ -64,6 +65,10 @@ class Target:
     token: str | None = field(default=None, repr=False)
     tls: TLS | None = None
     round_robin: bool = False
+
+    def __post_init__(self) -> None:
+        if self.token and not fits_in_a_header(self.token):  # gRPC's own error would quote it
+            raise ValueError("a token must be printable ASCII, with no spaces")
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:

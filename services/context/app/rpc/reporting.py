@@ -1,10 +1,11 @@
-"""A log line for each finished call."""
+"""A log line and metrics for each finished call."""
 
 import asyncio
 import time
 
 from ..logs import log
 from .calls import Call
+from .metrics import Metrics
 
 # Reporting many calls in a row costs a fraction of reporting each alone, and no caller waits for
 # its own line. A process that is killed loses at most this much of its log.
@@ -12,7 +13,8 @@ _BATCH_SECONDS = 0.05
 
 
 class Reporter:
-    def __init__(self) -> None:
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._finished: list[tuple[Call, float, float]] = []
 
     def add(self, call: Call) -> None:
@@ -23,6 +25,7 @@ class Reporter:
     def flush(self) -> None:
         finished, self._finished = self._finished, []
         for call, seconds, ended in finished:
+            self._metrics.record(call, seconds)
             write = log.error if call.code == "INTERNAL" else log.info
             write(
                 "request",

@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import signal
+import sys
+from contextlib import suppress
 
 import grpc
 import uvloop
@@ -11,52 +13,77 @@ from grpc_reflection.v1alpha import reflection
 
 from ..logs import configure_logging, log
 from ..settings import Settings
+from .admission import Admission
+from .arrivals import Arrivals
+from .auth import TokenCheck
 from .dispatch import Dispatcher
 from .health import Health
-from .listening import listen
+from .listening import export_metrics, listen
+from .metrics import Metrics
 from .names import SERVICE
 from .reporting import Reporter
 from .servicer import Servicer
 
 # How long calls in flight get to finish. Kubernetes allows 30 s in all by default.
 _GRACE_SECONDS = 10
+# The longest that the event loop waits for the long-work thread to give up the GIL. Python's
+# 5 ms, paid at every step of a call, would be most of a deadline.
+_SWITCH_SECONDS = 0.0005
 
 
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT."""
     configure_logging(settings.log_level)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     uvloop.run(_serve(settings))
 
 
 async def _serve(settings: Settings) -> None:
-    stopping = asyncio.Event()
+    signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+
+    arrivals = Arrivals()
+    admission = Admission(arrivals)
+    metrics = Metrics(lambda: admission.queued_calls)
+    reporter = Reporter(metrics)
+    servicer = Servicer(settings, admission)
 
     server = grpc.aio.server(options=_options(settings))
-    address = listen(server, settings)
+    status = await _add_open_services(server)
+    server.add_generic_rpc_handlers(
+        [Dispatcher(servicer, arrivals, TokenCheck(settings.grpc_service_token), reporter)]
+    )
+    ports = {"addr": str(listen(server, settings))}
+    if settings.metrics_addr:
+        ports["metrics_addr"] = str(export_metrics(metrics.registry, settings.metrics_addr))
     for warning in settings.warnings():
         log.warning(warning)
 
+    gc.freeze()  # or each full collection walks all that was imported, for tens of milliseconds
+    await server.start()
+    log.info("listening", **ports)
+    await signalled.wait()
+
+    signalled.clear()
+    await status.enter_graceful_shutdown()
+    log.info("draining", seconds=settings.drain_seconds)
+    with suppress(TimeoutError):  # a second signal cuts the delay short
+        await asyncio.wait_for(signalled.wait(), settings.drain_seconds)
+    status.end_watches()
+    await server.stop(_GRACE_SECONDS)
+    reporter.flush()
+    log.info("stopped")
+
+
+async def _add_open_services(server: grpc.aio.Server) -> Health:
     status = Health()
     await status.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     reflection.enable_server_reflection(
         (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server
     )
-    reporter = Reporter()
-    server.add_generic_rpc_handlers([Dispatcher(Servicer(settings), reporter)])
-
-    gc.freeze()
-    await server.start()
-    log.info("listening", addr=str(address))
-    await stopping.wait()
-
-    await status.enter_graceful_shutdown()
-    status.end_watches()
-    await server.stop(_GRACE_SECONDS)
-    reporter.flush()
-    log.info("stopped")
+    return status
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:
@@ -64,4 +91,11 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         # On by default, which lets a second server share the port without a word.
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", settings.max_message_bytes),
+        # Go clients may ping every 10 s, idle or not. By default that earns them a GOAWAY.
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+        ("grpc.keepalive_time_ms", 60_000),
+        # A channel sticks to its process. Reconnecting is how a new replica gets traffic.
+        ("grpc.max_connection_age_ms", 1000 * settings.max_connection_age_seconds),
+        ("grpc.max_connection_age_grace_ms", 1000 * _GRACE_SECONDS),
     ]

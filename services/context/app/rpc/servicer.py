@@ -1,24 +1,46 @@
-"""The two RPCs, from request bytes to reply bytes."""
+"""The two RPCs, from request bytes to reply bytes: which step runs where, and in what order."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from ibex.context.v1 import context_pb2 as pb
 
 from ..settings import Settings
 from . import limits
-from .admission import Worker
+from .admission import Admission, check_not_expired
 from .calls import Call
 from .operations import AssembleOperation, inject_directive
-from .wire import decode
+from .wire import CAREFUL_BYTES, decode
+
+Receive = Callable[[], Awaitable[bytes]]
+
+# An injection this small costs less than queueing it, or than refusing it.
+_INLINE_BYTES = 32 * 1024
 
 
 class Servicer:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, admission: Admission) -> None:
         self._settings = settings
-        self._worker = Worker()
-        self._assemble = AssembleOperation(settings)
+        self._admission = admission
+        self._operation = AssembleOperation(settings)
 
-    async def assemble_context(self, payload: bytes, call: Call) -> bytes:
-        request = decode(pb.AssembleContextRequest, payload)
+    async def assemble_context(self, receive: Receive, call: Call) -> bytes:
+        self._admission.check_room(call)
+        read = partial(self._read_assemble, await receive(), call)
+        request = (
+            await self._admission.run(read, call, "read") if call.size > CAREFUL_BYTES else read()
+        )
+        return await self._admission.run(partial(self._assemble, request, call), call, "assemble")
+
+    async def inject_directive(self, receive: Receive, call: Call) -> bytes:
+        inject = partial(self._inject, await receive(), call)
+        if call.size > _INLINE_BYTES:
+            return await self._admission.run(inject, call, "inject")
+        check_not_expired(call)
+        return inject()
+
+    def _read_assemble(self, payload: bytes, call: Call) -> pb.AssembleContextRequest:
+        request = decode(pb.AssembleContextRequest, payload, self._settings)
         call.note_ids(
             request_id=request.request_id,
             trace_id=request.trace_id,
@@ -32,20 +54,25 @@ class Servicer:
             memories=len(request.memories),
             tool_schemas=len(request.tool_schemas),
         )
-        limits.check_assemble(request, len(payload), self._settings)
-        response = await self._worker.run(lambda: self._assemble(request, call.started), call)
-        call.facts.update(
-            memories_included=response.memories_included,
-            messages_dropped=response.messages_dropped,
-            tokens=response.tokens_used,
-        )
-        return limits.check_reply(response.SerializeToString(), self._settings)
+        limits.check_assemble(request, call.size, self._settings)
+        return request
 
-    async def inject_directive(self, payload: bytes, call: Call) -> bytes:
-        request = decode(pb.InjectDirectiveRequest, payload)
+    def _assemble(self, request: pb.AssembleContextRequest, call: Call) -> bytes:
+        response = self._operation(request, call.started)
+        reply = limits.check_reply(response.SerializeToString(), self._settings)
+        call.facts.update(
+            tokens=response.tokens_used,
+            messages_dropped=response.messages_dropped,
+            memories_included=response.memories_included,
+            memories_dropped=len(response.memories_used) - response.memories_included,
+        )
+        return reply
+
+    def _inject(self, payload: bytes, call: Call) -> bytes:
+        request = decode(pb.InjectDirectiveRequest, payload, self._settings)
         call.note_ids(request_id=request.request_id)
         call.facts.update(messages=len(request.messages))
-        limits.check_inject(request, len(payload), self._settings)
+        limits.check_inject(request, call.size, self._settings)
         response = inject_directive(request)
         call.facts.update(mode=response.mode, applied=response.applied)
         return limits.check_reply(response.SerializeToString(), self._settings)

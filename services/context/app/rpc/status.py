@@ -1,5 +1,6 @@
 """Refusals as gRPC statuses: the one place where a reason gets its code."""
 
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import grpc
@@ -25,9 +26,14 @@ CODES: dict[str, grpc.StatusCode] = {
 
 
 async def refuse(context: grpc.aio.ServicerContext[Any, Any], error: ContextError) -> NoReturn:
-    status = status_pb2.Status(code=CODES[error.reason].value[0], message=error.message)
+    status = _status(error.reason, error.message, tuple(error.details.items()))
+    await context.abort(status.code, status.details, status.trailing_metadata)
+
+
+@lru_cache(maxsize=32)  # under overload, the same refusal is most of what the server says
+def _status(reason: str, message: str, details: tuple[tuple[str, str], ...]) -> grpc.Status:
+    status = status_pb2.Status(code=CODES[reason].value[0], message=message)
     status.details.add().Pack(
-        error_details_pb2.ErrorInfo(reason=error.reason, domain=_DOMAIN, metadata=error.details)
+        error_details_pb2.ErrorInfo(reason=reason, domain=_DOMAIN, metadata=dict(details))
     )
-    wire = rpc_status.to_status(status)
-    await context.abort(wire.code, wire.details, wire.trailing_metadata)
+    return rpc_status.to_status(status)

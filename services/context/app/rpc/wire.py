@@ -1,15 +1,30 @@
 """Decodes requests. gRPC would answer INTERNAL to bytes that don't decode; we say what's wrong."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from ..errors import ContextError, Reason, field_error
+from ..settings import Settings
 
 M = TypeVar("M", bound=Message)
 
+# Two bytes on the wire can decode to over a hundred in memory, so 16 MiB of empty messages would
+# take a gigabyte before any limit could be checked. Above this size, fields are counted first.
+CAREFUL_BYTES = 512 * 1024
 
-def decode(kind: type[M], payload: bytes) -> M:
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+_FIELDS_PER_MESSAGE = 8  # itself, its five strings, and two that a newer client may add
+_OTHER_FIELDS = 1000
+
+
+def decode(kind: type[M], payload: bytes, settings: Settings) -> M:
+    if len(payload) > CAREFUL_BYTES:
+        _check_field_count(kind, payload, settings)
     try:
         return kind.FromString(payload)
     except DecodeError:
@@ -18,3 +33,43 @@ def decode(kind: type[M], payload: bytes) -> M:
 
 def malformed(rule: str) -> ContextError:
     return field_error("request", rule, Reason.MALFORMED_REQUEST)
+
+
+def _check_field_count(kind: type[Message], payload: bytes, settings: Settings) -> None:
+    most = settings.max_messages * _FIELDS_PER_MESSAGE + settings.max_parts
+    most += settings.max_memories + settings.max_tool_schemas + _OTHER_FIELDS
+    by_name = kind.DESCRIPTOR.fields_by_name
+    messages = by_name["messages" if "messages" in by_name else "recent_messages"].number
+    with suppress(IndexError):  # cut short: the decoder will say so
+        if next(islice(_field_tags(payload, messages), most, None), None) is not None:
+            rule = "has more messages, parts, memories or schemas than the limits allow"
+            raise field_error("request", rule, Reason.LIMIT_EXCEEDED)
+
+
+def _field_tags(payload: bytes, messages: int) -> Iterator[int]:
+    """The request's fields and those of its chat messages: the two levels that can repeat."""
+    at = message_end = 0
+    while at < len(payload):
+        tag, at = _varint(payload, at)
+        yield tag
+        if tag & 7 == _VARINT:
+            _, at = _varint(payload, at)
+        elif tag & 7 == _LENGTH_DELIMITED:
+            length, at = _varint(payload, at)
+            if tag >> 3 == messages and at > message_end:
+                message_end = at + length
+            else:
+                at += length
+        else:
+            at += _FIXED_SIZES.get(tag & 7, 0)
+
+
+def _varint(payload: bytes, at: int) -> tuple[int, int]:
+    if payload[at] < 0x80:
+        return payload[at], at + 1
+    value = 0
+    for count in range(10):
+        value |= (payload[at + count] & 0x7F) << 7 * count
+        if payload[at + count] < 0x80:
+            return value, at + count + 1
+    raise malformed("has a number of more than ten bytes")

@@ -71,3 +71,34 @@ def test_random_and_truncated_bytes_harm_nothing(server, method):
             codes.add(error.code().name)
     assert codes == {"INVALID_ARGUMENT"}
     assert server.inject(directive="a").applied
+
+
+@pytest.mark.parametrize(
+    ("method", "prefix", "unit"),
+    [
+        ("AssembleContext", b"", b"\x42\x00"),
+        ("AssembleContext", b"", b"\x8a\x02\x00"),
+        ("AssembleContext", b"\x42\xc0\x8d\xb7\x01", b"\x82\x02\x00"),
+        ("InjectDirective", b"\x0a\xc0\x8d\xb7\x01", b"\x8a\x02\x00"),
+    ],
+    ids=["messages", "memories", "parts", "tool calls"],
+)
+def test_a_million_empty_items_are_refused_before_they_are_decoded(server, method, prefix, unit):
+    _, reason, _, details = refusal(server.raw, method, prefix + unit * 1_000_000)
+    assert (reason, details) == ("LIMIT_EXCEEDED", {"field": "request"})
+
+
+@pytest.mark.parametrize("tail", [b"\x42", b"\x42\x7f", b"\xff" * 11, b"\x0f"])
+def test_a_large_request_that_ends_badly(server, tail):
+    payload = pb.AssembleContextRequest(directive="a" * MIB).SerializeToString() + tail
+    assert refusal(server.raw, "AssembleContext", payload)[1] == "MALFORMED_REQUEST"
+
+
+def test_every_limit_can_be_reached_at_once(server):
+    message = dict.fromkeys(["content", "name", "tool_call_id", "extra_json"], "a")
+    reply = server.assemble(
+        recent_messages=[{"role": "ai", **message, "tool_calls": [{"id": "c"}] * 5}] * 10_000,
+        memories=[{"content": "a", "score": 1}] * 10_000,
+        tool_schemas=["{}"] * 1_000,
+    )
+    assert reply.memories_included == 10_000

@@ -8,6 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import grpc
@@ -22,6 +24,19 @@ ROOT = Path(__file__).parents[4]
 SERVICE = "ibex.context.v1.ContextAssemblyService"
 COMMAND = (sys.executable, "-m", "ibex_context")
 PATIENCE = 30  # seconds: bounds a hang, and measures nothing
+
+# A prelude after which a directive such as "sleep 0.5" takes that long to assemble.
+SLOW_ASSEMBLY = """
+import time
+from ibex_context.assembly import ContextAssembler
+
+def assemble(self, request, original=ContextAssembler.assemble):
+    if request.directive.startswith("sleep "):
+        time.sleep(float(request.directive.split()[1]))
+    return original(self, request)
+
+ContextAssembler.assemble = assemble
+"""
 
 
 def environment(**settings):
@@ -72,6 +87,15 @@ def refusal(call, *args, **kwargs):
     if status := rpc_status.from_call(error):
         status.details[0].Unpack(info)
     return error.code().name, info.reason, error.details(), dict(info.metadata)
+
+
+def scrape(server):
+    """The server's metrics, by name and labels."""
+    with closing(HTTPConnection(server.listening["metrics_addr"], timeout=PATIENCE)) as connection:
+        connection.request("GET", "/metrics")
+        lines = connection.getresponse().read().decode().splitlines()
+    samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+    return {name: float(value) for name, value in samples}
 
 
 class Server:

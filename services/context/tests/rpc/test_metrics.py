@@ -1,0 +1,60 @@
+import re
+
+from tests.support.servers import Server, refusal, run_cli, scrape
+
+TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+
+
+def test_metrics_count_calls_and_hold_none_of_their_text():
+    with Server(metrics_addr="127.0.0.1:0") as server:
+        reply = server.assemble(
+            model="s3cr3t",
+            recent_messages=[{"role": "user", "content": text} for text in ("a " * 99, "b")],
+            memories=[{"content": "s3cr3t " * 99, "category": "s3cr3t"}, {}],
+            max_context_tokens=50,
+        )
+        refusal(server.assemble, nonce="s3cr3t!")
+        refusal(server.raw, "s3cr3t", b"")
+        server.inject(mode="s3cr3t")
+        server.logged(method="InjectDirective")
+        metrics = scrape(server)
+        taken = run_cli(
+            "serve", grpc_addr="127.0.0.1:0", metrics_addr=server.listening["metrics_addr"]
+        )
+        assert "s3cr3t" not in server.output() + str(metrics)
+
+    counted = {
+        name.removeprefix("ibex_context_"): value
+        for name, value in metrics.items()
+        if value and re.match(r"ibex_context_\w+_(total|count)", name)
+    }
+    assert counted == {
+        'calls_total{code="OK",method="AssembleContext"}': 1,
+        'calls_total{code="INVALID_ARGUMENT",method="AssembleContext"}': 1,
+        'calls_total{code="UNIMPLEMENTED",method="unknown"}': 1,
+        'calls_total{code="OK",method="InjectDirective"}': 1,
+        'call_seconds_count{method="AssembleContext"}': 2,
+        'call_seconds_count{method="unknown"}': 1,
+        'call_seconds_count{method="InjectDirective"}': 1,
+        'refusals_total{reason="INVALID_FIELD"}': 1,
+        "prompt_tokens_count": 1,
+        "memories_dropped_total": 2,
+        "messages_dropped_total": 1,
+    }
+    assert metrics["ibex_context_prompt_tokens_sum"] == reply.tokens_used
+    [line] = taken.stderr.splitlines()
+    assert "IBEX_CONTEXT_METRICS_ADDR" in line
+
+
+def test_there_is_no_http_port_by_default(server):
+    assert "metrics_addr" not in server.listening
+
+
+def test_ids_come_from_the_request_or_else_from_headers(server):
+    headers = [("x-request-id", "from-header"), ("traceparent", f"00-{TRACE}-{SPAN}-01")]
+    server.inject(metadata=headers)
+    assert server.logged(request_id="from-header", trace_id=TRACE, span_id=SPAN)
+    server.assemble(metadata=headers, request_id="from-request", trace_id="t")
+    assert server.logged(request_id="from-request", trace_id="t")
+    server.inject(metadata=[("traceparent", "junk")], request_id="no-trace")
+    assert "trace_id" not in server.logged(request_id="no-trace")
