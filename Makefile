@@ -7,10 +7,10 @@ RUN := $(UV) run --locked --python $(PYTHON)
 GEN := services/context/gen
 
 .DEFAULT_GOAL := help
-.PHONY: help run test lint proto proto-check bench image
+.PHONY: help run test lint proto proto-check deploy-check bench image image-check
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
 
 $(UV):
 	$(PYTHON) -m venv .tools/uv
@@ -38,8 +38,15 @@ proto-check: ## Fail if the committed stubs differ from the proto
 		$(MAKE) --no-print-directory proto GEN="$$fresh" && \
 		diff -r --exclude=__pycache__ "$$fresh/ibex" $(GEN)/ibex
 
+deploy-check: $(UV) ## Validate the Kubernetes manifests offline; needs kustomize
+	kustomize build deploy/kubernetes --output .tools/manifests.yaml
+	$(RUN) kubernetes-validate --strict .tools/manifests.yaml
+
 bench: $(UV) ## Run the benchmarks; ARGS names some of them
 	PYTHONPATH=services/context $(RUN) --group bench python -m benchmarks $(ARGS)
 
 image: ## Build the container image with Docker
 	docker build --tag $(IMAGE) .
+
+image-check: ## Build the image with buildah and call it; needs root, debootstrap and grpcurl
+	scripts/check-image

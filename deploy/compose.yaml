@@ -1,0 +1,19 @@
+# export IBEX_CONTEXT_GRPC_SERVICE_TOKEN=$(openssl rand -hex 32)
+# docker compose --file deploy/compose.yaml up --build
+name: ibex-context
+services:
+  context:
+    build: ..
+    image: ibex-context
+    environment:
+      IBEX_CONTEXT_GRPC_SERVICE_TOKEN: ${IBEX_CONTEXT_GRPC_SERVICE_TOKEN:?set a service token}
+      IBEX_CONTEXT_METRICS_ADDR: 0.0.0.0:9093
+    ports:
+      - 127.0.0.1:9092:9092
+      - 127.0.0.1:9093:9093
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+    mem_limit: 1g
+    restart: unless-stopped
+    stop_grace_period: 15s
