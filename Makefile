@@ -3,7 +3,7 @@ PYTHON ?= python3
 IMAGE ?= ibex-context
 UV_VERSION := 0.13.15
 UV := .tools/uv/bin/uv
-RUN := $(UV) run --locked --python $(PYTHON)
+RUN := $(UV) run --locked --all-extras --python $(PYTHON)
 GEN := services/context/gen
 
 .DEFAULT_GOAL := help

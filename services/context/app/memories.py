@@ -21,6 +21,15 @@ class ScoredMemory:
     score: float = 1.0
 
 
+@dataclass(slots=True, kw_only=True)
+class StoredMemory(ScoredMemory):
+    """One from the memory service. Of those that share a conflict group, only the best is used."""
+
+    similarity: float
+    confidence: float
+    conflict_groups: frozenset[str]
+
+
 @dataclass(frozen=True, slots=True)
 class PackedMemories:
     """The memories chosen for one prompt."""

@@ -5,13 +5,12 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
-    BeforeValidator,
     Field,
     FilePath,
-    PlainValidator,
     SecretStr,
     ValidationError,
     model_validator,
@@ -22,7 +21,7 @@ from .addresses import Address
 from .assembly import DEFAULT_MEMORY_SHARE
 from .errors import CommandError
 from .nonces import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
-from .text import canonical, fits_in_a_header
+from .setting_types import HostPort, HttpUrl, Limit, LogLevel, Milliseconds, Token, Tokens
 
 PREFIX = "IBEX_CONTEXT_"
 MIB = 1024 * 1024
@@ -36,23 +35,10 @@ _NEEDS = (
     ("tls_cert_file", "tls_key_file"),
     ("tls_key_file", "tls_cert_file"),
     ("tls_client_ca_file", "tls_cert_file"),
+    # With a store, the server hands out tenants' data to whoever names them.
+    ("redis_url", "grpc_service_token"),
+    ("memory_base_url", "grpc_service_token"),
 )
-
-
-def _split_tokens(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    tokens = [token.strip() for token in value.split(",")]
-    if not all(map(fits_in_a_header, tokens)):
-        raise ValueError("must be tokens of printable ASCII, with one comma between each two")
-    return tokens
-
-
-_Tokens = Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split_tokens)]
-_Address = Annotated[Address, NoDecode, PlainValidator(lambda value: Address.parse(str(value)))]
-_LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(canonical)]
-# gRPC takes its message sizes as 32-bit integers.
-_Limit = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 class Settings(BaseSettings):
@@ -61,32 +47,57 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
     formatter_nonce_bytes: int = Field(default=DEFAULT_NONCE_BYTES, ge=1, le=MAX_NONCE_BYTES)
-    grpc_addr: _Address = Address("127.0.0.1", 9092)
-    log_level: _LogLevel = "info"
-    include_history: bool = True
+    grpc_addr: HostPort = Address("127.0.0.1", 9092)
+    log_level: LogLevel = "info"
+    include_history: bool | None = None  # see history_by_default
     memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
     models_file: Path | None = None
 
-    grpc_service_token: _Tokens = ()
+    grpc_service_token: Tokens = ()
     tls_cert_file: FilePath | None = None
     tls_key_file: FilePath | None = None
     tls_client_ca_file: FilePath | None = None
-    metrics_addr: Annotated[_Address | None, NoDecode] = None
+    metrics_addr: Annotated[HostPort | None, NoDecode] = None
     drain_seconds: float = Field(default=0, ge=0, le=3600)
     max_connection_age_seconds: int = Field(default=300, ge=1, le=1_000_000)
 
-    max_message_bytes: _Limit = 16 * MIB  # leaves room for inline images
-    max_text_bytes: _Limit = 4 * MIB  # about a million tokens: the largest windows
-    max_messages: _Limit = 10_000
-    max_parts: _Limit = 50_000  # parts and tool calls, over all messages
-    max_memories: _Limit = 10_000
-    max_tool_schemas: _Limit = 1_000
+    redis_url: SecretStr | None = None
+    memory_base_url: HttpUrl | None = None
+    memory_api_token: Token | None = None
+    timeout: Milliseconds | None = None  # another name for timeout_ms
+    timeout_ms: Milliseconds = 45
+    deadline_ms: Milliseconds = 40
+    directive_timeout_ms: Milliseconds = 5
+    hot_timeout_ms: Milliseconds = 15
+    cold_timeout_ms: Milliseconds = 45
+
+    max_message_bytes: Limit = 16 * MIB  # leaves room for inline images
+    max_text_bytes: Limit = 4 * MIB  # about a million tokens: the largest windows
+    max_messages: Limit = 10_000
+    max_parts: Limit = 50_000  # parts and tool calls, over all messages
+    max_memories: Limit = 10_000
+    max_tool_schemas: Limit = 1_000
+
+    @property
+    def history_by_default(self) -> bool:
+        """Off with a store: the IBEX proxy keeps its own copy, and would send history twice."""
+        if self.include_history is None:
+            return not (self.redis_url or self.memory_base_url)
+        return self.include_history
+
+    @property
+    def lookups_ms(self) -> float:
+        """The bound on all of a call's lookups together."""
+        return min(self.timeout or self.timeout_ms, self.deadline_ms)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         for name, needs in _NEEDS:
             if getattr(self, name) and not getattr(self, needs):
                 raise ValueError(f"{PREFIX}{name.upper()}: needs {PREFIX}{needs.upper()} too")
+        url = self.memory_base_url
+        if url and self.memory_api_token and "@" in urlsplit(url.get_secret_value()).netloc:
+            raise ValueError(f"{PREFIX}MEMORY_BASE_URL: must have no credentials beside a token")
         return self
 
     def warnings(self) -> Iterator[str]:

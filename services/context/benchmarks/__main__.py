@@ -3,7 +3,7 @@ import importlib
 import os
 import platform
 
-BENCHMARKS = ["latency", "overload", "restarts", "soak", "limits"]
+BENCHMARKS = ["latency", "overload", "restarts", "soak", "limits", "slow_stores"]
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}")

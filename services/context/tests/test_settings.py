@@ -17,6 +17,8 @@ from tests.support.servers import Server, run_cli
         ("include_history", "perhaps"),
         ("max_messages", "0"),
         ("memory_share", "30"),
+        ("timeout", "soon"),
+        ("hot_timeout_ms", "0ms"),
         ("grpc_service_token", ","),
         ("metrics_addr", "9090"),
         ("drain_seconds", "nan"),
@@ -66,3 +68,17 @@ def test_addresses(text, local, loopback):
 )
 def test_weak_access_control_gets_a_warning(settings, warning):
     assert [warning in text for text in Settings(**settings).warnings()] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("settings", "milliseconds"),
+    [
+        ({}, 40),
+        ({"deadline_ms": "2s"}, 45),
+        ({"timeout": "1800ms", "deadline_ms": "1800"}, 1800),
+        ({"timeout_ms": "0.5s", "deadline_ms": "1800"}, 500),
+        ({"timeout": " 30 MS "}, 30),
+    ],
+)
+def test_the_lower_of_two_durations_bounds_the_lookups(settings, milliseconds):
+    assert Settings(**settings).lookups_ms == milliseconds

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..memories import ScoredMemory
+from ..memories import ScoredMemory, StoredMemory
 from ..text import is_blank
 
 
@@ -13,13 +13,18 @@ def by_score(memories: Sequence[ScoredMemory]) -> list[int]:
 
 
 def eligible(memories: Sequence[ScoredMemory], ranked: list[int], most: int) -> list[int]:
-    """`ranked` less blanks, lower-scored copies of an id, and all past `most` (0: no cap)."""
+    """`ranked` less blanks, copies of an id, conflicts' losers, and all past `most` (0: no cap)."""
     kept = []
     ids: set[str] = set()
+    groups: set[str] = set()
     for index in ranked:
         memory = memories[index]
         if memory.memory_id in ids or is_blank(memory.content):
             continue
+        if isinstance(memory, StoredMemory):
+            if groups & memory.conflict_groups:
+                continue
+            groups |= memory.conflict_groups
         if memory.memory_id:
             ids.add(memory.memory_id)
         kept.append(index)

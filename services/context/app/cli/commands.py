@@ -16,6 +16,7 @@ from ..rpc import limits
 from ..rpc.channels import TLS, Target, service_errors
 from ..rpc.names import SERVICE
 from ..rpc.operations import AssembleOperation, inject_directive
+from ..rpc.tenancy import check_principal
 from ..settings import Settings
 from .explain import explain
 from .request_file import read_request
@@ -44,6 +45,7 @@ def _assemble(args: Namespace, settings: Settings) -> None:
         method = f"{SERVICE}/AssembleContext"
         reply = _call(args, settings, method, request, pb.AssembleContextResponse)
     else:
+        check_principal(request)
         limits.check_assemble(request, request.ByteSize(), settings)
         reply = AssembleOperation(settings)(request, time.monotonic())
     if args.explain:

@@ -28,6 +28,9 @@ class AssembleFields(TypedDict, total=False):
     max_context_tokens: int
     available_tokens: int
     max_memories: int
+    skip_hot_memories: bool
+    skip_cold_memories: bool
+    query: str
     directive_version_id: str
     org_id: str
     agent_id: str

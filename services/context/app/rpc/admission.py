@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 # A request of this size holds up the loop, and so health checks and lookups, for about 5 ms.
 _SHORT_BYTES = 128 * 1024
-# Of a call's remaining time, how much it may be expected to spend queued. The rest is for its own
-# work, the way back, and the error in the estimate.
+# Of the time that a call arrives with, how much it may be expected to spend queued. The rest is for
+# its own work, the way back, and the error in the estimate.
 _WAIT_SHARE = 0.4
 # Bounds on each queue's memory, for callers with distant deadlines or none.
 _MAX_CALLS = 1024
@@ -86,7 +86,7 @@ class _Queue:
     def check_room(self, call: Call) -> None:
         if self.calls >= _MAX_CALLS or self._bytes >= _MAX_BYTES:
             raise _overloaded("the queue is full")
-        if self.wait >= call.time_left() * _WAIT_SHARE:
+        if self.wait >= (call.deadline - call.started) * _WAIT_SHARE:
             raise _overloaded("the call would not start in time")
 
     @asynccontextmanager

@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..sources.outcomes import Lookup
+
 # Ids are the only values of a caller's that are logged, and only if they look like ids.
 _ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
 
@@ -19,6 +21,7 @@ class Call:
     size: int = 0
     code: str = "OK"
     facts: dict[str, Any] = field(default_factory=dict)
+    lookups: list[Lookup] = field(default_factory=list)
 
     def time_left(self) -> float:
         return self.deadline - time.monotonic()

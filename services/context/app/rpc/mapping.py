@@ -6,9 +6,16 @@ from ibex.context.v1 import context_pb2 as pb
 
 from ..account import AssembledContext
 from ..assembly import AssembleRequest
-from ..memories import ScoredMemory
+from ..memories import ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, ToolCall
+from ..sources.outcomes import Lookup
 from ..text import canonical
+
+_LOOKUP_TIMES = {
+    "directive": "directive_load_ms",
+    "hot_memories": "hot_memory_retrieval_ms",
+    "cold_memories": "cold_memory_retrieval_ms",
+}
 
 
 def read_message(message: pb.Message) -> Message:
@@ -86,7 +93,20 @@ def write_response(
         entry.rank = used.rank
         entry.exclusion = used.exclusion
         entry.token_estimate = used.tokens
+        if isinstance(memory, StoredMemory):
+            entry.relevance_score = entry.similarity = memory.similarity
+            entry.confidence = memory.confidence
     return response
+
+
+def write_lookups(response: pb.AssembleContextResponse, lookups: Iterable[Lookup]) -> None:
+    for lookup in lookups:
+        setattr(response.metrics, _LOOKUP_TIMES[lookup.source], round(1000 * lookup.seconds))
+        if lookup.source != "directive":
+            response.score_schema = "interim_v1"
+        if lookup.outcome != "ok":
+            response.degraded_sources.append(lookup.source)
+    response.degraded_sources.sort(reverse=True)  # hot, then cold, whichever failed first
 
 
 def write_edits(

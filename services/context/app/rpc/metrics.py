@@ -22,6 +22,9 @@ class Metrics:
         self._tokens = self._histogram("prompt_tokens", "Tokens in a prompt", _TOKENS)
         self._memories = self._counter("memories_dropped", "Candidates left out of a prompt")
         self._messages = self._counter("messages_dropped", "Messages cut for the budget")
+        self._lookups = self._counter("lookups", "Store lookups", "source", "outcome")
+        self._lookup_seconds = self._histogram("lookup_seconds", "Time waited", _SECONDS, "source")
+        self._rejected = self._counter("results_rejected", "Malformed or foreign results", "source")
         queue = Gauge(
             "ibex_context_queued_calls", "Calls queued or running", registry=self.registry
         )
@@ -38,6 +41,10 @@ class Metrics:
             self._tokens.observe(call.facts["tokens"])
             self._memories.inc(call.facts["memories_dropped"])
             self._messages.inc(call.facts["messages_dropped"])
+        for lookup in call.lookups:
+            self._lookups.labels(lookup.source, lookup.outcome).inc()
+            self._lookup_seconds.labels(lookup.source).observe(lookup.seconds)
+            self._rejected.labels(lookup.source).inc(lookup.answer.rejected)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(name, meaning, labels, "ibex_context", registry=self.registry)

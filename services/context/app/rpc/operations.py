@@ -1,6 +1,7 @@
 """What the two RPCs compute, from protobuf to protobuf, with no I/O."""
 
 import time
+from collections.abc import Sequence
 
 from ibex.context.v1 import context_pb2 as pb
 
@@ -9,13 +10,15 @@ from ..errors import CommandError, Reason, field_error
 from ..injection import carries, ends_reach, inject, resolve_mode
 from ..messages import check_bodies
 from ..settings import PREFIX, Settings
+from ..sources.merging import fill_in
+from ..sources.outcomes import Lookup
 from ..text import is_blank
-from .mapping import read_message, read_request, write_edits, write_response
+from .mapping import read_message, read_request, write_edits, write_lookups, write_response
 
 
 class AssembleOperation:
     def __init__(self, settings: Settings) -> None:
-        self._include_history = settings.include_history
+        self._include_history = settings.history_by_default
         try:
             self._assembler = ContextAssembler(
                 nonce_bytes=settings.formatter_nonce_bytes,
@@ -26,17 +29,19 @@ class AssembleOperation:
             raise CommandError(f"{PREFIX}MODELS_FILE: {error}") from None
 
     def __call__(
-        self, request: pb.AssembleContextRequest, started: float
+        self, request: pb.AssembleContextRequest, started: float, lookups: Sequence[Lookup] = ()
     ) -> pb.AssembleContextResponse:
         """`started` is when the call arrived, by `time.monotonic`."""
-        if request.directive_version_id and is_blank(request.directive):
+        looked_up = any(lookup.source == "directive" for lookup in lookups)
+        if request.directive_version_id and not looked_up and is_blank(request.directive):
             raise field_error(
                 "directive",
                 "must not be blank when directive_version_id is set",
                 Reason.DIRECTIVE_MISSING,
             )
-        result = self._assembler.assemble(read_request(request, self._include_history))
-        response = write_response(result, request)
+        plain = fill_in(read_request(request, self._include_history), lookups)
+        response = write_response(self._assembler.assemble(plain), request)
+        write_lookups(response, lookups)
         response.metrics.total_ms = round(1000 * (time.monotonic() - started))
         return response
 

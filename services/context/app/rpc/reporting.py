@@ -26,6 +26,9 @@ class Reporter:
         finished, self._finished = self._finished, []
         for call, seconds, ended in finished:
             self._metrics.record(call, seconds)
+            for lookup in call.lookups:
+                detail = f" ({lookup.detail})" if lookup.detail else ""
+                call.facts[f"{lookup.source}_lookup"] = lookup.outcome + detail
             write = log.error if call.code == "INTERNAL" else log.info
             write(
                 "request",

@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha import reflection
 
 from ..logs import configure_logging, log
 from ..settings import Settings
+from ..sources.stores import Stores, open_stores
 from .admission import Admission
 from .arrivals import Arrivals
 from .auth import TokenCheck
@@ -35,19 +36,24 @@ def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT."""
     configure_logging(settings.log_level)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    uvloop.run(_serve(settings))
+    uvloop.run(_run(settings))
 
 
-async def _serve(settings: Settings) -> None:
+async def _run(settings: Settings) -> None:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    async with open_stores(settings) as stores:
+        await _serve(settings, stores, signalled)
+    log.info("stopped")
 
+
+async def _serve(settings: Settings, stores: Stores, signalled: asyncio.Event) -> None:
     arrivals = Arrivals()
     admission = Admission(arrivals)
     metrics = Metrics(lambda: admission.queued_calls)
     reporter = Reporter(metrics)
-    servicer = Servicer(settings, admission)
+    servicer = Servicer(settings, admission, stores)
 
     server = grpc.aio.server(options=_options(settings))
     status = await _add_open_services(server)
@@ -73,7 +79,6 @@ async def _serve(settings: Settings) -> None:
     status.end_watches()
     await server.stop(_GRACE_SECONDS)
     reporter.flush()
-    log.info("stopped")
 
 
 async def _add_open_services(server: grpc.aio.Server) -> Health:

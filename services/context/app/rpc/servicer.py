@@ -6,22 +6,30 @@ from functools import partial
 from ibex.context.v1 import context_pb2 as pb
 
 from ..settings import Settings
+from ..sources.merging import characters_found
+from ..sources.stores import Stores
 from . import limits
 from .admission import Admission, check_not_expired
 from .calls import Call
 from .operations import AssembleOperation, inject_directive
+from .tenancy import check_principal, wanted_by
 from .wire import CAREFUL_BYTES, decode
 
 Receive = Callable[[], Awaitable[bytes]]
 
 # An injection this small costs less than queueing it, or than refusing it.
 _INLINE_BYTES = 32 * 1024
+# Lookups stop in time for the work that follows, with a margin on its estimate, and for the
+# request's way here, the reply's way back and the loop's delays, none of which we can see.
+_FINISH_FACTOR = 1.5
+_REPLY_SECONDS = 0.008
 
 
 class Servicer:
-    def __init__(self, settings: Settings, admission: Admission) -> None:
+    def __init__(self, settings: Settings, admission: Admission, stores: Stores) -> None:
         self._settings = settings
         self._admission = admission
+        self._stores = stores
         self._operation = AssembleOperation(settings)
 
     async def assemble_context(self, receive: Receive, call: Call) -> bytes:
@@ -30,7 +38,14 @@ class Servicer:
         request = (
             await self._admission.run(read, call, "read") if call.size > CAREFUL_BYTES else read()
         )
-        return await self._admission.run(partial(self._assemble, request, call), call, "assemble")
+        task = "assemble"
+        if self._stores.sources and (wanted := wanted_by(request, self._stores.sources)):
+            task = "assemble after lookups"
+            to_finish = _FINISH_FACTOR * self._admission.expected_seconds(call, task)
+            seconds = call.time_left() - to_finish - _REPLY_SECONDS
+            await self._stores.look_up(wanted, seconds, call.lookups)
+            call.size += characters_found(call.lookups)
+        return await self._admission.run(partial(self._assemble, request, call), call, task)
 
     async def inject_directive(self, receive: Receive, call: Call) -> bytes:
         inject = partial(self._inject, await receive(), call)
@@ -54,11 +69,12 @@ class Servicer:
             memories=len(request.memories),
             tool_schemas=len(request.tool_schemas),
         )
+        check_principal(request)
         limits.check_assemble(request, call.size, self._settings)
         return request
 
     def _assemble(self, request: pb.AssembleContextRequest, call: Call) -> bytes:
-        response = self._operation(request, call.started)
+        response = self._operation(request, call.started, call.lookups)
         reply = limits.check_reply(response.SerializeToString(), self._settings)
         call.facts.update(
             tokens=response.tokens_used,

@@ -19,7 +19,7 @@ ASSEMBLE = {
     "recent_messages": [MESSAGE, {"role": "user", "content": MARKER}],
     "memories": [MEMORY],
     "tool_schemas": [MARKER],
-    **dict.fromkeys(["directive", "directive_version_id", "nonce", "model"], MARKER),
+    **dict.fromkeys(["directive", "directive_version_id", "nonce", "model", "query"], MARKER),
     **dict.fromkeys(["request_id", "trace_id", "span_id"], NOT_AN_ID),
     **dict.fromkeys(["org_id", "agent_id", "session_id"], NOT_AN_ID),
 }

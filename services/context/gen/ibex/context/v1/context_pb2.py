@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dibex/context/v1/context.proto\x12\x0fibex.context.v1\"\xfc\x03\n\x16\x41ssembleContextRequest\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12\x0e\n\x06org_id\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x1c\n\x14\x64irective_version_id\x18\x06 \x01(\t\x12\x18\n\x10\x61vailable_tokens\x18\x07 \x01(\x05\x12\x31\n\x0frecent_messages\x18\x08 \x03(\x0b\x32\x18.ibex.context.v1.Message\x12\x31\n\x07options\x18\t \x01(\x0b\x32 .ibex.context.v1.AssemblyOptions\x12\x12\n\nrequest_id\x18\n \x01(\t\x12\x10\n\x08trace_id\x18\x0b \x01(\t\x12\x0f\n\x07span_id\x18\x0c \x01(\t\x12\x16\n\tdirective\x18  \x01(\tH\x00\x88\x01\x01\x12/\n\x08memories\x18! \x03(\x0b\x32\x1d.ibex.context.v1.ScoredMemory\x12\x14\n\x0ctool_schemas\x18\" \x03(\t\x12\r\n\x05nonce\x18# \x01(\t\x12\x1a\n\x12max_context_tokens\x18$ \x01(\x05\x12\x1c\n\x0finclude_history\x18% \x01(\x08H\x01\x88\x01\x01\x42\x0c\n\n_directiveB\x12\n\x10_include_history\"-\n\x0f\x41ssemblyOptions\x12\x14\n\x0cmax_memories\x18\x07 \x01(\x05J\x04\x08\x03\x10\x07\"\xdc\x03\n\x17\x41ssembleContextResponse\x12\x19\n\x11\x61ssembled_context\x18\x01 \x01(\t\x12\x13\n\x0btokens_used\x18\x02 \x01(\x05\x12\x19\n\x11memories_included\x18\x03 \x01(\x05\x12\x32\n\rmemories_used\x18\x04 \x03(\x0b\x32\x1b.ibex.context.v1.MemoryUsed\x12\x18\n\x10\x64irective_tokens\x18\x05 \x01(\x05\x12\x16\n\x0ehistory_tokens\x18\x06 \x01(\x05\x12\x15\n\rmemory_tokens\x18\x07 \x01(\x05\x12\x31\n\x07metrics\x18\x08 \x01(\x0b\x32 .ibex.context.v1.AssemblyMetrics\x12\x12\n\nrequest_id\x18\t \x01(\t\x12\x10\n\x08trace_id\x18\n \x01(\t\x12\x0f\n\x07span_id\x18\x0b \x01(\t\x12\x14\n\x0cscore_schema\x18\x0c \x01(\t\x12\r\n\x05nonce\x18  \x01(\t\x12\x10\n\x08\x65ncoding\x18! \x01(\t\x12\x14\n\x0ctokens_exact\x18\" \x01(\x08\x12\x13\n\x0btool_tokens\x18# \x01(\x05\x12\x18\n\x10messages_dropped\x18$ \x01(\x05\x12\x13\n\x0btoken_limit\x18& \x01(\x05\"\x8f\x01\n\nMemoryUsed\x12\x11\n\tmemory_id\x18\x01 \x01(\t\x12\x17\n\x0f\x63omposite_score\x18\x02 \x01(\x02\x12\x0c\n\x04rank\x18\x06 \x01(\x05\x12\x10\n\x08\x63\x61tegory\x18\x07 \x01(\t\x12\x11\n\texclusion\x18\x08 \x01(\t\x12\x16\n\x0etoken_estimate\x18\x0b \x01(\x05J\x04\x08\x04\x10\x05J\x04\x08\x05\x10\x06\"\x9f\x01\n\x0f\x41ssemblyMetrics\x12\x1d\n\x15\x62udget_calculation_ms\x18\x01 \x01(\x05\x12\x12\n\nranking_ms\x18\x05 \x01(\x05\x12\x12\n\npacking_ms\x18\x06 \x01(\x05\x12\x15\n\rformatting_ms\x18\x07 \x01(\x05\x12\x10\n\x08total_ms\x18\x08 \x01(\x05\x12\x1c\n\x14\x63\x61ndidates_evaluated\x18\t \x01(\x05\"b\n\x0cScoredMemory\x12\x11\n\tmemory_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x10\n\x08\x63\x61tegory\x18\x03 \x01(\t\x12\x12\n\x05score\x18\x04 \x01(\x02H\x00\x88\x01\x01\x42\x08\n\x06_score\"\xcd\x01\n\x07Message\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x14\n\x07\x63ontent\x18\x02 \x01(\tH\x00\x88\x01\x01\x12+\n\x05parts\x18  \x03(\x0b\x32\x1c.ibex.context.v1.ContentPart\x12-\n\ntool_calls\x18! \x03(\x0b\x32\x19.ibex.context.v1.ToolCall\x12\x14\n\x0ctool_call_id\x18\" \x01(\t\x12\x0c\n\x04name\x18# \x01(\t\x12\x12\n\nextra_json\x18$ \x01(\tB\n\n\x08_content\"=\n\x0b\x43ontentPart\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x12\n\nextra_json\x18\x03 \x01(\t\"K\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x12\n\nextra_json\x18\x04 \x01(\t\"\xa8\x01\n\x16InjectDirectiveRequest\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.ibex.context.v1.Message\x12\x11\n\tdirective\x18\x02 \x01(\t\x12\x0c\n\x04mode\x18\x03 \x01(\t\x12\x14\n\x0cmerge_system\x18\x04 \x01(\x08\x12\x17\n\x0fskip_if_present\x18\x05 \x01(\x08\x12\x12\n\nrequest_id\x18\x06 \x01(\t\"\x7f\n\x17InjectDirectiveResponse\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.ibex.context.v1.Message\x12\x0f\n\x07\x61pplied\x18\x02 \x01(\x08\x12\x0c\n\x04mode\x18\x03 \x01(\t\x12\x19\n\x11\x64irective_present\x18\x04 \x01(\x08\x32\xe4\x01\n\x16\x43ontextAssemblyService\x12\x64\n\x0f\x41ssembleContext\x12\'.ibex.context.v1.AssembleContextRequest\x1a(.ibex.context.v1.AssembleContextResponse\x12\x64\n\x0fInjectDirective\x12\'.ibex.context.v1.InjectDirectiveRequest\x1a(.ibex.context.v1.InjectDirectiveResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dibex/context/v1/context.proto\x12\x0fibex.context.v1\"\xc9\x04\n\x16\x41ssembleContextRequest\x12\x10\n\x08\x61gent_id\x18\x01 \x01(\t\x12\x0e\n\x06org_id\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\r\n\x05query\x18\x04 \x01(\t\x12\r\n\x05model\x18\x05 \x01(\t\x12\x1c\n\x14\x64irective_version_id\x18\x06 \x01(\t\x12\x18\n\x10\x61vailable_tokens\x18\x07 \x01(\x05\x12\x31\n\x0frecent_messages\x18\x08 \x03(\x0b\x32\x18.ibex.context.v1.Message\x12\x31\n\x07options\x18\t \x01(\x0b\x32 .ibex.context.v1.AssemblyOptions\x12\x12\n\nrequest_id\x18\n \x01(\t\x12\x10\n\x08trace_id\x18\x0b \x01(\t\x12\x0f\n\x07span_id\x18\x0c \x01(\t\x12<\n\x11principal_context\x18\r \x01(\x0b\x32!.ibex.context.v1.PrincipalContext\x12\x16\n\tdirective\x18  \x01(\tH\x00\x88\x01\x01\x12/\n\x08memories\x18! \x03(\x0b\x32\x1d.ibex.context.v1.ScoredMemory\x12\x14\n\x0ctool_schemas\x18\" \x03(\t\x12\r\n\x05nonce\x18# \x01(\t\x12\x1a\n\x12max_context_tokens\x18$ \x01(\x05\x12\x1c\n\x0finclude_history\x18% \x01(\x08H\x01\x88\x01\x01\x42\x0c\n\n_directiveB\x12\n\x10_include_history\"d\n\x0f\x41ssemblyOptions\x12\x1a\n\x12skip_cold_memories\x18\x01 \x01(\x08\x12\x19\n\x11skip_hot_memories\x18\x02 \x01(\x08\x12\x14\n\x0cmax_memories\x18\x07 \x01(\x05J\x04\x08\x03\x10\x07\"4\n\x10PrincipalContext\x12\x0e\n\x06org_id\x18\x01 \x01(\t\x12\x10\n\x08\x61gent_id\x18\x03 \x01(\t\"\xf6\x03\n\x17\x41ssembleContextResponse\x12\x19\n\x11\x61ssembled_context\x18\x01 \x01(\t\x12\x13\n\x0btokens_used\x18\x02 \x01(\x05\x12\x19\n\x11memories_included\x18\x03 \x01(\x05\x12\x32\n\rmemories_used\x18\x04 \x03(\x0b\x32\x1b.ibex.context.v1.MemoryUsed\x12\x18\n\x10\x64irective_tokens\x18\x05 \x01(\x05\x12\x16\n\x0ehistory_tokens\x18\x06 \x01(\x05\x12\x15\n\rmemory_tokens\x18\x07 \x01(\x05\x12\x31\n\x07metrics\x18\x08 \x01(\x0b\x32 .ibex.context.v1.AssemblyMetrics\x12\x12\n\nrequest_id\x18\t \x01(\t\x12\x10\n\x08trace_id\x18\n \x01(\t\x12\x0f\n\x07span_id\x18\x0b \x01(\t\x12\x14\n\x0cscore_schema\x18\x0c \x01(\t\x12\r\n\x05nonce\x18  \x01(\t\x12\x10\n\x08\x65ncoding\x18! \x01(\t\x12\x14\n\x0ctokens_exact\x18\" \x01(\x08\x12\x13\n\x0btool_tokens\x18# \x01(\x05\x12\x18\n\x10messages_dropped\x18$ \x01(\x05\x12\x18\n\x10\x64\x65graded_sources\x18% \x03(\t\x12\x13\n\x0btoken_limit\x18& \x01(\x05\"\xd0\x01\n\nMemoryUsed\x12\x11\n\tmemory_id\x18\x01 \x01(\t\x12\x17\n\x0f\x63omposite_score\x18\x02 \x01(\x02\x12\x17\n\x0frelevance_score\x18\x03 \x01(\x02\x12\x0c\n\x04rank\x18\x06 \x01(\x05\x12\x10\n\x08\x63\x61tegory\x18\x07 \x01(\t\x12\x11\n\texclusion\x18\x08 \x01(\t\x12\x12\n\nsimilarity\x18\t \x01(\x02\x12\x12\n\nconfidence\x18\n \x01(\x02\x12\x16\n\x0etoken_estimate\x18\x0b \x01(\x05J\x04\x08\x04\x10\x05J\x04\x08\x05\x10\x06\"\xfd\x01\n\x0f\x41ssemblyMetrics\x12\x1d\n\x15\x62udget_calculation_ms\x18\x01 \x01(\x05\x12\x19\n\x11\x64irective_load_ms\x18\x02 \x01(\x05\x12\x1f\n\x17hot_memory_retrieval_ms\x18\x03 \x01(\x05\x12 \n\x18\x63old_memory_retrieval_ms\x18\x04 \x01(\x05\x12\x12\n\nranking_ms\x18\x05 \x01(\x05\x12\x12\n\npacking_ms\x18\x06 \x01(\x05\x12\x15\n\rformatting_ms\x18\x07 \x01(\x05\x12\x10\n\x08total_ms\x18\x08 \x01(\x05\x12\x1c\n\x14\x63\x61ndidates_evaluated\x18\t \x01(\x05\"b\n\x0cScoredMemory\x12\x11\n\tmemory_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\t\x12\x10\n\x08\x63\x61tegory\x18\x03 \x01(\t\x12\x12\n\x05score\x18\x04 \x01(\x02H\x00\x88\x01\x01\x42\x08\n\x06_score\"\xcd\x01\n\x07Message\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x14\n\x07\x63ontent\x18\x02 \x01(\tH\x00\x88\x01\x01\x12+\n\x05parts\x18  \x03(\x0b\x32\x1c.ibex.context.v1.ContentPart\x12-\n\ntool_calls\x18! \x03(\x0b\x32\x19.ibex.context.v1.ToolCall\x12\x14\n\x0ctool_call_id\x18\" \x01(\t\x12\x0c\n\x04name\x18# \x01(\t\x12\x12\n\nextra_json\x18$ \x01(\tB\n\n\x08_content\"=\n\x0b\x43ontentPart\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x12\n\nextra_json\x18\x03 \x01(\t\"K\n\x08ToolCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x12\n\nextra_json\x18\x04 \x01(\t\"\xa8\x01\n\x16InjectDirectiveRequest\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.ibex.context.v1.Message\x12\x11\n\tdirective\x18\x02 \x01(\t\x12\x0c\n\x04mode\x18\x03 \x01(\t\x12\x14\n\x0cmerge_system\x18\x04 \x01(\x08\x12\x17\n\x0fskip_if_present\x18\x05 \x01(\x08\x12\x12\n\nrequest_id\x18\x06 \x01(\t\"\x7f\n\x17InjectDirectiveResponse\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.ibex.context.v1.Message\x12\x0f\n\x07\x61pplied\x18\x02 \x01(\x08\x12\x0c\n\x04mode\x18\x03 \x01(\t\x12\x19\n\x11\x64irective_present\x18\x04 \x01(\x08\x32\xe4\x01\n\x16\x43ontextAssemblyService\x12\x64\n\x0f\x41ssembleContext\x12\'.ibex.context.v1.AssembleContextRequest\x1a(.ibex.context.v1.AssembleContextResponse\x12\x64\n\x0fInjectDirective\x12\'.ibex.context.v1.InjectDirectiveRequest\x1a(.ibex.context.v1.InjectDirectiveResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,27 +32,29 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ibex.context.v1.context_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ASSEMBLECONTEXTREQUEST']._serialized_start=51
-  _globals['_ASSEMBLECONTEXTREQUEST']._serialized_end=559
-  _globals['_ASSEMBLYOPTIONS']._serialized_start=561
-  _globals['_ASSEMBLYOPTIONS']._serialized_end=606
-  _globals['_ASSEMBLECONTEXTRESPONSE']._serialized_start=609
-  _globals['_ASSEMBLECONTEXTRESPONSE']._serialized_end=1085
-  _globals['_MEMORYUSED']._serialized_start=1088
-  _globals['_MEMORYUSED']._serialized_end=1231
-  _globals['_ASSEMBLYMETRICS']._serialized_start=1234
-  _globals['_ASSEMBLYMETRICS']._serialized_end=1393
-  _globals['_SCOREDMEMORY']._serialized_start=1395
-  _globals['_SCOREDMEMORY']._serialized_end=1493
-  _globals['_MESSAGE']._serialized_start=1496
-  _globals['_MESSAGE']._serialized_end=1701
-  _globals['_CONTENTPART']._serialized_start=1703
-  _globals['_CONTENTPART']._serialized_end=1764
-  _globals['_TOOLCALL']._serialized_start=1766
-  _globals['_TOOLCALL']._serialized_end=1841
-  _globals['_INJECTDIRECTIVEREQUEST']._serialized_start=1844
-  _globals['_INJECTDIRECTIVEREQUEST']._serialized_end=2012
-  _globals['_INJECTDIRECTIVERESPONSE']._serialized_start=2014
-  _globals['_INJECTDIRECTIVERESPONSE']._serialized_end=2141
-  _globals['_CONTEXTASSEMBLYSERVICE']._serialized_start=2144
-  _globals['_CONTEXTASSEMBLYSERVICE']._serialized_end=2372
+  _globals['_ASSEMBLECONTEXTREQUEST']._serialized_end=636
+  _globals['_ASSEMBLYOPTIONS']._serialized_start=638
+  _globals['_ASSEMBLYOPTIONS']._serialized_end=738
+  _globals['_PRINCIPALCONTEXT']._serialized_start=740
+  _globals['_PRINCIPALCONTEXT']._serialized_end=792
+  _globals['_ASSEMBLECONTEXTRESPONSE']._serialized_start=795
+  _globals['_ASSEMBLECONTEXTRESPONSE']._serialized_end=1297
+  _globals['_MEMORYUSED']._serialized_start=1300
+  _globals['_MEMORYUSED']._serialized_end=1508
+  _globals['_ASSEMBLYMETRICS']._serialized_start=1511
+  _globals['_ASSEMBLYMETRICS']._serialized_end=1764
+  _globals['_SCOREDMEMORY']._serialized_start=1766
+  _globals['_SCOREDMEMORY']._serialized_end=1864
+  _globals['_MESSAGE']._serialized_start=1867
+  _globals['_MESSAGE']._serialized_end=2072
+  _globals['_CONTENTPART']._serialized_start=2074
+  _globals['_CONTENTPART']._serialized_end=2135
+  _globals['_TOOLCALL']._serialized_start=2137
+  _globals['_TOOLCALL']._serialized_end=2212
+  _globals['_INJECTDIRECTIVEREQUEST']._serialized_start=2215
+  _globals['_INJECTDIRECTIVEREQUEST']._serialized_end=2383
+  _globals['_INJECTDIRECTIVERESPONSE']._serialized_start=2385
+  _globals['_INJECTDIRECTIVERESPONSE']._serialized_end=2512
+  _globals['_CONTEXTASSEMBLYSERVICE']._serialized_start=2515
+  _globals['_CONTEXTASSEMBLYSERVICE']._serialized_end=2743
 # @@protoc_insertion_point(module_scope)

@@ -27,6 +27,7 @@ class AssembleContextRequest(_message.Message):
     AGENT_ID_FIELD_NUMBER: _builtins.int
     ORG_ID_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     DIRECTIVE_VERSION_ID_FIELD_NUMBER: _builtins.int
     AVAILABLE_TOKENS_FIELD_NUMBER: _builtins.int
@@ -35,6 +36,7 @@ class AssembleContextRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
     SPAN_ID_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_CONTEXT_FIELD_NUMBER: _builtins.int
     DIRECTIVE_FIELD_NUMBER: _builtins.int
     MEMORIES_FIELD_NUMBER: _builtins.int
     TOOL_SCHEMAS_FIELD_NUMBER: _builtins.int
@@ -42,11 +44,15 @@ class AssembleContextRequest(_message.Message):
     MAX_CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
     INCLUDE_HISTORY_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
-    """The agent that the prompt is for. Logged."""
+    """The agent that the prompt is for. Logged. With org_id and a configured store, what the request
+    lacks is looked up, and then both must be UUIDs.
+    """
     org_id: _builtins.str
     """The agent's organisation. Logged."""
     session_id: _builtins.str
     """The conversation. Logged."""
+    query: _builtins.str
+    """What to search memories for; cut to 10,000 characters. Blank: no search."""
     model: _builtins.str
     """Picks the tokenizer and the context window. Any name, or none, is accepted."""
     directive_version_id: _builtins.str
@@ -60,7 +66,9 @@ class AssembleContextRequest(_message.Message):
     span_id: _builtins.str
     """Logged and echoed."""
     directive: _builtins.str
-    """The operator's own, trusted instructions. Trimmed, and otherwise untouched."""
+    """The operator's own, trusted instructions. Trimmed, and otherwise untouched. If present, even
+    empty, none is looked up.
+    """
     nonce: _builtins.str
     """Empty: a fresh one is drawn. Else 1 to 128 of A-Za-z0-9_-, used as given. Pass back that of
     the previous turn to keep a provider's prompt cache.
@@ -80,8 +88,12 @@ class AssembleContextRequest(_message.Message):
         """Which memories to consider."""
 
     @_builtins.property
+    def principal_context(self) -> Global___PrincipalContext:
+        """Whom the caller authenticated. If present, org_id and agent_id must not differ from its own."""
+
+    @_builtins.property
     def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]:
-        """Candidates for the memory section."""
+        """Candidates for the memory section. If there are any, none are looked up."""
 
     @_builtins.property
     def tool_schemas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -93,6 +105,7 @@ class AssembleContextRequest(_message.Message):
         agent_id: _builtins.str = ...,
         org_id: _builtins.str = ...,
         session_id: _builtins.str = ...,
+        query: _builtins.str = ...,
         model: _builtins.str = ...,
         directive_version_id: _builtins.str = ...,
         available_tokens: _builtins.int = ...,
@@ -101,6 +114,7 @@ class AssembleContextRequest(_message.Message):
         request_id: _builtins.str = ...,
         trace_id: _builtins.str = ...,
         span_id: _builtins.str = ...,
+        principal_context: Global___PrincipalContext | None = ...,
         directive: _builtins.str | None = ...,
         memories: _abc.Iterable[Global___ScoredMemory] | None = ...,
         tool_schemas: _abc.Iterable[_builtins.str] | None = ...,
@@ -108,9 +122,9 @@ class AssembleContextRequest(_message.Message):
         max_context_tokens: _builtins.int = ...,
         include_history: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "directive", b"directive", "include_history", b"include_history", "options", b"options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "directive", b"directive", "include_history", b"include_history", "options", b"options", "principal_context", b"principal_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "agent_id", b"agent_id", "available_tokens", b"available_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "include_history", b"include_history", "max_context_tokens", b"max_context_tokens", "memories", b"memories", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "recent_messages", b"recent_messages", "request_id", b"request_id", "session_id", b"session_id", "span_id", b"span_id", "tool_schemas", b"tool_schemas", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "agent_id", b"agent_id", "available_tokens", b"available_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "include_history", b"include_history", "max_context_tokens", b"max_context_tokens", "memories", b"memories", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "recent_messages", b"recent_messages", "request_id", b"request_id", "session_id", b"session_id", "span_id", b"span_id", "tool_schemas", b"tool_schemas", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__directive: _TypeAlias = _typing.Literal["directive"]  # noqa: Y015
     _WhichOneofArgType__directive: _TypeAlias = _typing.Literal["_directive", b"_directive"]  # noqa: Y015
@@ -129,21 +143,55 @@ class AssemblyOptions(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    SKIP_COLD_MEMORIES_FIELD_NUMBER: _builtins.int
+    SKIP_HOT_MEMORIES_FIELD_NUMBER: _builtins.int
     MAX_MEMORIES_FIELD_NUMBER: _builtins.int
+    skip_cold_memories: _builtins.bool
+    """Do not search the memory service."""
+    skip_hot_memories: _builtins.bool
+    """Do not fetch the agent's hot memories."""
     max_memories: _builtins.int
     """Consider only this many, by score. 0 or more; default 0, no cap."""
     def __init__(
         self,
         *,
+        skip_cold_memories: _builtins.bool = ...,
+        skip_hot_memories: _builtins.bool = ...,
         max_memories: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_memories", b"max_memories"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_memories", b"max_memories", "skip_cold_memories", b"skip_cold_memories", "skip_hot_memories", b"skip_hot_memories"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AssemblyOptions: _TypeAlias = AssemblyOptions  # noqa: Y015
+
+@_typing.final
+class PrincipalContext(_message.Message):
+    """Whom the caller authenticated. Unsigned: only the service token keeps callers out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ORG_ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    org_id: _builtins.str
+    """The organisation."""
+    agent_id: _builtins.str
+    """The agent."""
+    def __init__(
+        self,
+        *,
+        org_id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "org_id", b"org_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PrincipalContext: _TypeAlias = PrincipalContext  # noqa: Y015
 
 @_typing.final
 class AssembleContextResponse(_message.Message):
@@ -168,6 +216,7 @@ class AssembleContextResponse(_message.Message):
     TOKENS_EXACT_FIELD_NUMBER: _builtins.int
     TOOL_TOKENS_FIELD_NUMBER: _builtins.int
     MESSAGES_DROPPED_FIELD_NUMBER: _builtins.int
+    DEGRADED_SOURCES_FIELD_NUMBER: _builtins.int
     TOKEN_LIMIT_FIELD_NUMBER: _builtins.int
     assembled_context: _builtins.str
     """Directive, history, memories and tools, with one blank line between them."""
@@ -188,7 +237,7 @@ class AssembleContextResponse(_message.Message):
     span_id: _builtins.str
     """As in the request."""
     score_schema: _builtins.str
-    """Where the scores came from: caller."""
+    """Where the scores came from: interim_v1 if the memory service was asked, else caller."""
     nonce: _builtins.str
     """The nonce that the string's genuine memory tags carry."""
     encoding: _builtins.str
@@ -208,6 +257,10 @@ class AssembleContextResponse(_message.Message):
     @_builtins.property
     def metrics(self) -> Global___AssemblyMetrics:
         """Where the time went."""
+
+    @_builtins.property
+    def degraded_sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The lookups that failed or ran out of time: hot_memories, cold_memories."""
 
     def __init__(
         self,
@@ -229,11 +282,12 @@ class AssembleContextResponse(_message.Message):
         tokens_exact: _builtins.bool = ...,
         tool_tokens: _builtins.int = ...,
         messages_dropped: _builtins.int = ...,
+        degraded_sources: _abc.Iterable[_builtins.str] | None = ...,
         token_limit: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["metrics", b"metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembled_context", b"assembled_context", "directive_tokens", b"directive_tokens", "encoding", b"encoding", "history_tokens", b"history_tokens", "memories_included", b"memories_included", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "messages_dropped", b"messages_dropped", "metrics", b"metrics", "nonce", b"nonce", "request_id", b"request_id", "score_schema", b"score_schema", "span_id", b"span_id", "token_limit", b"token_limit", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembled_context", b"assembled_context", "degraded_sources", b"degraded_sources", "directive_tokens", b"directive_tokens", "encoding", b"encoding", "history_tokens", b"history_tokens", "memories_included", b"memories_included", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "messages_dropped", b"messages_dropped", "metrics", b"metrics", "nonce", b"nonce", "request_id", b"request_id", "score_schema", b"score_schema", "span_id", b"span_id", "token_limit", b"token_limit", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -247,22 +301,31 @@ class MemoryUsed(_message.Message):
 
     MEMORY_ID_FIELD_NUMBER: _builtins.int
     COMPOSITE_SCORE_FIELD_NUMBER: _builtins.int
+    RELEVANCE_SCORE_FIELD_NUMBER: _builtins.int
     RANK_FIELD_NUMBER: _builtins.int
     CATEGORY_FIELD_NUMBER: _builtins.int
     EXCLUSION_FIELD_NUMBER: _builtins.int
+    SIMILARITY_FIELD_NUMBER: _builtins.int
+    CONFIDENCE_FIELD_NUMBER: _builtins.int
     TOKEN_ESTIMATE_FIELD_NUMBER: _builtins.int
     memory_id: _builtins.str
     """As given."""
     composite_score: _builtins.float
     """The score that ranking and packing used."""
+    relevance_score: _builtins.float
+    """The same as similarity."""
     rank: _builtins.int
     """By score, from 1; ties in request order."""
     category: _builtins.str
     """Trimmed and in lower case."""
     exclusion: _builtins.str
     """included; budget, for lack of room; or filter, for one that is blank, the lower-scored copy
-    of an id, or beyond max_memories.
+    of an id, beyond max_memories, or the loser of a conflict.
     """
+    similarity: _builtins.float
+    """From the memory service, -1 to 1; 0 for a caller's own memory."""
+    confidence: _builtins.float
+    """From the memory service, 0 to 1; 0 for a caller's own memory."""
     token_estimate: _builtins.int
     """The tokens of its block, tags included."""
     def __init__(
@@ -270,14 +333,17 @@ class MemoryUsed(_message.Message):
         *,
         memory_id: _builtins.str = ...,
         composite_score: _builtins.float = ...,
+        relevance_score: _builtins.float = ...,
         rank: _builtins.int = ...,
         category: _builtins.str = ...,
         exclusion: _builtins.str = ...,
+        similarity: _builtins.float = ...,
+        confidence: _builtins.float = ...,
         token_estimate: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "composite_score", b"composite_score", "exclusion", b"exclusion", "memory_id", b"memory_id", "rank", b"rank", "token_estimate", b"token_estimate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "composite_score", b"composite_score", "confidence", b"confidence", "exclusion", b"exclusion", "memory_id", b"memory_id", "rank", b"rank", "relevance_score", b"relevance_score", "similarity", b"similarity", "token_estimate", b"token_estimate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -290,6 +356,9 @@ class AssemblyMetrics(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BUDGET_CALCULATION_MS_FIELD_NUMBER: _builtins.int
+    DIRECTIVE_LOAD_MS_FIELD_NUMBER: _builtins.int
+    HOT_MEMORY_RETRIEVAL_MS_FIELD_NUMBER: _builtins.int
+    COLD_MEMORY_RETRIEVAL_MS_FIELD_NUMBER: _builtins.int
     RANKING_MS_FIELD_NUMBER: _builtins.int
     PACKING_MS_FIELD_NUMBER: _builtins.int
     FORMATTING_MS_FIELD_NUMBER: _builtins.int
@@ -297,6 +366,12 @@ class AssemblyMetrics(_message.Message):
     CANDIDATES_EVALUATED_FIELD_NUMBER: _builtins.int
     budget_calculation_ms: _builtins.int
     """Counting the memories and what must be kept."""
+    directive_load_ms: _builtins.int
+    """Waiting for the directive store."""
+    hot_memory_retrieval_ms: _builtins.int
+    """Waiting for hot memories."""
+    cold_memory_retrieval_ms: _builtins.int
+    """Waiting for the memory search."""
     ranking_ms: _builtins.int
     """Ranking and filtering memories."""
     packing_ms: _builtins.int
@@ -311,6 +386,9 @@ class AssemblyMetrics(_message.Message):
         self,
         *,
         budget_calculation_ms: _builtins.int = ...,
+        directive_load_ms: _builtins.int = ...,
+        hot_memory_retrieval_ms: _builtins.int = ...,
+        cold_memory_retrieval_ms: _builtins.int = ...,
         ranking_ms: _builtins.int = ...,
         packing_ms: _builtins.int = ...,
         formatting_ms: _builtins.int = ...,
@@ -319,7 +397,7 @@ class AssemblyMetrics(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_calculation_ms", b"budget_calculation_ms", "candidates_evaluated", b"candidates_evaluated", "formatting_ms", b"formatting_ms", "packing_ms", b"packing_ms", "ranking_ms", b"ranking_ms", "total_ms", b"total_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_calculation_ms", b"budget_calculation_ms", "candidates_evaluated", b"candidates_evaluated", "cold_memory_retrieval_ms", b"cold_memory_retrieval_ms", "directive_load_ms", b"directive_load_ms", "formatting_ms", b"formatting_ms", "hot_memory_retrieval_ms", b"hot_memory_retrieval_ms", "packing_ms", b"packing_ms", "ranking_ms", b"ranking_ms", "total_ms", b"total_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

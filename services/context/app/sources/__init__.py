@@ -1,0 +1,1 @@
+"""The IBEX stores: a directive in Redis, and memories from the memory service."""

@@ -1,0 +1,50 @@
+"""The directive store: one JSON envelope in Redis for each agent, written by the proxy."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field, ValidationError
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from .outcomes import Answer, StoreError, Wanted
+
+_MAX_CONNECTIONS = 128
+_MAX_ENVELOPE_BYTES = 1024 * 1024
+
+
+class _Envelope(BaseModel, strict=True):
+    v: Annotated[int, Field(ge=1, le=1)]
+    content: str
+    version_id: str | None = None
+
+
+class DirectiveStore:
+    def __init__(self, url: str) -> None:
+        # RESP2 suits every Redis. One retry replaces a connection that a restart has closed.
+        pool = BlockingConnectionPool.from_url(
+            url, max_connections=_MAX_CONNECTIONS, protocol=2, retry=Retry(NoBackoff(), 1)
+        )
+        self._redis = Redis.from_pool(pool)
+
+    async def connect(self) -> None:
+        await self._redis.ping()
+
+    async def fetch(self, wanted: Wanted) -> Answer:
+        raw = await self._redis.get(f"{wanted.org_id}:directive:{wanted.agent_id}")
+        if raw is None:
+            # The key is a short-lived cache: a miss doesn't mean that the agent has no directive.
+            raise StoreError("miss")
+        if len(raw) > _MAX_ENVELOPE_BYTES:
+            raise StoreError("bad_reply", "too large")
+        try:
+            envelope = _Envelope.model_validate_json(raw)
+        except ValidationError:
+            raise StoreError("bad_reply", "not a version 1 envelope") from None
+        expected = wanted.directive_version_id.lower()
+        if expected and (envelope.version_id or "").lower() != expected:
+            raise StoreError("wrong_version")
+        return Answer(directive=envelope.content)
+
+    async def close(self) -> None:
+        await self._redis.aclose()

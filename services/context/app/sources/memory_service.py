@@ -1,0 +1,118 @@
+"""The memory service's hot and cold lookups, over HTTP."""
+
+import json
+from typing import Annotated, Any
+
+import aiohttp
+from pydantic import BaseModel, Field, ValidationError
+
+from ..memories import StoredMemory, fits_in_a_tag
+from .outcomes import Answer, StoreError, Wanted
+
+_HOT_LIMIT, _COLD_LIMIT = 20, 10
+_MAX_RESULTS = 50  # the most that the service ever gives
+_MAX_QUERY_CHARACTERS = 10_000
+_MAX_REPLY_BYTES = 1024 * 1024
+_MAX_CONNECTIONS = 256
+_SIMILARITY_WEIGHT, _CONFIDENCE_WEIGHT = 0.85, 0.15  # the score called interim_v1
+
+# A constraint makes pydantic read the string as UTF-8, which refuses a lone surrogate.
+_Text = Annotated[str, Field(max_length=_MAX_REPLY_BYTES)]
+
+
+class _Memory(BaseModel, strict=True):
+    id: Annotated[_Text, Field(min_length=1)]
+    org_id: str
+    agent_id: str
+    content: _Text
+    category: _Text
+    confidence: Annotated[float, Field(ge=0, le=1)]
+    conflict_groups: list[str] | None = None
+
+
+class _Result(BaseModel, strict=True):
+    similarity: Annotated[float, Field(ge=-1.001, le=1.001)]  # a cosine, with its rounding
+    memory: _Memory
+
+
+class MemoryService:
+    """Make one for each kind of lookup, so that a hung kind can't take the other's connections."""
+
+    def __init__(self, base_url: str, token: str | None) -> None:
+        self._url = f"{base_url.rstrip('/')}/v1/memories"
+        # Uncompressed, so that the cap on a reply is a cap on memory.
+        headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS),
+            headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
+            cookie_jar=aiohttp.DummyCookieJar(),  # one tenant's must not go out for another
+            auto_decompress=False,
+        )
+
+    async def hot(self, wanted: Wanted) -> Answer:
+        query = {"agent_id": wanted.agent_id, "limit": _HOT_LIMIT, "min_confidence": 0}
+        return await self._ask("GET", "hot", wanted, params=query)
+
+    async def cold(self, wanted: Wanted) -> Answer:
+        body = {
+            "agent_id": wanted.agent_id,
+            "query": wanted.query[:_MAX_QUERY_CHARACTERS],
+            "limit": _COLD_LIMIT,
+            "min_confidence": 0,
+        }
+        return await self._ask("POST", "search", wanted, json=body)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _ask(self, method: str, path: str, wanted: Wanted, **options: Any) -> Answer:
+        async with self._session.request(
+            method,
+            f"{self._url}/{path}",
+            headers={"X-Ibex-Org-Id": wanted.org_id},
+            allow_redirects=False,
+            **options,
+        ) as response:
+            body = bytearray()
+            async for chunk in response.content.iter_any():
+                body += chunk
+                if len(body) > _MAX_REPLY_BYTES:
+                    raise StoreError("bad_reply", "too large")
+        if response.status != 200:
+            raise StoreError("error", f"HTTP {response.status}")
+        results = _results(body)
+        memories = [m for result in results[:_MAX_RESULTS] if (m := _memory(result, wanted))]
+        return Answer(memories=memories, rejected=len(results) - len(memories))
+
+
+def _results(body: bytearray) -> list[object]:
+    try:
+        results = json.loads(body)["data"]["results"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        results = None
+    if not isinstance(results, list):
+        raise StoreError("bad_reply", "no list of results")
+    return results
+
+
+def _memory(raw: object, wanted: Wanted) -> StoredMemory | None:
+    """None for a result that is malformed, or is another tenant's."""
+    try:
+        result = _Result.model_validate(raw)
+    except ValidationError:
+        return None
+    memory = result.memory
+    if (memory.org_id.lower(), memory.agent_id.lower()) != (wanted.org_id, wanted.agent_id):
+        return None
+    if not fits_in_a_tag(memory.id + memory.category):
+        return None
+    score = _SIMILARITY_WEIGHT * result.similarity + _CONFIDENCE_WEIGHT * memory.confidence
+    return StoredMemory(
+        memory.id,
+        memory.content,
+        memory.category,
+        max(score, 0.0),
+        similarity=result.similarity,
+        confidence=memory.confidence,
+        conflict_groups=frozenset(memory.conflict_groups or ()),
+    )
