@@ -6,9 +6,11 @@ load the two would spend their time handing it back and forth. Only long work ge
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from statistics import median_low
 from typing import TypeVar
 
 from ..errors import ContextError, Reason
@@ -26,7 +28,7 @@ _WAIT_SHARE = 0.4
 _MAX_CALLS = 1024
 _MAX_BYTES = 128 * 1024 * 1024
 _FIRST_GUESS_SECONDS_PER_BYTE = 10e-9  # low, so that a new size is tried rather than refused
-_SMOOTHING = 0.1
+_SAMPLES = 9
 
 
 class Admission:
@@ -74,14 +76,15 @@ class Admission:
 class _Queue:
     def __init__(self) -> None:
         self._running = asyncio.Lock()  # first come, first served
-        # A moving average for each task, at each power of two of the request's size.
-        self._seconds: dict[tuple[str, int], float] = {}
+        # The latest times of each task, at each power of two of the request's size.
+        self._samples: dict[tuple[str, int], deque[float]] = {}
         self._bytes = 0
         self.calls = 0
         self.wait = 0.0
 
     def own_seconds(self, call: Call, task: str) -> float:
-        return self._seconds.get(_kind(call, task), call.size * _FIRST_GUESS_SECONDS_PER_BYTE)
+        # A median, so that one cold or stalled call doesn't get the next ones refused.
+        return median_low(self._samples_of(call, task))
 
     def check_room(self, call: Call) -> None:
         if self.calls >= _MAX_CALLS or self._bytes >= _MAX_BYTES:
@@ -92,10 +95,10 @@ class _Queue:
     @asynccontextmanager
     async def turn(self, call: Call, task: str) -> AsyncIterator[None]:
         self.check_room(call)
-        kind, expected = _kind(call, task), self.own_seconds(call, task)
+        samples, expected = self._samples_of(call, task), self.own_seconds(call, task)
         if self.wait + expected > call.time_left():
             if not self.calls:  # work that never runs can't correct an estimate that is too high
-                self._seconds[kind] = expected * (1 - _SMOOTHING)
+                samples.append(expected * 0.75)
             raise _overloaded("the call would not finish in time")
         self.calls += 1
         self._bytes += call.size
@@ -104,13 +107,17 @@ class _Queue:
             async with self._running:
                 started = time.monotonic()
                 yield
-                seconds = time.monotonic() - started
-                average = self._seconds.get(kind, seconds)
-                self._seconds[kind] = average + _SMOOTHING * (seconds - average)
+                samples.append(time.monotonic() - started)
         finally:
             self.calls -= 1
             self._bytes -= call.size
             self.wait = self.wait - expected if self.calls else 0.0
+
+    def _samples_of(self, call: Call, task: str) -> deque[float]:
+        kind = task, call.size.bit_length()
+        if kind not in self._samples:
+            self._samples[kind] = deque([call.size * _FIRST_GUESS_SECONDS_PER_BYTE], _SAMPLES)
+        return self._samples[kind]
 
 
 def check_not_expired(call: Call) -> None:
@@ -120,7 +127,3 @@ def check_not_expired(call: Call) -> None:
 
 def _overloaded(why: str) -> ContextError:
     return ContextError(Reason.OVERLOADED, f"overloaded: {why}")
-
-
-def _kind(call: Call, task: str) -> tuple[str, int]:
-    return task, call.size.bit_length()

@@ -3,6 +3,7 @@ import math
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -96,10 +97,21 @@ def test_the_queue_is_bounded_without_deadlines(size, most):
 @in_a_loop
 async def test_an_estimate_that_is_too_high_does_not_refuse_for_ever():
     admission, ran = Admission(Arrivals()), []
-    for _ in range(100):  # guessed at 100 s, against 10
+    for number in range(100):  # guessed at 100 s, against 10
         with suppress(ContextError):
-            await admission.run(lambda: ran.append(1), call(10**10, seconds=10), "t")
-    assert 70 < len(ran) < 90
+            await admission.run(partial(ran.append, number), call(10**10, seconds=10), "t")
+    assert 0 < ran[0] < 50
+    assert ran == list(range(ran[0], 100))
+
+
+@in_a_loop
+async def test_one_slow_call_does_not_move_the_estimate():
+    admission = Admission(Arrivals())
+    before = admission.expected_seconds(call(), "t")
+    await admission.run(lambda: time.sleep(0.05), call(), "t")
+    assert admission.expected_seconds(call(), "t") == before
+    await admission.run(lambda: time.sleep(0.05), call(), "t")
+    assert admission.expected_seconds(call(), "t") >= 0.05
 
 
 @in_a_loop

@@ -30,7 +30,8 @@ def test_a_burst_is_served_and_each_caller_sees_only_its_own_text(server, words)
 
 def test_overload_is_refused_and_counted_while_health_answers():
     with Server(prelude=SLOW_ASSEMBLY, metrics_addr="127.0.0.1:0") as server:
-        server.assemble(directive="sleep 0.1")
+        for _ in range(3):
+            server.assemble(directive="sleep 0.1")
         calls = [start(server, timeout=3, directive="sleep 0.1") for _ in range(200)]
         check = health_pb2_grpc.HealthStub(server.channel).Check
         # Behind all of that work, this would wait 20 s.
