@@ -37,6 +37,10 @@ class ContentPart:
         return canonical(self.type) in ("text", "")
 
     @property
+    def is_tool_use(self) -> bool:
+        return canonical(self.type) == "tool_use"
+
+    @property
     def is_tool_result(self) -> bool:
         return canonical(self.type) == "tool_result"
 

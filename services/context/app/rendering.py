@@ -57,7 +57,9 @@ def render_tools(schemas: Iterable[str]) -> str:
 
 def _render_message(role: str, message: Message) -> str:
     tag = message.tool_call_id or message.name
-    body = "\n".join(map(_render_part, message.parts)) if message.parts else message.content
+    body = message.content
+    if message.parts and any(parts := list(map(_render_part, message.parts))):
+        body = "\n".join(parts)
     if not (tag or body or message.tool_calls):
         return ""
     piece = _labelled(role, tag, body)

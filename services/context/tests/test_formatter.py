@@ -108,7 +108,8 @@ def test_golden_output(name):
 
 
 def test_nothing_in_gives_nothing_out():
-    assert fmt(" \n", [Message("user", ""), Message("")], [], ["", "\t"]) == ""
+    empty = [Message("user", ""), Message(""), Message("user", parts=[ContentPart("")] * 2)]
+    assert fmt(" \n", empty, [], ["", "\t"]) == ""
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,7 @@ def test_bad_input_is_refused_by_field(inputs, field):
 def has_something(message):
     shown = [p for p in message.parts if p.text or p.type.strip().lower() not in ("text", "")]
     tag = message.tool_call_id or message.name
-    return message.content or message.tool_calls or tag or shown or len(message.parts) > 1
+    return message.content or message.tool_calls or tag or shown
 
 
 @given(

@@ -5,8 +5,12 @@ from ibex_context.budget.exchanges import group_messages
 
 
 def message(code):
-    """s: system, u: user, a12: assistant with calls 1 and 2, t1: result, r: Anthropic's result."""
+    """s: system, u: user, a12: assistant with calls 1 and 2, t1: result, f: result with no id,
+    c and r: Anthropic's call and result.
+    """
     kind, ids = code[0], code[1:]
+    if kind == "c":
+        return Message("assistant", parts=[ContentPart("tool_use", "x")])
     if kind == "r":
         return Message("user", parts=[ContentPart("text", "x"), ContentPart("tool_result", "x")])
     role = {"s": "developer", "u": "human", "a": "model", "t": "tool", "f": "function"}[kind]
@@ -30,6 +34,12 @@ def message(code):
         ("u a1 a2 t2 t1", [0, 1, 4], [[2, 3]]),
         ("u a1 u t1", [1, 2, 3], [[0]]),
         ("u a1 u t1 a u", [5], [[0], [1, 2, 3, 4]]),
+        ("u c c r a", [0, 4], [[1, 2, 3]]),
+        ("u c a r", [0, 1, 2, 3], []),
+        ("u c u r", [1, 2, 3], [[0]]),
+        ("u c u a", [2, 3], [[0, 1]]),
+        # A result whose call is missing holds on to no earlier answer.
+        ("u a u f", [2, 3], [[0, 1]]),
         # Some providers number their calls afresh in each turn.
         ("u a1 t1 a1 t1", [0, 3, 4], [[1, 2]]),
     ],
