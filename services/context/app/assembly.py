@@ -11,7 +11,7 @@ from .budget.history import History
 from .budget.models import ModelTable
 from .budget.sharing import UNLIMITED, MemoryOffer, share_room, yield_to_history
 from .budget.tokens import count_tokens, load_encodings
-from .errors import ContextError, Reason, field_error
+from .errors import Reason, field_error
 from .formatter import in_category_order, lay_out
 from .memories import ScoredMemory, check_memories
 from .messages import Message
@@ -86,7 +86,8 @@ class ContextAssembler:
             )
 
         limit = request.max_context_tokens or model.prompt_limit
-        room = _room(limit, needed=sum(framing(False)) + history.tokens + tool_cost)
+        by_window = limit is not None and not request.max_context_tokens
+        room = _room(limit, by_window, needed=sum(framing(False)) + history.tokens + tool_cost)
         counted = perf_counter()
 
         ranked = by_score(memories)
@@ -99,8 +100,7 @@ class ContextAssembler:
         )
         ranking_done = perf_counter()
 
-        limit_is_a_window = limit and not request.max_context_tokens
-        if not request.include_history and limit_is_a_window and candidates:
+        if by_window and not request.include_history and candidates:
             unseen = History(request.recent_messages, lines, model.encoding)
             chosen = yield_to_history(room, unseen, offer)
         else:
@@ -150,16 +150,18 @@ def _check(request: AssembleRequest) -> None:
     check_memories(request.memories)
 
 
-def _room(limit: int | None, needed: int) -> int:
+def _room(limit: int | None, by_window: bool, needed: int) -> int:
     if limit is None:
         return UNLIMITED
     if needed > limit:
-        raise ContextError(
+        error = field_error(
+            "model" if by_window else "max_context_tokens",
+            f"allows {limit} tokens, but the directive, tools, system messages and newest turn "
+            f"need {needed} tokens",
             Reason.BUDGET_TOO_SMALL,
-            f"max_context_tokens: the directive, tools, system messages and newest turn need "
-            f"{needed} tokens, and the limit is {limit}",
-            {"field": "max_context_tokens", "tokens_needed": str(needed), "limit": str(limit)},
         )
+        error.details.update(tokens_needed=str(needed), limit=str(limit))
+        raise error
     return limit - needed
 
 

@@ -223,3 +223,9 @@ def test_filtering_and_ranks(assemble):
 def test_a_negative_cap_is_refused(assemble, field):
     with pytest.raises(ContextError, match=f"{field}: must be 0 or more"):
         assemble(**{field: -1})
+
+
+def test_a_window_that_is_too_small_is_blamed_on_the_model(assemble):
+    with pytest.raises(ContextError) as caught:
+        assemble(recent_messages=turns(1, 7000), model="gpt-4")
+    assert caught.value.details == {"field": "model", "tokens_needed": "7002", "limit": "6964"}

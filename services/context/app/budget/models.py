@@ -17,7 +17,7 @@ _RESERVE_PERCENT, _MIN_RESERVE, _MAX_RESERVE = 15, 500, 4096
 
 _LONGEST_NAME = 256  # bounds the search below
 _PROVIDER = re.compile(r"^(?:.*/)?(?:ft:|(?:[a-z]+\.)+)?")  # openai/, ft:, us.anthropic.
-_LAST_SUFFIX = re.compile(r"[-:@]?[^-:@]*\Z")  # -mini, -2024, :free, @20251001
+_SUFFIX_MARKS = "-:@"  # as in -mini, :free and @20251001
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ class ModelTable:
 
     def _longest(self, name: str) -> Model | None:
         while name and name not in self._models:
-            name = _LAST_SUFFIX.sub("", name)
+            name = name[: max(0, *map(name.rfind, _SUFFIX_MARKS))]
         return self._models.get(name)
 
 

@@ -19,6 +19,7 @@ UNKNOWN = Model("o200k_base", False, None)
         ("gpt-4-turbo-2024-04-09", Model("cl100k_base", True, 128_000 - 4096)),
         ("gpt-4-0613", Model("cl100k_base", True, 8192 - 1228)),
         ("gpt-3.5-turbo", Model("cl100k_base", True, 16_385 - 2457)),
+        ("gpt-3.5-turbo-instruct", Model("cl100k_base", True, 4096 - 614)),
         ("azure/gpt-35-turbo", Model("cl100k_base", True, None)),
         ("claude-sonnet-4-5@20250929", CLAUDE),
         ("us.anthropic.claude-haiku-4-5-20251001-v1:0", CLAUDE),
