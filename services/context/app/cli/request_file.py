@@ -36,7 +36,8 @@ def read_request(file: str, kind: type[M]) -> M:
     except UnicodeDecodeError as error:
         problem = f"byte {error.start} is not valid {error.encoding.upper()}; save it as UTF-8"
     except json.JSONDecodeError as error:
-        problem = f"line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}"
+        cause = error.msg.removesuffix(" at")
+        problem = f"line {error.lineno}, column {error.colno} is not valid JSON: {cause}"
     except (RecursionError, ValueError):
         problem = "is nested too deeply, or has a number with too many digits"
     except CommandError as error:
@@ -73,11 +74,18 @@ def _check(document: object, kind: type[Message], path: str) -> None:
             at = f"{where}[{index}]" if field.is_repeated else where
             if field.message_type:
                 _check(item, GetMessageClass(field.message_type), at)  # type: ignore[arg-type]
-                continue
-            try:
-                json_format.ParseDict({key: [item] if field.is_repeated else item}, kind())
-            except json_format.ParseError:
-                raise CommandError(f"{at} must be {_EXPECTED[field.type]}") from None
+            elif not _fits(item, field, kind):
+                raise CommandError(f"{at} must be {_EXPECTED[field.type]}")
+
+
+def _fits(item: object, field: FieldDescriptor, kind: type[Message]) -> bool:
+    if isinstance(item, bool):  # json_format would take it for a number
+        return field.type == FieldDescriptor.TYPE_BOOL
+    try:
+        json_format.ParseDict({field.name: [item] if field.is_repeated else item}, kind())
+    except (json_format.ParseError, OverflowError):
+        return False
+    return True
 
 
 def _shown(key: str) -> str:

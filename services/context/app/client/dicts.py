@@ -14,6 +14,9 @@ from ..errors import field_error
 
 Json = dict[str, Any]
 
+# Marks the tool call that stands for a `function_call`, which itself stays in the extras.
+_ONLY_FOR_SHOW = "null"
+
 
 def to_proto(message: Mapping[str, Any], path: str) -> pb.Message:
     rest = _copy(message, path)
@@ -29,7 +32,11 @@ def to_proto(message: Mapping[str, Any], path: str) -> pb.Message:
         result.parts.extend(map(_part_to_proto, _take_dicts(rest, "content", path)))
     if rest.get("tool_calls") is not None:
         result.tool_calls.extend(map(_call_to_proto, _take_dicts(rest, "tool_calls", path)))
-    result.extra_json = _dump_extra(rest)
+    if isinstance(legacy := rest.get("function_call"), dict):
+        name, arguments = _words(legacy.get("name")), _words(legacy.get("arguments"))
+        result.tool_calls.add(name=name, arguments=arguments, extra_json=_ONLY_FOR_SHOW)
+    # In one order, since merging system messages compares their extras as text.
+    result.extra_json = _dump_extra(dict(sorted(rest.items())))
     return result
 
 
@@ -40,8 +47,8 @@ def from_proto(message: pb.Message) -> Json:
         result["content"] = [_part_from_proto(part) for part in message.parts]
     elif message.HasField("content"):
         result["content"] = message.content
-    if message.tool_calls:
-        result["tool_calls"] = [_call_from_proto(call) for call in message.tool_calls]
+    if calls := [call for call in message.tool_calls if call.extra_json != _ONLY_FOR_SHOW]:
+        result["tool_calls"] = list(map(_call_from_proto, calls))
     return result | _filled(tool_call_id=message.tool_call_id, name=message.name)
 
 

@@ -1,7 +1,7 @@
 """A client's arguments as requests, or a clear error that quotes none of them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypedDict
 
@@ -13,6 +13,15 @@ from .dicts import as_text, to_proto
 
 MessageDicts = Sequence[Mapping[str, Any]]
 _OPTIONS = tuple(pb.AssemblyOptions.DESCRIPTOR.fields_by_name)
+# A path names only these keys. Any other, such as one in a tool's input, is the caller's text.
+_OUR_KEYS = {"content", "function", "input"}.union(
+    *(
+        kind.DESCRIPTOR.fields_by_name
+        for kind in (pb.Message, pb.ContentPart, pb.ToolCall, pb.ScoredMemory)
+    )
+)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_DEEPEST_SEARCH = 100
 
 
 class AssembleFields(TypedDict, total=False):
@@ -49,31 +58,51 @@ class InjectOptions(TypedDict, total=False):
 
 
 def assemble_request(fields: AssembleFields) -> pb.AssembleContextRequest:
-    with _explained(fields):
-        plain: dict[str, Any] = {
-            **fields,
-            "recent_messages": _messages(fields.get("recent_messages", ()), "recent_messages"),
-            "memories": list(map(_memory, fields.get("memories", ()))),
-            "tool_schemas": list(map(as_text, fields.get("tool_schemas", ()))),
-        }
-        options = {name: plain.pop(name) for name in _OPTIONS if name in plain}
-        return pb.AssembleContextRequest(**plain, options=pb.AssemblyOptions(**options))
+    _check_names(fields, AssembleFields)
+    request = pb.AssembleContextRequest()
+    for name, value in fields.items():
+        _set(request.options if name in _OPTIONS else request, name, value)
+    return request
 
 
 def inject_request(
     messages: MessageDicts, directive: str, mode: str, options: InjectOptions
 ) -> pb.InjectDirectiveRequest:
-    with _explained({"messages": messages, "directive": directive, "mode": mode, **options}):
-        return pb.InjectDirectiveRequest(
-            messages=_messages(messages, "messages"), directive=directive, mode=mode, **options
-        )
+    _check_names(options, InjectOptions)
+    request = pb.InjectDirectiveRequest()
+    fields = {"messages": messages, "directive": directive, "mode": mode, **options}
+    for name, value in fields.items():
+        _set(request, name, value)
+    return request
 
 
-def _messages(messages: MessageDicts, path: str) -> list[pb.Message]:
-    return [to_proto(message, f"{path}[{index}]") for index, message in enumerate(messages)]
+def _check_names(fields: Mapping[str, object], known: type) -> None:
+    """A typing slip is no `ContextError`, which a proxy that fails open would swallow."""
+    if unknown := fields.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
-def _memory(memory: ScoredMemory) -> pb.ScoredMemory:
+def _set(request: object, name: str, value: object) -> None:
+    """None leaves a field out."""
+    try:
+        if value is None:
+            return
+        if name not in _ITEMS:
+            setattr(request, name, value)
+        elif isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+            raise field_error(name, "must be a list")
+        else:
+            items = [_ITEMS[name](item, f"{name}[{index}]") for index, item in enumerate(value)]
+            getattr(request, name).extend(items)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        # Their texts may quote the value, so we find the cause ourselves.
+        fault = next(_faults(value, name), (name, "has a value of the wrong type or range"))
+        raise field_error(*fault) from None
+
+
+def _memory(memory: object, path: str) -> pb.ScoredMemory:
+    if not isinstance(memory, ScoredMemory):
+        raise field_error(path, "must be a ScoredMemory")
     return pb.ScoredMemory(
         memory_id=memory.memory_id,
         content=memory.content,
@@ -82,31 +111,29 @@ def _memory(memory: ScoredMemory) -> pb.ScoredMemory:
     )
 
 
-@contextmanager
-def _explained(arguments: Mapping[str, object]) -> Iterator[None]:
-    """Only after a failure, look for the value that caused it: protobuf's errors quote text."""
-    try:
-        yield
-    except (TypeError, ValueError):
-        for name, value in arguments.items():
-            for path, rule in _faults(value, name):
-                raise field_error(path, rule) from None
-        raise
+_ITEMS: dict[str, Callable[[Any, str], object]] = {
+    "messages": to_proto,
+    "recent_messages": to_proto,
+    "memories": _memory,
+    "tool_schemas": lambda schema, _: as_text(schema),
+}
 
 
-def _faults(value: object, path: str) -> Iterable[tuple[str, str]]:
+def _faults(value: object, path: str, depth: int = 0) -> Iterator[tuple[str, str]]:
     if isinstance(value, ScoredMemory):
         value = asdict(value)
-    if isinstance(value, str):
-        if any("\ud800" <= character <= "\udfff" for character in value):
+    if depth > _DEEPEST_SEARCH:
+        yield path, "is nested too deeply"
+    elif isinstance(value, str):
+        if _SURROGATE.search(value):
             yield path, "has a lone surrogate, which UTF-8 cannot carry"
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            inner = f"{path}.{key if str(key).isidentifier() else '(key)'}"
-            yield from _faults(key, inner)
-            yield from _faults(item, inner)
+            inner = f"{path}.{key if key in _OUR_KEYS else '*'}"
+            yield from _faults(key, inner, depth + 1)
+            yield from _faults(item, inner, depth + 1)
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
-            yield from _faults(item, f"{path}[{index}]")
+            yield from _faults(item, f"{path}[{index}]", depth + 1)
     elif not isinstance(value, int | float | None):
-        yield path, f"is a {type(value).__name__}, which JSON cannot carry"
+        yield path, f"holds a {type(value).__name__}, which JSON cannot carry"

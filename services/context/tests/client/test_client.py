@@ -82,14 +82,20 @@ def test_a_silent_server_meets_the_deadline(call, limit):
     ("fields", "path", "rule"),
     [
         ({"directive": LONE}, "directive", "surrogate"),
-        ({"tool_schemas": [{"a": LONE}]}, "tool_schemas[0].a", "surrogate"),
+        ({"tool_schemas": [{"s3cr3t": LONE}]}, "tool_schemas[0].*", "surrogate"),
         ({"memories": [ScoredMemory("m", LONE)]}, "memories[0].content", "surrogate"),
         ({"recent_messages": [{"content": LONE}]}, "recent_messages[0].content", "surrogate"),
-        ({"recent_messages": [USER, {"x": [LONE]}]}, "recent_messages[1].x[0]", "surrogate"),
-        ({"recent_messages": [{LONE: 1}]}, "recent_messages[0].(key)", "surrogate"),
-        ({"recent_messages": [{"x": b"s3cr3t"}]}, "recent_messages[0].x", "JSON"),
+        ({"recent_messages": [USER, {"x": [LONE]}]}, "recent_messages[1].*[0]", "surrogate"),
+        ({"recent_messages": [{LONE: 1}]}, "recent_messages[0].*", "surrogate"),
+        ({"recent_messages": [{"x": b"s3cr3t"}]}, "recent_messages[0].*", "JSON"),
         ({"recent_messages": [{"content": 7}]}, "recent_messages[0].content", "list of dicts"),
         ({"recent_messages": [object()]}, "recent_messages[0]", "must be a dict"),
+        ({"tool_schemas": {"name": "s3cr3t"}}, "tool_schemas", "must be a list"),
+        ({"tool_schemas": "s3cr3t"}, "tool_schemas", "must be a list"),
+        ({"memories": [{"content": "s3cr3t"}]}, "memories[0]", "must be a ScoredMemory"),
+        ({"memories": [ScoredMemory(7, "s3cr3t")]}, "memories", "wrong type"),
+        ({"max_context_tokens": 2**31}, "max_context_tokens", "wrong type or range"),
+        ({"max_memories": "s3cr3t"}, "max_memories", "wrong type"),
     ],
 )
 def test_input_that_cannot_be_sent_gets_a_clear_error(call, fields, path, rule):
@@ -102,3 +108,19 @@ def test_input_that_cannot_be_sent_gets_a_clear_error(call, fields, path, rule):
 def test_a_lone_surrogate_in_a_directive_to_inject(call):
     with pytest.raises(ContextError, match="directive: has a lone surrogate"):
         call("inject", [USER], LONE)
+
+
+def test_none_leaves_a_field_out(call):
+    reply = call("assemble", recent_messages=[USER], memories=None, tool_schemas=None, model=None)
+    assert reply.assembled_context == "user: Hi"
+
+
+def test_a_misspelt_keyword_is_not_swallowed_as_a_refusal(call):
+    with pytest.raises(TypeError, match="directve"):
+        call("assemble", directve="d")
+
+
+def test_equal_extras_merge_in_any_key_order(call):
+    messages = [{"role": "system", "x": 1, "y": 2}, {"role": "system", "y": 2, "x": 1}]
+    merged = call("inject", messages, "d", merge_system=True).messages
+    assert merged == [{"role": "system", "content": "d", "x": 1, "y": 2}]

@@ -41,6 +41,7 @@ messages = objects(
     role=loose,
     content=st.none() | text | st.lists(parts, max_size=3),
     tool_calls=st.none() | st.lists(calls, max_size=2),
+    function_call=objects(name=loose, arguments=loose) | values,
     tool_call_id=loose,
     name=loose,
 )
@@ -107,13 +108,14 @@ def test_openai_messages_come_back_the_same(message):
 
 
 def test_every_kind_of_tool_call_renders():
-    message = REPLY.model_dump()
+    message = REPLY.model_dump() | {"function_call": {"name": "old", "arguments": "{}"}}
     message["tool_calls"].append({"function": {"name": "add", "arguments": {"n": 2**64}}})
     assert rendered(message).splitlines() == [
         "assistant:",
         'tool_call: [c1] get_order {"order": 9007199254740993}',
         "tool_call: [c2] sql SELECT 1",
         'tool_call: add {"n":18446744073709551616}',
+        "tool_call: old {}",
     ]
 
 
