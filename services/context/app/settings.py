@@ -112,6 +112,8 @@ class Settings(BaseSettings):
                 f"anyone who can reach {self.grpc_addr} can call: "
                 f"set {PREFIX}GRPC_SERVICE_TOKEN, or mutual TLS"
             )
+        if self.memory_base_url and not self.redis_url:
+            yield f"{PREFIX}REDIS_URL is not set: memories are looked up, but no directive"
         yield from _unknown_names()
 
 

@@ -82,3 +82,9 @@ def test_weak_access_control_gets_a_warning(settings, warning):
 )
 def test_the_lower_of_two_durations_bounds_the_lookups(settings, milliseconds):
     assert Settings(**settings).lookups_ms == milliseconds
+
+
+def test_memories_without_a_directive_store_get_a_warning():
+    settings = Settings(memory_base_url="http://127.0.0.1:1", grpc_service_token="t" * 32)
+    [warning] = settings.warnings()
+    assert "REDIS_URL is not set" in warning

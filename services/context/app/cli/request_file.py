@@ -74,15 +74,16 @@ def _check(document: object, kind: type[Message], path: str) -> None:
             at = f"{where}[{index}]" if field.is_repeated else where
             if field.message_type:
                 _check(item, GetMessageClass(field.message_type), at)  # type: ignore[arg-type]
-            elif not _fits(item, field, kind):
+            elif not _fits(item, field.name, kind):
                 raise CommandError(f"{at} must be {_EXPECTED[field.type]}")
 
 
-def _fits(item: object, field: FieldDescriptor, kind: type[Message]) -> bool:
+def _fits(item: object, name: str, kind: type[Message]) -> bool:
+    field = kind.DESCRIPTOR.fields_by_name[name]
     if isinstance(item, bool):  # json_format would take it for a number
         return field.type == FieldDescriptor.TYPE_BOOL
     try:
-        json_format.ParseDict({field.name: [item] if field.is_repeated else item}, kind())
+        json_format.ParseDict({name: [item] if field.is_repeated else item}, kind())
     except (json_format.ParseError, OverflowError):
         return False
     return True

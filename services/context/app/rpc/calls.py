@@ -19,6 +19,9 @@ class Call:
     deadline: float
     started: float = field(default_factory=time.monotonic)
     size: int = 0
+    """Of the encoded request."""
+    fetched: int = 0
+    """The characters that lookups have added to it."""
     code: str = "OK"
     facts: dict[str, Any] = field(default_factory=dict)
     lookups: list[Lookup] = field(default_factory=list)

@@ -27,6 +27,8 @@ _Answer = Callable[[Receive, Call], Awaitable[bytes]]
 # No token for these, in any version: grpcurl tries a newer reflection first, and moves on to ours
 # only when told UNIMPLEMENTED.
 _OPEN_SERVICES = ("/grpc.health.", "/grpc.reflection.")
+_CANCELLATION_SECONDS = 0.05
+_CLOCK_SLACK_SECONDS = 0.005  # a caller's own deadline passes a little ahead of our copy
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-")
 
 
@@ -67,7 +69,8 @@ class Dispatcher(grpc.GenericRpcHandler):
                 return await answer(partial(_receive, context, call, arrived), call)
             call.code = "UNIMPLEMENTED"
         except (asyncio.CancelledError, GeneratorExit):
-            call.code = "CANCELLED" if call.time_left() > 0 else "DEADLINE_EXCEEDED"
+            expired = call.time_left() < _CLOCK_SLACK_SECONDS
+            call.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
             raise
         except BaseException as error:  # a panic in a Rust extension is no Exception
             refusal = _as_refusal(error, call)
@@ -99,7 +102,9 @@ async def _receive(context: _Context, call: Call, arrived: Callable[[], None]) -
     payload = await context.read()
     arrived()
     if not isinstance(payload, bytes):
-        raise malformed("must be one message, within the size limit")
+        # Usually the call has been cancelled, and word of that is about to cancel this task.
+        await asyncio.sleep(_CANCELLATION_SECONDS)
+        raise malformed("must have a message")
     call.size = len(payload)
     return payload
 

@@ -7,6 +7,7 @@ from ibex.context.v1 import context_pb2 as pb
 
 from ..settings import Settings
 from ..sources.merging import characters_found
+from ..sources.outcomes import Wanted
 from ..sources.stores import Stores
 from . import limits
 from .admission import Admission, check_not_expired
@@ -23,6 +24,9 @@ _INLINE_BYTES = 32 * 1024
 # request's way here, the reply's way back and the loop's delays, none of which we can see.
 _FINISH_FACTOR = 1.5
 _REPLY_SECONDS = 0.008
+# However high that estimate, lookups get a chance: only a call that gets past them can lower it.
+_LEAST_LOOKUP_SHARE = 0.25
+_AFTER_LOOKUPS = "assemble after lookups"
 
 
 class Servicer:
@@ -34,17 +38,11 @@ class Servicer:
 
     async def assemble_context(self, receive: Receive, call: Call) -> bytes:
         self._admission.check_room(call)
-        read = partial(self._read_assemble, await receive(), call)
-        request = (
-            await self._admission.run(read, call, "read") if call.size > CAREFUL_BYTES else read()
-        )
-        task = "assemble"
-        if self._stores.sources and (wanted := wanted_by(request, self._stores.sources)):
-            task = "assemble after lookups"
-            to_finish = _FINISH_FACTOR * self._admission.expected_seconds(call, task)
-            seconds = call.time_left() - to_finish - _REPLY_SECONDS
-            await self._stores.look_up(wanted, seconds, call.lookups)
-            call.size += characters_found(call.lookups)
+        request = await self._read(await receive(), call)
+        wanted = wanted_by(request, self._stores.sources) if self._stores.sources else None
+        if wanted:
+            await self._look_up(wanted, call)
+        task = _AFTER_LOOKUPS if wanted else "assemble"
         return await self._admission.run(partial(self._assemble, request, call), call, task)
 
     async def inject_directive(self, receive: Receive, call: Call) -> bytes:
@@ -54,7 +52,21 @@ class Servicer:
         check_not_expired(call)
         return inject()
 
-    def _read_assemble(self, payload: bytes, call: Call) -> pb.AssembleContextRequest:
+    async def _read(self, payload: bytes, call: Call) -> pb.AssembleContextRequest:
+        decode_it = partial(self._decode_assemble, payload, call)
+        if call.size > CAREFUL_BYTES:
+            return await self._admission.run(decode_it, call, "decode")
+        return decode_it()
+
+    async def _look_up(self, wanted: Wanted, call: Call) -> None:
+        left = call.time_left()
+        to_finish = _FINISH_FACTOR * self._admission.expected_seconds(call, _AFTER_LOOKUPS)
+        seconds = max(left - to_finish - _REPLY_SECONDS, left * _LEAST_LOOKUP_SHARE)
+        with self._admission.waiting_for_stores(call):
+            await self._stores.look_up(wanted, seconds, call.lookups)
+        call.fetched = characters_found(call.lookups)
+
+    def _decode_assemble(self, payload: bytes, call: Call) -> pb.AssembleContextRequest:
         request = decode(pb.AssembleContextRequest, payload, self._settings)
         call.note_ids(
             request_id=request.request_id,

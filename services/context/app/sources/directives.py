@@ -1,11 +1,14 @@
 """The directive store: one JSON envelope in Redis for each agent, written by the proxy."""
 
+import re
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
 
 from .outcomes import Answer, StoreError, Wanted
 
@@ -21,10 +24,17 @@ class _Envelope(BaseModel, strict=True):
 
 class DirectiveStore:
     def __init__(self, url: str) -> None:
+        """Raises TypeError or ValueError for a URL that could never work."""
         # RESP2 suits every Redis. One retry replaces a connection that a restart has closed.
         pool = BlockingConnectionPool.from_url(
             url, max_connections=_MAX_CONNECTIONS, protocol=2, retry=Retry(NoBackoff(), 1)
         )
+        if not url.startswith("unix:") and not re.fullmatch(r"/?[0-9]*", urlsplit(url).path):
+            raise ValueError("redis-py would take that for database 0")
+        try:
+            pool.make_connection()  # type: ignore[no-untyped-call]  # checks the URL's options
+        except RedisError as error:
+            raise ValueError from error
         self._redis = Redis.from_pool(pool)
 
     async def connect(self) -> None:

@@ -120,3 +120,12 @@ async def test_a_call_that_never_sends_its_request_holds_nothing_up():
     arrivals.note()
     work = Admission(arrivals).run(lambda: "done", call(SHORT), "t")
     assert await asyncio.wait_for(work, PATIENCE) == "done"
+
+
+@in_a_loop
+async def test_calls_waiting_for_stores_are_bounded_apart_from_the_rest():
+    admission = Admission(Arrivals())
+    with admission.waiting_for_stores(call(128 * 2**20)):
+        with pytest.raises(ContextError, match="full"), admission.waiting_for_stores(call()):
+            pass
+        assert await admission.run(lambda: "done", call(), "t") == "done"

@@ -1,11 +1,21 @@
 """Many calls at once, against a real server."""
 
+import threading
+
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from ibex.context.v1 import context_pb2 as pb
-from tests.support.servers import PATIENCE, SLOW_ASSEMBLY, Server, scrape, wait_for
+from tests.support.servers import (
+    PATIENCE,
+    SERVICE,
+    SLOW_ASSEMBLY,
+    Server,
+    refusal,
+    scrape,
+    wait_for,
+)
 
 
 def start(server, timeout=PATIENCE, **fields):
@@ -57,3 +67,13 @@ def test_a_client_that_cancels_leaves_no_work_behind():
         assert server.logged(request_id="gone")["code"] == "CANCELLED"
         assert server.assemble(directive="d", **padding).tokens_used > 0
         assert server.lines(level="error") == server.lines(level="warning") == []
+
+
+def test_a_call_that_expires_before_its_request_is_sent_is_not_called_malformed(server):
+    ended = threading.Event()
+    call = server.channel.stream_unary(f"/{SERVICE}/AssembleContext")
+    server.inject()  # connects
+    stalled = iter(ended.wait, True)
+    refusal(call, stalled, timeout=0.5, metadata=[("x-request-id", "stalled")])
+    ended.set()
+    assert server.logged(request_id="stalled")["code"] in ("DEADLINE_EXCEEDED", "CANCELLED")

@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
-from tests.support.servers import PATIENCE, Server, scrape
-from tests.support.stores import AGENT, METADATA, ORG, result
+from tests.support.servers import PATIENCE, SLOW_ASSEMBLY, Server, scrape
+from tests.support.stores import AGENT, KEY, METADATA, ORG, envelope, result
 
 OTHER = "00000000-0000-4000-8000-000000000000"
 
@@ -159,11 +159,23 @@ def test_slow_and_back_inside_each_setting(ask, memories, settings, setting):
         assert server.lines(level="warning") == []
 
 
-def test_lookups_end_inside_the_callers_deadline(ask, memories, settings):
-    wide_margin = "import ibex_context.rpc.servicer as s; s._REPLY_SECONDS = 9"
-    with Server(prelude=wide_margin, **settings) as server:
+def test_lookups_leave_the_time_that_such_calls_have_needed(ask, redis, memories, settings):
+    redis.client.set(KEY, envelope("sleep 1"))
+    memories.replies["hot"] = [result("large", content="word " * 50_000)]
+    with Server(prelude=SLOW_ASSEMBLY, **settings) as server:
+        for _ in range(2):
+            ask(server)
         memories.delays["search"] = 60
-        assert ask(server, timeout=10).degraded_sources == ["cold_memories"]
+        assert ask(server, timeout=3).degraded_sources == ["cold_memories"]
+
+
+def test_a_high_estimate_does_not_stop_lookups_for_ever(ask, redis, settings):
+    redis.client.set(KEY, envelope("sleep 1"))
+    with Server(prelude=SLOW_ASSEMBLY, **settings) as server:
+        for _ in range(2):
+            ask(server)
+        redis.client.set(KEY, envelope())
+        assert ask(server, timeout=1.4).memories_included == 2
 
 
 def test_a_slow_store_holds_up_no_call_that_does_not_use_it(ask, server, memories):

@@ -108,6 +108,8 @@ def test_doubtful_ids_reach_no_store(ask, redis, memories, fields, code, reason)
         ({"memory_base_url": "http://127.0.0.1:1", "grpc_service_token": ""}, "GRPC_SERVICE_TOKEN"),
         ({"redis_url": "http://:s3cr3t@127.0.0.1"}, "REDIS_URL"),
         ({"redis_url": "redis://user:s3cr3t"}, "REDIS_URL"),
+        ({"redis_url": "redis://127.0.0.1:1/0?s3cr3t=1"}, "REDIS_URL"),
+        ({"redis_url": "redis://127.0.0.1:1/s3cr3t"}, "REDIS_URL"),
         ({"memory_base_url": "http://user:s3cr3t"}, "MEMORY_BASE_URL"),
         (
             {"memory_base_url": "http://u:s3cr3t@127.0.0.1", "memory_api_token": "t"},
