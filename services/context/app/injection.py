@@ -89,12 +89,17 @@ def _is_system(role: str) -> bool:
 
 
 def _first_user(messages: Sequence[Message]) -> int | None:
-    return next((i for i, message in enumerate(messages) if _is_user(message.role)), None)
+    for index, message in enumerate(messages):
+        if _is_user(message.role):
+            return index
+    return None
 
 
 def _leading_block_size(messages: Sequence[Message]) -> int:
-    others = (i for i, message in enumerate(messages) if not _is_system(message.role))
-    return next(others, len(messages))
+    for index, message in enumerate(messages):
+        if not _is_system(message.role):
+            return index
+    return len(messages)
 
 
 def _prefix(directive: str) -> str:
@@ -115,11 +120,22 @@ def _edge_text(message: Message, edge: int) -> str:
 
 
 def _prepend(message: Message, prefix: str) -> Message:
-    if not message.parts:
-        return replace(message, content=prefix + (message.content or ""))
-    parts = list(message.parts)
-    parts.insert(_leading_results(parts), ContentPart("text", prefix))
-    return replace(message, parts=tuple(parts))
+    content, parts = message.content, message.parts
+    if parts:
+        at = _leading_results(parts)
+        parts = (*parts[:at], ContentPart("text", prefix), *parts[at:])
+    else:
+        content = prefix + (content or "")
+    # `replace` would take as long as all the rest of an injection.
+    return Message(
+        message.role,
+        content,
+        parts,
+        message.tool_calls,
+        message.tool_call_id,
+        message.name,
+        message.extra_json,
+    )
 
 
 def _merge(block: Sequence[Message]) -> Message:

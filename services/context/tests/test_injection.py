@@ -1,5 +1,5 @@
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 from hypothesis import given
@@ -35,6 +35,14 @@ IMAGE, RESULT = ContentPart("image_url", "", '{"url":"x"}'), ContentPart("tool_r
 )
 def test_modes(mode, messages, expected):
     assert inject(messages, D, mode) == expected
+
+
+def test_user_prepend_keeps_every_other_field():
+    marked = {field.name: f"its {field.name}" for field in fields(Message)}
+    message = Message(**marked | {"role": "user", "parts": ()})
+    assert inject([message], "D", "user_prepend") == [
+        replace(message, content="[DIRECTIVE]: D\n\nits content")
+    ]
 
 
 def test_a_directive_goes_in_untrimmed():
