@@ -60,6 +60,12 @@ async def closed_loop(send: Send, payloads: Sequence[bytes], calls: int, callers
     return time.perf_counter() - began
 
 
+async def capacity(channel: grpc.aio.Channel, payloads: Sequence[bytes]) -> float:
+    """The calls a second that eight callers with no hurry get through."""
+    send = sender(channel, Outcomes(), deadline=10)
+    return 500 / await closed_loop(send, payloads, calls=500, callers=8)
+
+
 async def open_loop(send: Send, payloads: Sequence[bytes], rate: float, seconds: float) -> float:
     """Sends at an even `rate` a second, whatever comes back. Returns the seconds taken to send."""
     began = time.perf_counter()

@@ -6,7 +6,7 @@ import grpc
 import uvloop
 
 from benchmarks import workload
-from benchmarks.load import Outcomes, closed_loop, open_loop, sender
+from benchmarks.load import Outcomes, capacity, open_loop, sender
 from benchmarks.measuring import table
 from tests.support.servers import Server
 
@@ -27,18 +27,17 @@ async def _measure(addr: str, payloads: list[bytes]) -> dict[str, object]:
     calls, checks = Outcomes(), Outcomes()
     seconds = possible = 0.0
     async with grpc.aio.insecure_channel(addr) as channel:
-        steady = sender(channel, Outcomes(), deadline=10)
         send = sender(channel, calls, DEADLINE)
         check = sender(channel, checks, _HEALTH_DEADLINE, "/grpc.health.v1.Health/Check")
-        await closed_loop(steady, payloads, calls=500, callers=8)
+        await capacity(channel, payloads)  # warm-up
         for _ in range(_ROUNDS):
-            capacity = 500 / await closed_loop(steady, payloads, calls=500, callers=8)
+            rate = await capacity(channel, payloads)
             taken, _ = await asyncio.gather(
-                open_loop(send, payloads, 3 * capacity, _SECONDS),
+                open_loop(send, payloads, 3 * rate, _SECONDS),
                 open_loop(check, [b""], 20, _SECONDS),
             )
             seconds += taken
-            possible += capacity * taken
+            possible += rate * taken
     offered, in_time = calls.codes.total(), calls.within(DEADLINE)
     refused = calls.codes["RESOURCE_EXHAUSTED"]
     return {

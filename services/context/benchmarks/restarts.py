@@ -3,28 +3,37 @@
 import asyncio
 from contextlib import ExitStack
 
+import grpc
 import uvloop
 
 from benchmarks import workload
-from benchmarks.load import Outcomes, open_loop, sender
+from benchmarks.load import Outcomes, capacity, open_loop, sender
 from ibex_context.rpc.channels import Target
 from tests.support.servers import Server, free_port, wait_for
 
-_RESTARTS, _RATE, _DEADLINE = 6, 200, 1.0
+_RESTARTS, _DEADLINE = 6, 1.0
 
 
 def main() -> None:
     payloads = workload.payloads(workload.assemble_requests(200))
+    with Server() as server:
+        # One replica carries it all while the other restarts, and is sized for half its capacity.
+        rate = uvloop.run(_capacity(server.addr, payloads)) / 2
     with ExitStack() as stack:
-        outcomes, served = uvloop.run(_run(stack, payloads))
+        outcomes, served = uvloop.run(_run(stack, payloads, rate))
     print(
-        f"\nRestarts: {_RESTARTS} under {_RATE} calls/s with a {_DEADLINE:g} s deadline: "
+        f"\nRestarts: {_RESTARTS} under {rate:.0f} calls/s with a {_DEADLINE:g} s deadline: "
         f"{outcomes.failed} of {outcomes.codes.total()} calls failed {dict(outcomes.codes)}; "
         f"the slowest took {max(outcomes.seconds) * 1000:.0f} ms. Served by each process: {served}"
     )
 
 
-async def _run(stack: ExitStack, payloads: list[bytes]) -> tuple[Outcomes, list[int]]:
+async def _capacity(addr: str, payloads: list[bytes]) -> float:
+    async with grpc.aio.insecure_channel(addr) as channel:
+        return await capacity(channel, payloads)
+
+
+async def _run(stack: ExitStack, payloads: list[bytes], rate: float) -> tuple[Outcomes, list[int]]:
     def start(addr: str) -> Server:
         return stack.enter_context(Server(grpc_addr=addr, drain_seconds=1))
 
@@ -45,6 +54,6 @@ async def _run(stack: ExitStack, payloads: list[bytes]) -> tuple[Outcomes, list[
         send = sender(channel, outcomes, _DEADLINE)
         restarting = asyncio.create_task(asyncio.to_thread(restart_in_turn))
         while not restarting.done():
-            await open_loop(send, payloads, _RATE, seconds=2)
+            await open_loop(send, payloads, rate, seconds=2)
         await restarting
     return outcomes, [len(replica.lines(event="request")) for replica in replicas]
