@@ -5,9 +5,10 @@ UV_VERSION := 0.13.15
 UV := .tools/uv/bin/uv
 RUN := $(UV) run --locked --all-extras --python $(PYTHON)
 GEN := services/context/gen
+TESTS := services/context/tests
 
 .DEFAULT_GOAL := help
-.PHONY: help run test lint proto proto-check deploy-check bench image image-check
+.PHONY: help run test test-slow release-check lint proto proto-check deploy-check bench image image-check
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -20,7 +21,14 @@ run: $(UV) ## Serve on 127.0.0.1:9092
 	$(RUN) --no-dev ibex-context serve
 
 test: $(UV) ## Run the tests; ARGS goes to pytest
-	$(RUN) pytest $(ARGS)
+	$(RUN) pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
+		--ignore=$(TESTS)/release --ignore=$(TESTS)/slow $(ARGS)
+
+test-slow: $(UV) ## Run the slow end-to-end tests
+	$(RUN) pytest $(TESTS)/slow $(ARGS)
+
+release-check: $(UV) ## Fail if anything that the last release offered has changed
+	$(RUN) pytest $(TESTS)/release $(ARGS)
 
 lint: $(UV) ## Check style, types and the proto
 	$(RUN) ruff check

@@ -1,0 +1,26 @@
+import subprocess
+
+import pytest
+
+from tests.support.release import Release
+from tests.support.servers import Server
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    unpacked = Release(tmp_path_factory.mktemp("release"))
+    # Or every test here would compare the checkout with itself.
+    script = "import ibex_context as a, ibex.context.v1 as b; print(a.__file__, b.__file__)"
+    files = subprocess.check_output([*unpacked.python, "-c", script], text=True).split()
+    assert all(file.startswith(str(unpacked.root)) for file in files)
+    return unpacked
+
+
+@pytest.fixture(scope="session")
+def servers(release):
+    """The release's server, and the checkout's."""
+    with (
+        Server(command=release.command, metrics_addr="127.0.0.1:0") as old,
+        Server(metrics_addr="127.0.0.1:0") as new,
+    ):
+        yield old, new

@@ -1,0 +1,36 @@
+"""Prints, as JSON, the public names of whichever `ibex_context` it imports, with signatures."""
+
+import inspect
+import json
+import typing
+
+import ibex_context
+import ibex_context.client
+
+
+def parameters(function):
+    """[name, kind, default] for each, with typed keywords spelt out. A required one has None."""
+    for parameter in inspect.signature(function).parameters.values():
+        if typing.get_origin(parameter.annotation) is typing.Unpack:
+            [keywords] = typing.get_args(parameter.annotation)
+            yield from ([name, "KEYWORD_ONLY", "absent"] for name in keywords.__annotations__)
+        else:
+            default = None if parameter.default is parameter.empty else repr(parameter.default)
+            yield [parameter.name, parameter.kind.name, default]
+
+
+def describe(path, value):
+    yield path, list(parameters(value)) if callable(value) else repr(value)
+    if inspect.isclass(value):
+        for name, member in inspect.getmembers(value):
+            if not name.startswith("_") or name.endswith(("enter__", "exit__")):
+                signature = parameters(member) if inspect.isfunction(member) else ()
+                yield f"{path}.{name}", list(signature)
+
+
+if __name__ == "__main__":
+    names = {}
+    for module in (ibex_context, ibex_context.client):
+        for name in module.__all__:
+            names.update(describe(f"{module.__name__}.{name}", getattr(module, name)))
+    print(json.dumps(names))
