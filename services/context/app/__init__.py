@@ -1,11 +1,10 @@
 """Prompt assembly and directive injection. Importing this package does not load grpc."""
 
-from .account import AssembledContext, MemoryUsed
-from .assembly import AssembleRequest, ContextAssembler
+from .assembly import AssembledContext, AssembleRequest, ContextAssembler
 from .errors import ContextError
 from .formatter import CATEGORY_ORDER, ContextFormatter, FormatRequest, FormattedContext
 from .injection import inject
-from .memories import PackedMemories, ScoredMemory
+from .memories import MemoryUsed, PackedMemories, ScoredMemory
 from .messages import ContentPart, Message, ToolCall
 
 __all__ = [

@@ -1,23 +1,20 @@
-"""Render every piece, choose what fits, and lay the chosen pieces out."""
+"""AssembleContext: render every piece, choose what fits, and join the chosen pieces."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from time import perf_counter
 
-from .account import AssembledContext, MemoryUsed, Timings
-from .budget.candidates import by_score, eligible
-from .budget.history import History
-from .budget.models import ModelTable
-from .budget.sharing import UNLIMITED, MemoryOffer, share_room, yield_to_history
-from .budget.tokens import count_tokens, load_encodings
-from .errors import Reason, field_error
-from .formatter import in_category_order, lay_out
-from .memories import ScoredMemory, check_memories
-from .messages import Message
-from .nonces import DEFAULT_NONCE_BYTES, check_nonce_bytes, choose_nonce
-from .rendering import render_directive, render_history, render_memories, render_tools
-from .text import is_blank
+from .budget.oldest_first import History, Turn
+from .budget.sharing import UNLIMITED, MemoryCosts, share_room
+from .errors import budget_too_small, check_caps
+from .formatter import PIECE_BREAK, SECTION_BREAK, ContextFormatter, FormatRequest, Pieces
+from .markup.memory_tags import DEFAULT_NONCE_BYTES
+from .memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory
+from .messages import ROLES, Message
+from .text import canonical
+from .tokens.models import ModelTable
+from .tokens.tokenizers import Tokenizer
 
 DEFAULT_MEMORY_SHARE = 0.3
 
@@ -38,6 +35,39 @@ class AssembleRequest:
     include_history: bool = True
 
 
+@dataclass(frozen=True, slots=True)
+class Timings:
+    """Milliseconds spent in each stage."""
+
+    formatting_ms: float
+    budget_calculation_ms: float
+    ranking_ms: float
+    packing_ms: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AssembledContext:
+    """The fields mean what those of `AssembleContextResponse` do. No limit is None here."""
+
+    assembled_context: str
+    nonce: str
+    encoding: str
+    tokens_exact: bool
+    token_limit: int | None
+    directive_tokens: int
+    history_tokens: int
+    memory_tokens: int
+    tool_tokens: int
+    messages_dropped: int
+    memories_included: int
+    memories_used: Sequence[MemoryUsed]
+    timings: Timings
+
+    @property
+    def tokens_used(self) -> int:
+        return self.directive_tokens + self.history_tokens + self.memory_tokens + self.tool_tokens
+
+
 class ContextAssembler:
     """`AssembleContext` without a server. Make one and keep it: it loads the tokenizers."""
 
@@ -48,137 +78,128 @@ class ContextAssembler:
         memory_share: float = DEFAULT_MEMORY_SHARE,
         models_file: str | PathLike[str] | None = None,
     ) -> None:
-        check_nonce_bytes(nonce_bytes)
+        self._formatter = ContextFormatter(nonce_bytes)
         if not 0 <= memory_share <= 1:
             raise ValueError("memory_share must be 0 to 1")
-        self._nonce_bytes = nonce_bytes
         self._memory_share = memory_share
         self._models = ModelTable(models_file)
-        load_encodings()
 
     def assemble(self, request: AssembleRequest) -> AssembledContext:
         """Raises `ContextError` for a bad field, or a budget too small for what must be kept."""
         started = perf_counter()
-        _check(request)
-        memories, has_directive = request.memories, not is_blank(request.directive)
-        nonce = choose_nonce(request.nonce, self._nonce_bytes)
-        head = render_directive(request.directive, nonce)
-        lines = render_history(request.recent_messages)
-        blocks = render_memories(memories, nonce)
-        tools = render_tools(request.tool_schemas)
+        check_caps(
+            {
+                "max_context_tokens": request.max_context_tokens,
+                "available_tokens": request.available_tokens,
+                "options.max_memories": request.max_memories,
+            }
+        )
+        model = self._models.resolve(request.model)
+        pieces = self._formatter.render(
+            FormatRequest(
+                directive=request.directive,
+                recent_messages=request.recent_messages,
+                memories=PackedMemories(request.memories),
+                tool_schemas=request.tool_schemas,
+                nonce=request.nonce,
+            )
+        )
         rendered = perf_counter()
 
-        # The pieces' counts add up to the whole string's, so it is never counted again. The head
-        # ends in "." and a block in ">", each one token with or without the newlines after it.
-        model = self._models.resolve(request.model)
-        head_cost, tool_cost, *costs = count_tokens([head, tools, *blocks], model.encoding)
-        history = (
-            History(request.recent_messages, lines, model.encoding)
-            if request.include_history
-            else History((), (), model.encoding)
-        )
+        candidates = Candidates(request.memories, request.max_memories)
+        ranked = perf_counter()
 
-        def framing(with_memories: bool) -> tuple[int, int]:
-            """The cost of the head, and of the blank line after history."""
-            return (
-                head_cost if with_memories or has_directive else 0,
-                history.break_tokens if with_memories or tools else 0,
-            )
-
+        costs = _Costs(pieces, model.tokenizer, request.include_history)
+        turns = {index: _turn(request.recent_messages[index]) for index in pieces.history}
+        history = History(turns if request.include_history else {}, costs.of_messages)
         limit = request.max_context_tokens or model.prompt_limit
-        by_window = limit is not None and not request.max_context_tokens
-        room = _room(limit, by_window, needed=sum(framing(False)) + history.tokens + tool_cost)
+        needed = costs.framing(with_memories=False) + history.tokens + costs.tools
+        if limit and needed > limit:
+            field = "max_context_tokens" if request.max_context_tokens else "model"
+            raise budget_too_small(field, limit, needed)
+        room = limit - needed if limit else UNLIMITED
+        memories = MemoryCosts(
+            tokens={index: costs.memories[index] for index in candidates.scores},
+            scores=candidates.scores,
+            cap=request.available_tokens or UNLIMITED,
+            section_overhead=costs.framing(with_memories=True) - costs.framing(with_memories=False),
+        )
         counted = perf_counter()
 
-        ranked = by_score(memories)
-        candidates = eligible(memories, ranked, request.max_memories)
-        offer = MemoryOffer(
-            costs=[costs[index] for index in candidates],
-            scores=[memories[index].score for index in candidates],
-            cap=request.available_tokens or UNLIMITED,
-            entry_fee=sum(framing(True)) - sum(framing(False)),
-        )
-        ranking_done = perf_counter()
-
-        if by_window and not request.include_history and candidates:
-            unseen = History(request.recent_messages, lines, model.encoding)
-            chosen = yield_to_history(room, unseen, offer)
-        else:
-            chosen = share_room(room, history, offer, self._memory_share)
+        if limit and not (request.max_context_tokens or request.include_history):
+            # The caller sends the history itself, into the same window.
+            room -= costs.of_messages(list(turns)) if candidates.scores else 0
+        chosen = share_room(room, history, memories, self._memory_share)
         packed = perf_counter()
 
-        included = in_category_order(memories, sorted(candidates[at] for at in chosen))
-        directive_tokens, break_tokens = framing(bool(included))
-        text = lay_out(
-            head if directive_tokens else "",
-            history.kept_pieces(),
-            [blocks[index] for index in included],
-            tools,
-        )
+        kept = pieces.only(set(history.kept), set(chosen))
         return AssembledContext(
-            assembled_context=text,
-            nonce=nonce,
-            encoding=model.encoding,
+            assembled_context=self._formatter.join(kept).assembled_context,
+            nonce=pieces.nonce,
+            encoding=model.tokenizer.name,
             tokens_exact=model.exact,
             token_limit=limit,
-            directive_tokens=directive_tokens,
-            history_tokens=history.tokens + break_tokens,
-            memory_tokens=sum(costs[index] for index in included),
-            tool_tokens=tool_cost,
+            directive_tokens=costs.head(with_memories=bool(chosen)),
+            history_tokens=history.tokens + costs.after_history(with_memories=bool(chosen)),
+            memory_tokens=sum(costs.memories[index] for index in chosen),
+            tool_tokens=costs.tools,
             messages_dropped=history.dropped,
-            memories_included=len(included),
-            memories_used=_fates(memories, costs, ranked, candidates, included),
+            memories_included=len(chosen),
+            memories_used=candidates.account(costs.memories, kept.memories),
             timings=Timings(
                 formatting_ms=1000 * (rendered - started + perf_counter() - packed),
-                budget_calculation_ms=1000 * (counted - rendered),
-                ranking_ms=1000 * (ranking_done - counted),
-                packing_ms=1000 * (packed - ranking_done),
+                ranking_ms=1000 * (ranked - rendered),
+                budget_calculation_ms=1000 * (counted - ranked),
+                packing_ms=1000 * (packed - counted),
             ),
         )
 
 
-def _check(request: AssembleRequest) -> None:
-    caps = {
-        "max_context_tokens": request.max_context_tokens,
-        "available_tokens": request.available_tokens,
-        "options.max_memories": request.max_memories,
-    }
-    for path, cap in caps.items():
-        # Most likely a caller's subtraction ran out. Taking it for "no cap" would do the opposite.
-        if cap < 0:
-            raise field_error(path, "must be 0 or more")
-    check_memories(request.memories)
+class _Costs:
+    """What each piece adds to the string's token count.
 
+    The counts add up, because the tokenizers always split between a newline and the label or tag
+    that starts the next piece. The head ends in "." and a block in ">", and each of those is one
+    token with or without the newlines after it.
+    """
 
-def _room(limit: int | None, by_window: bool, needed: int) -> int:
-    if limit is None:
-        return UNLIMITED
-    if needed > limit:
-        error = field_error(
-            "model" if by_window else "max_context_tokens",
-            f"allows {limit} tokens, but the directive, tools, system messages and newest turn "
-            f"need {needed} tokens",
-            Reason.BUDGET_TOO_SMALL,
+    def __init__(self, pieces: Pieces, tokenizer: Tokenizer, include_history: bool) -> None:
+        self._pieces, self._count = pieces, tokenizer.count
+        self._head = self._count(pieces.head)
+        self._last = max(pieces.history, default=None)
+        self._blank_line = 0
+        if include_history and self._last is not None:
+            last = pieces.history[self._last]
+            self._blank_line = self._count(last + SECTION_BREAK) - self._count(last)
+        self.memories = {index: self._count(block) for index, block in pieces.memories.items()}
+        self.tools = self._count(pieces.tools)
+
+    def of_messages(self, indexes: list[int]) -> int:
+        """Each with the newline after it, which the conversation's last message doesn't have."""
+        history = self._pieces.history
+        return sum(
+            self._count(history[index] if index == self._last else history[index] + PIECE_BREAK)
+            for index in indexes
         )
-        error.details.update(tokens_needed=str(needed), limit=str(limit))
-        raise error
-    return limit - needed
+
+    def head(self, *, with_memories: bool) -> int:
+        return self._head if with_memories or self._pieces.has_directive else 0
+
+    def after_history(self, *, with_memories: bool) -> int:
+        """The blank line, if another section follows."""
+        return self._blank_line if with_memories or self._pieces.tools else 0
+
+    def framing(self, *, with_memories: bool) -> int:
+        return self.head(with_memories=with_memories) + self.after_history(
+            with_memories=with_memories
+        )
 
 
-def _fates(
-    memories: Sequence[ScoredMemory],
-    costs: list[int],
-    ranked: list[int],
-    candidates: list[int],
-    included: list[int],
-) -> list[MemoryUsed]:
-    """Those included, in output order, then the rest by rank."""
-    fates = {
-        index: MemoryUsed(memories[index], rank, costs[index], "filter")
-        for rank, index in enumerate(ranked, start=1)
-    }
-    for index in candidates:
-        fates[index].exclusion = "budget"
-    for index in included:
-        fates[index].exclusion = "included"
-    return [fates.pop(index) for index in included] + list(fates.values())
+def _turn(message: Message) -> Turn:
+    role = ROLES[canonical(message.role)]
+    if role == "assistant":
+        calls = [call.id for call in message.tool_calls]
+        return Turn(role, calls + ["" for part in message.parts if part.is_tool_use])
+    if role == "user" and any(part.is_tool_result for part in message.parts):
+        role = "tool"
+    return Turn(role, answers=message.tool_call_id)

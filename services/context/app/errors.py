@@ -1,5 +1,6 @@
 """Refusals, and the stable reasons that callers match on."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 
@@ -38,3 +39,20 @@ class CommandError(Exception):
 
 def field_error(path: str, rule: str, reason: Reason = Reason.INVALID_FIELD) -> ContextError:
     return ContextError(reason, f"{path}: {rule}", {"field": path})
+
+
+def budget_too_small(path: str, limit: int, needed: int) -> ContextError:
+    rule = (
+        f"allows {limit} tokens, but the directive, tools, system messages and newest turn "
+        f"need {needed} tokens"
+    )
+    error = field_error(path, rule, Reason.BUDGET_TOO_SMALL)
+    error.details.update(tokens_needed=str(needed), limit=str(limit))
+    return error
+
+
+def check_caps(caps: Mapping[str, int]) -> None:
+    """A negative cap usually means that a caller ran out of room, so it is not taken as no cap."""
+    for path, cap in caps.items():
+        if cap < 0:
+            raise field_error(path, "must be 0 or more")

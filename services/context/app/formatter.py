@@ -1,43 +1,25 @@
-"""The locked order of a prompt. No budgeting and no I/O."""
+"""Renders the pieces of a prompt, and joins them in the locked order. No budgeting and no I/O."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
+from .errors import field_error
+from .markup.defusing import defuse_line, defuse_schema
+from .markup.memory_tags import (
+    DEFAULT_NONCE_BYTES,
+    MAX_NONCE_BYTES,
+    choose_nonce,
+    memory_block,
+    notice,
+)
 from .memories import PackedMemories, ScoredMemory, check_memories
-from .messages import Message
-from .nonces import DEFAULT_NONCE_BYTES, check_nonce_bytes, choose_nonce
-from .rendering import render_directive, render_history, render_memories, render_tools
+from .messages import ROLES, ContentPart, Message, check_bodies
 from .text import canonical, is_blank
 
 CATEGORY_ORDER = ("procedural", "factual", "preference", "behavioral", "episodic")
 
 PIECE_BREAK = "\n"
 SECTION_BREAK = "\n\n"
-
-
-def lay_out(directive: str, history: Iterable[str], memories: Iterable[str], tools: str) -> str:
-    """Join rendered pieces in the locked order, leaving out what is empty."""
-    sections = (
-        directive,
-        PIECE_BREAK.join(filter(None, history)),
-        PIECE_BREAK.join(memories),
-        tools,
-    )
-    return SECTION_BREAK.join(filter(None, sections))
-
-
-def in_category_order(memories: Sequence[ScoredMemory], indexes: Iterable[int]) -> list[int]:
-    """Order `indexes` into `memories`: known categories as given, then the rest by name and id."""
-    known: dict[str, list[int]] = {category: [] for category in CATEGORY_ORDER}
-    unknown = []
-    for index in indexes:
-        category = canonical(memories[index].category)
-        if category in known:
-            known[category].append(index)
-        else:
-            unknown.append((category, memories[index].memory_id, index))
-    ordered = [index for bucket in known.values() for index in bucket]
-    return ordered + [index for _, _, index in sorted(unknown)]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,24 +42,122 @@ class FormattedContext:
     memories_included: int
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pieces:
+    """A request as rendered text, not yet joined, so that a budget can choose among the pieces.
+
+    `history` and `memories` are in output order, keyed by their index in the request.
+    """
+
+    nonce: str
+    head: str
+    """The directive, if there is one, and the notice."""
+    has_directive: bool
+    history: dict[int, str]
+    memories: dict[int, str]
+    tools: str
+
+    def only(self, messages: Container[int], memories: Container[int]) -> "Pieces":
+        return replace(
+            self,
+            history={index: text for index, text in self.history.items() if index in messages},
+            memories={index: text for index, text in self.memories.items() if index in memories},
+        )
+
+
 class ContextFormatter:
     """Formats all that it is given. One instance can serve many threads."""
 
     def __init__(self, nonce_bytes: int = DEFAULT_NONCE_BYTES) -> None:
-        check_nonce_bytes(nonce_bytes)
+        if not 1 <= nonce_bytes <= MAX_NONCE_BYTES:
+            raise ValueError(f"nonce_bytes must be 1 to {MAX_NONCE_BYTES}")
         self._nonce_bytes = nonce_bytes
 
     def format(self, request: FormatRequest) -> FormattedContext:
         """Raises `ContextError` for a bad role, nonce, memory id, category or score."""
-        nonce = choose_nonce(request.nonce, self._nonce_bytes)
+        return self.join(self.render(request))
+
+    def render(self, request: FormatRequest) -> Pieces:
+        """The first half of `format`. All untrusted text is escaped or defused here."""
         memories = request.memories.memories
         check_memories(memories)
-        order = in_category_order(memories, range(len(memories)))
-        needs_notice = bool(memories) or not is_blank(request.directive)
-        text = lay_out(
-            render_directive(request.directive, nonce) if needs_notice else "",
-            render_history(request.recent_messages),
-            render_memories([memories[index] for index in order], nonce),
-            render_tools(request.tool_schemas),
+        nonce = choose_nonce(request.nonce, self._nonce_bytes)
+        directive = request.directive.strip()
+        return Pieces(
+            nonce=nonce,
+            head=f"{directive}\n{notice(nonce)}" if directive else notice(nonce),
+            has_directive=bool(directive),
+            history=_render_history(request.recent_messages),
+            memories={i: memory_block(memories[i], nonce) for i in _in_category_order(memories)},
+            tools=_render_tools(request.tool_schemas),
         )
-        return FormattedContext(text, nonce, len(memories))
+
+    def join(self, pieces: Pieces) -> FormattedContext:
+        """The second half of `format`: the locked order, leaving out what is empty."""
+        sections = (
+            pieces.head if pieces.has_directive or pieces.memories else "",
+            PIECE_BREAK.join(pieces.history.values()),
+            PIECE_BREAK.join(pieces.memories.values()),
+            pieces.tools,
+        )
+        text = SECTION_BREAK.join(filter(None, sections))
+        return FormattedContext(text, pieces.nonce, len(pieces.memories))
+
+
+def _in_category_order(memories: Sequence[ScoredMemory]) -> list[int]:
+    """Indexes: the known categories, each in request order, then the rest by category and id."""
+    known: dict[str, list[int]] = {category: [] for category in CATEGORY_ORDER}
+    unknown = []
+    for index, memory in enumerate(memories):
+        category = canonical(memory.category)
+        if category in known:
+            known[category].append(index)
+        else:
+            unknown.append((category, memory.memory_id, index))
+    ordered = [index for bucket in known.values() for index in bucket]
+    return ordered + [index for _, _, index in sorted(unknown)]
+
+
+def _render_history(messages: Sequence[Message]) -> dict[int, str]:
+    """A message with nothing in it has no piece."""
+    check_bodies(messages, "recent_messages")
+    pieces = {}
+    for index, message in enumerate(messages):
+        role = canonical(message.role)
+        piece = _render_message(role, message)
+        if role not in ROLES and (role or piece):
+            raise field_error(
+                f"recent_messages[{index}].role", f"must be one of {', '.join(ROLES)}"
+            )
+        if piece:
+            pieces[index] = piece
+    return pieces
+
+
+def _render_message(role: str, message: Message) -> str:
+    tag = message.tool_call_id or message.name
+    parts = [_render_part(part) for part in message.parts]
+    body = "\n".join(parts) if any(parts) else message.content
+    if not (tag or body or message.tool_calls):
+        return ""
+    calls = [
+        _labelled("tool_call", call.id, " ".join(filter(None, (call.name, call.arguments))))
+        for call in message.tool_calls
+    ]
+    return "\n".join([_labelled(role, tag, body), *calls])
+
+
+def _render_part(part: ContentPart) -> str:
+    if part.is_text:
+        return part.text
+    return f"[{part.type}] {part.text}" if part.text else f"[{part.type}]"
+
+
+def _labelled(label: str, tag: str, body: str | None) -> str:
+    head = f"{label}: [{tag}]" if tag else f"{label}:"
+    return defuse_line(f"{head} {body}" if body else head)
+
+
+def _render_tools(schemas: Iterable[str]) -> str:
+    pieces = [defuse_schema(schema) for schema in schemas if not is_blank(schema)]
+    return "\n".join(["tools:", *pieces]) if pieces else ""

@@ -1,10 +1,12 @@
-"""Memories: untrusted text that was remembered from earlier conversations."""
+"""Memories, which are untrusted text from earlier conversations, and their ranking."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from .errors import field_error
+from .text import is_blank
 
 # Scores travel as 32-bit floats. The bound also keeps their sums finite.
 _MAX_SCORE = 3.4028235e38
@@ -37,9 +39,19 @@ class PackedMemories:
     memories: Sequence[ScoredMemory] = ()
 
 
+@dataclass(slots=True)
+class MemoryUsed:
+    """One candidate's fate. `rank` is by score, from 1. `tokens` is the cost of its block."""
+
+    memory: ScoredMemory
+    rank: int
+    tokens: int
+    exclusion: Literal["included", "budget", "filter"]
+
+
 def fits_in_a_tag(value: str) -> bool:
     """Whether an id or a category leaves its opening tag on one line."""
-    return value.isprintable() or not _CONTROL_OR_LINE_BREAK.search(value)
+    return not _CONTROL_OR_LINE_BREAK.search(value)
 
 
 def check_memories(memories: Iterable[ScoredMemory]) -> None:
@@ -51,3 +63,48 @@ def check_memories(memories: Iterable[ScoredMemory]) -> None:
             )
         if not 0 <= memory.score <= _MAX_SCORE:
             raise field_error(f"memories[{index}].score", "must be finite, and 0 or more")
+
+
+class Candidates:
+    """A request's memories, ranked, less those that should not compete for room."""
+
+    def __init__(self, memories: Sequence[ScoredMemory], most: int) -> None:
+        """Only the best `most` compete; 0 is no cap."""
+        self._memories = memories
+        self._ranked = sorted(range(len(memories)), key=lambda i: memories[i].score, reverse=True)
+        self.scores = {index: memories[index].score for index in self._eligible()[: most or None]}
+        """Those that compete, best first, by their index in the request."""
+
+    def account(self, tokens: Mapping[int, int], included: Iterable[int]) -> list[MemoryUsed]:
+        """Every memory's fate: those `included`, in that order, then the rest by rank."""
+        fates = {
+            index: MemoryUsed(
+                self._memories[index],
+                rank,
+                tokens[index],
+                "budget" if index in self.scores else "filter",
+            )
+            for rank, index in enumerate(self._ranked, start=1)
+        }
+        first = [fates.pop(index) for index in included]
+        for used in first:
+            used.exclusion = "included"
+        return first + list(fates.values())
+
+    def _eligible(self) -> list[int]:
+        """Leaves out blanks, the lower-scored copies of an id, and the losers of conflicts."""
+        kept = []
+        ids: set[str] = set()
+        groups: set[str] = set()
+        for index in self._ranked:
+            memory = self._memories[index]
+            if memory.memory_id in ids or is_blank(memory.content):
+                continue
+            if isinstance(memory, StoredMemory):
+                if groups & memory.conflict_groups:
+                    continue
+                groups |= memory.conflict_groups
+            if memory.memory_id:
+                ids.add(memory.memory_id)
+            kept.append(index)
+        return kept

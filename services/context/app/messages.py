@@ -1,14 +1,16 @@
 """Chat messages, wide enough to carry what any provider's client sends."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal
 
 from .errors import field_error
 from .text import canonical
 
+Role = Literal["system", "user", "assistant", "tool"]
+
 # Each role that history may have, and the role that it counts as.
-ROLES = {
+ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
     "user": "user",
@@ -21,8 +23,6 @@ ROLES = {
 }
 
 
-# The values built for each message and memory are not frozen, which would triple the cost of
-# making them. Nothing in this package changes one.
 @dataclass(slots=True)
 class ContentPart:
     """One piece of a multi-part message. `extra_json` is carried, never parsed or rendered."""
@@ -68,14 +68,7 @@ class Message:
     extra_json: str = ""
 
 
-class _HasBody(Protocol):
-    @property
-    def content(self) -> str | None: ...
-    @property
-    def parts(self) -> Sized: ...
-
-
-def check_bodies(messages: Iterable[_HasBody], path: str) -> None:
+def check_bodies(messages: Iterable[Message], path: str) -> None:
     """Refuse a message with both content and parts: no provider defines their order."""
     for index, message in enumerate(messages):
         if message.parts and message.content:

@@ -8,7 +8,3 @@ def is_blank(text: str) -> bool:
 def canonical(name: str) -> str:
     """The form in which roles, categories, modes and part types are compared."""
     return name.strip().lower()
-
-
-def fits_in_a_header(token: str) -> bool:
-    return bool(token) and token.isascii() and token.isprintable() and " " not in token

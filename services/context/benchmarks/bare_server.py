@@ -27,7 +27,7 @@ def _langchain(tokenizer: str) -> Callable[[bytes], bytes]:
     if tokenizer == "tiktoken":
         from benchmarks.reference import tiktoken_counts as count
     else:
-        from ibex_context.budget.tokens import count_tokens as count
+        from tests.support.counting import count_tokens as count
 
     def answer(payload: bytes) -> bytes:
         text = peer.assemble(pb.AssembleContextRequest.FromString(payload), count)

@@ -1,17 +1,20 @@
-"""One caller at a time: the service against a no-op server and against LangChain."""
+"""One caller at a time: the service against its last release, a no-op server and LangChain."""
 
 import sys
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from statistics import mean, median
+from tempfile import TemporaryDirectory
 
 from benchmarks import peer, workload
 from benchmarks.measuring import caller, interleave, megabytes, percentile, table
 from benchmarks.reference import tiktoken_counts
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context import inject
-from ibex_context.budget.tokens import count_tokens
-from ibex_context.rpc.mapping import read_message, read_request
+from ibex_context.rpc.mapping import read_assemble_request, read_message
+from tests.support.counting import count_tokens
+from tests.support.release import Release
 from tests.support.servers import Server
 
 OURS = "ibex-context"
@@ -39,7 +42,8 @@ def over_grpc(title: str, method: str, requests: list) -> None:
         if method == "AssembleContext":
             _check_against_tiktoken(requests, replies)
             bare |= {f"LangChain, {name}": ("langchain", name) for name in ("tiktoken", "toktok")}
-        servers = {OURS: ours}
+        release = Release(Path(stack.enter_context(TemporaryDirectory())))
+        servers = {OURS: ours, "last release": stack.enter_context(Server(command=release.command))}
         for name, args in bare.items():
             command = (sys.executable, "-m", "benchmarks.bare_server", *map(str, args))
             servers[name] = stack.enter_context(Server(command=command))
@@ -84,7 +88,9 @@ def assemble_in_process(title: str, requests: list) -> None:
     assembler = workload.assembler()
     times = interleave(
         {
-            OURS: lambda request: assembler.assemble(read_request(request, include_history=True)),
+            OURS: lambda request: assembler.assemble(
+                read_assemble_request(request, include_history=True)
+            ),
             "LangChain, tiktoken": partial(peer.assemble, count=tiktoken_counts),
             "LangChain, toktok": partial(peer.assemble, count=count_tokens),
         },

@@ -8,7 +8,7 @@ import uvloop
 
 from benchmarks import workload
 from benchmarks.load import Outcomes, capacity, open_loop, sender
-from ibex_context.rpc.channels import Target
+from ibex_context.client.channels import Target
 from tests.support.servers import Server, free_port, wait_for
 
 _RESTARTS, _DEADLINE = 6, 1.0

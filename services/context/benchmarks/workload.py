@@ -10,7 +10,7 @@ from pydoc_data.topics import topics
 
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context import CATEGORY_ORDER, ContextAssembler
-from ibex_context.rpc.mapping import read_request
+from ibex_context.rpc.mapping import read_assemble_request
 
 _PROSE = " ".join(" ".join(topics.values()).split())
 _CODE = "".join(
@@ -31,7 +31,7 @@ def assemble_requests(count: int, scale: int = 1) -> list[pb.AssembleContextRequ
             memories=[_memory(rng) for _ in range(70 * scale)],
             tool_schemas=[_schema(rng, number) for number in range(5 * scale)],
         )
-        whole = assembler().assemble(read_request(request, include_history=True))
+        whole = assembler().assemble(read_assemble_request(request, include_history=True))
         request.max_context_tokens = whole.tokens_used * 2 // 3
         requests.append(request)
     return requests

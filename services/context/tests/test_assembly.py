@@ -17,8 +17,8 @@ from ibex_context import (
     ScoredMemory,
     ToolCall,
 )
-from ibex_context.budget.tokens import count_tokens
 from tests.support import strategies
+from tests.support.counting import count_tokens
 from tests.support.reader import read
 from tests.support.samples import SAMPLES, excerpt
 

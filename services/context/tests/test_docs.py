@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from ibex_context.errors import Reason
-from ibex_context.rpc.metrics import Metrics
 from ibex_context.settings import Settings
+from ibex_context.telemetry.metrics import Metrics
 from tests.support.servers import PATIENCE, ROOT, Server, environment, program
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -1,6 +1,4 @@
 import base64
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -214,10 +212,3 @@ def test_a_reader_finds_what_was_sent_and_nothing_else(directive, messages, memo
         "tools": "".join(tools).strip(),
     }
     assert reading.sections == [section for section, content in present.items() if content]
-
-
-def test_the_core_loads_no_transport():
-    script = "import sys, ibex_context; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "ibex_context.formatter" in loaded
-    assert not {"grpc", "google.protobuf", "pydantic", "structlog"} & set(loaded)

@@ -1,7 +1,7 @@
 import pytest
 
-from ibex_context.addresses import Address
 from ibex_context.settings import Settings
+from ibex_context.settings.addresses import Address
 from tests.support.servers import Server, run_cli
 
 

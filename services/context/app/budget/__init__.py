@@ -1,1 +1,1 @@
-"""Decides what fits in a prompt. Like the formatter, it works on plain values."""
+"""Decides what fits in a prompt, from token costs alone. Nothing here sees text."""

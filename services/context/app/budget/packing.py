@@ -1,4 +1,12 @@
-"""The 0/1 knapsack: the set of items with the highest total score that fits."""
+"""Chooses the set of memories with the highest total score that fits: a 0/1 knapsack.
+
+Dynamic programming alone would be exact, but takes items x room steps. So an upper bound decides
+most items first. If items could be split, the best set would be all those that earn more than some
+`price` a token, and it would score `bound`. An item's `margin` is its score less its cost at that
+price, and deciding the item the other way lowers the bound by the size of its margin. So only
+items whose margin is smaller than the gap between the bound and a set in hand are undecided, and
+only they go to dynamic programming.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -8,11 +16,11 @@ import numpy as np
 
 N = TypeVar("N", int, float)
 
-# Items in doubt times tokens of room. This many take about 5 ms and 5 MB; beyond it, score per
+# Undecided items times tokens of room. This many take about 5 ms and 5 MB. Beyond it, score per
 # token decides.
 MAX_CELLS = 5_000_000
-# How many of the closest calls to settle first. With spread scores, that usually settles all.
-_FIRST_DOUBTS = 16
+# The items with the smallest margins are solved first, which usually closes the gap for the rest.
+_FIRST_ROUND = 16
 # Relative to the total score: far above rounding error, so the bound never fixes an item wrongly.
 _TOLERANCE = 1e-9
 
@@ -28,30 +36,27 @@ def pack(costs: Sequence[int], scores: Sequence[float], room: int) -> list[int]:
     if min(scores) == max(scores):  # then cheapest first is already the best
         return best
 
-    # If items could be split, the best set would be all that earn more than some `price` a token,
-    # and would score `bound`. Deciding an item the other way costs its doubt, |margin|, from that
-    # bound. So only items whose doubt is within the gap to a set in hand need the exact table.
     greedy = set(best)
     price = next(density[item] for item in items if item not in greedy)
     margin = [score - price * cost for score, cost in zip(scores, costs, strict=True)]
     bound = price * room + sum([margin[item] for item in items if margin[item] > 0])
-    doubt = list(map(abs, margin))
-    closest = sorted(items, key=doubt.__getitem__)
+    distance = list(map(abs, margin))
+    closest = sorted(items, key=distance.__getitem__)
 
     solved = 0
-    for most in (_FIRST_DOUBTS, len(items)):
+    for most in (_FIRST_ROUND, len(items)):
         gap = bound * (1 + _TOLERANCE) - _total(scores, best)
-        in_doubt = min(most, bisect_right(closest, gap, key=doubt.__getitem__))
-        if in_doubt <= solved:
+        undecided = min(most, bisect_right(closest, gap, key=distance.__getitem__))
+        if undecided <= solved:
             break
-        settled = [item for item in closest[in_doubt:] if margin[item] > 0 and item in greedy]
+        settled = [item for item in closest[undecided:] if margin[item] > 0 and item in greedy]
         left = room - _total(costs, settled)
-        if in_doubt * left > MAX_CELLS:
+        if undecided * left > MAX_CELLS:
             break
-        found = settled + _best_set(closest[:in_doubt], costs, scores, left)
+        found = settled + _best_set(closest[:undecided], costs, scores, left)
         if _total(scores, found) > _total(scores, best):
             best = found
-        solved = in_doubt
+        solved = undecided
     return _fill(best, items, costs, room)
 
 

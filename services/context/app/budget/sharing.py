@@ -1,42 +1,43 @@
 """How history and memories share the room that the required text leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .history import History
+from .oldest_first import History
 from .packing import pack
 
 UNLIMITED = 2**62
 
 
 @dataclass(frozen=True, slots=True)
-class MemoryOffer:
-    """The memories that compete for room."""
+class MemoryCosts:
+    """The memories that compete for room, best first, keyed by their index in the request."""
 
-    costs: Sequence[int]
-    scores: Sequence[float]
+    tokens: Mapping[int, int]
+    scores: Mapping[int, float]
     cap: int
     """The most that their blocks may cost together."""
-    entry_fee: int
-    """What the first one adds to other sections: the notice, or a blank line after history."""
+    section_overhead: int
+    """What the first one adds besides its block: the notice, or a blank line after history."""
 
     def choose(self, room: int) -> list[int]:
-        return pack(self.costs, self.scores, max(0, min(room - self.entry_fee, self.cap)))
+        indexes = list(self.tokens)
+        positions = pack(
+            [self.tokens[index] for index in indexes],
+            [self.scores[index] for index in indexes],
+            max(0, min(room - self.section_overhead, self.cap)),
+        )
+        return [indexes[position] for position in positions]
+
+    def total(self, chosen: list[int]) -> int:
+        return self.section_overhead + sum(self.tokens[index] for index in chosen) if chosen else 0
 
 
-def share_room(room: int, history: History, offer: MemoryOffer, memory_share: float) -> list[int]:
-    """Grows `history`, and returns the positions in `offer` of the memories that fit beside it."""
-    wanted = min(sum(offer.costs), offer.cap) + offer.entry_fee if offer.costs else 0
-    room -= history.grow(room - min(wanted, int(room * memory_share)))
-    chosen = offer.choose(room)
-    if chosen:
-        room -= offer.entry_fee + sum(offer.costs[position] for position in chosen)
-    # Memories are whole, so they may leave some of their claim, even all of it.
-    history.grow(room)
+def share_room(room: int, history: History, memories: MemoryCosts, share: float) -> list[int]:
+    """Grows `history`, and returns the memories that fit beside it. They may claim `share`."""
+    wanted = min(memories.total(list(memories.tokens)), memories.cap + memories.section_overhead)
+    room -= history.grow(room - min(wanted, int(room * share)))
+    chosen = memories.choose(room)
+    # A memory is whole or absent, so some of the claim may be unused. History gets that back.
+    history.grow(room - memories.total(chosen))
     return chosen
-
-
-def yield_to_history(room: int, history: History, offer: MemoryOffer) -> list[int]:
-    """For history that the caller sends separately: all of it comes first."""
-    history.grow(room - history.tokens)
-    return [] if history.dropped else offer.choose(room - history.tokens)

@@ -1,7 +1,6 @@
 """What each subcommand does."""
 
 import sys
-import time
 from argparse import Namespace
 from typing import TypeVar
 
@@ -11,12 +10,9 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..client.channels import TLS, Target, service_errors
 from ..errors import CommandError
-from ..rpc import limits
-from ..rpc.channels import TLS, Target, service_errors
-from ..rpc.names import SERVICE
-from ..rpc.operations import AssembleOperation, inject_directive
-from ..rpc.tenancy import check_principal
+from ..protocol import SERVICE
 from ..settings import Settings
 from .explain import explain
 from .request_file import read_request
@@ -41,13 +37,7 @@ def _health(args: Namespace, settings: Settings) -> None:
 
 def _assemble(args: Namespace, settings: Settings) -> None:
     request = read_request(args.file, pb.AssembleContextRequest)
-    if args.addr:
-        method = f"{SERVICE}/AssembleContext"
-        reply = _call(args, settings, method, request, pb.AssembleContextResponse)
-    else:
-        check_principal(request)
-        limits.check_assemble(request, request.ByteSize(), settings)
-        reply = AssembleOperation(settings)(request, time.monotonic())
+    reply = _run(args, settings, "AssembleContext", request, pb.AssembleContextResponse)
     if args.explain:
         _print(explain(reply))
     else:
@@ -56,16 +46,19 @@ def _assemble(args: Namespace, settings: Settings) -> None:
 
 def _inject(args: Namespace, settings: Settings) -> None:
     request = read_request(args.file, pb.InjectDirectiveRequest)
-    if args.addr:
-        method = f"{SERVICE}/InjectDirective"
-        reply = _call(args, settings, method, request, pb.InjectDirectiveResponse)
-    else:
-        limits.check_inject(request, request.ByteSize(), settings)
-        reply = inject_directive(request)
-    _print(_as_json(reply))
+    _print(_as_json(_run(args, settings, "InjectDirective", request, pb.InjectDirectiveResponse)))
 
 
 COMMANDS = {"serve": _serve, "health": _health, "assemble": _assemble, "inject": _inject}
+
+
+def _run(args: Namespace, settings: Settings, method: str, request: Message, kind: type[M]) -> M:
+    """Call the server at `--addr`, or else the same service in this process, with no stores."""
+    if args.addr:
+        return _call(args, settings, f"{SERVICE}/{method}", request, kind)
+    from ..rpc.servicer import answer_in_process
+
+    return kind.FromString(answer_in_process(method, request.SerializeToString(), settings))
 
 
 def _call(args: Namespace, settings: Settings, method: str, request: Message, kind: type[M]) -> M:

@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack
 from ibex.context.v1 import context_pb2 as pb
 from ibex.context.v1.context_pb2_grpc import ContextAssemblyServiceStub
 
-from ..rpc.channels import TLS, ServiceError, Target, service_errors
+from .channels import TLS, ServiceError, Target, service_errors
 from .dicts import from_proto
 from .requests import AssembleFields, InjectOptions, MessageDicts, assemble_request, inject_request
 

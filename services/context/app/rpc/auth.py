@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pydantic import SecretStr
 
 from ..errors import Reason, field_error
-from .names import TOKEN_KEY
+from ..protocol import TOKEN_KEY
 
 
 class TokenCheck:

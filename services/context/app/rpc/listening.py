@@ -9,9 +9,9 @@ from dataclasses import replace
 import grpc
 from prometheus_client import CollectorRegistry, start_http_server
 
-from ..addresses import Address
 from ..errors import CommandError
 from ..settings import PREFIX, Settings
+from ..settings.addresses import Address
 
 
 def listen(server: grpc.aio.Server, settings: Settings) -> Address:

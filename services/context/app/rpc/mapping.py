@@ -1,47 +1,126 @@
-"""Protobuf messages to plain values, and back."""
+"""Protobuf requests to plain values, and results back to protobuf: a codec for each RPC."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 from ibex.context.v1 import context_pb2 as pb
 
-from ..account import AssembledContext
-from ..assembly import AssembleRequest
-from ..memories import ScoredMemory, StoredMemory
+from ..assembly import AssembledContext, AssembleRequest
+from ..injection import Injection, InjectRequest, Splice
+from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, ToolCall
-from ..sources.outcomes import Lookup
+from ..service.calls import Call, Envelope
+from ..settings import Settings
+from ..sources.lookups import Lookup, LookupOptions
+from ..telemetry.record import Counts, Ids
 from ..text import canonical
-
-_LOOKUP_TIMES = {
-    "directive": "directive_load_ms",
-    "hot_memories": "hot_memory_retrieval_ms",
-    "cold_memories": "cold_memory_retrieval_ms",
-}
+from .wire import decode
 
 
-def read_message(message: pb.Message) -> Message:
-    parts, calls = message.parts, message.tool_calls
-    return Message(
-        message.role,
-        message.content or ("" if message.HasField("content") else None),
-        [ContentPart(p.type, p.text, p.extra_json) for p in parts] if parts else (),
-        [ToolCall(c.id, c.name, c.arguments, c.extra_json) for c in calls] if calls else (),
-        message.tool_call_id,
-        message.name,
-        message.extra_json,
-    )
+class _Codec:
+    def __init__(self, payload: bytes, settings: Settings) -> None:
+        self._payload, self._settings = payload, settings
 
 
-def read_request(request: pb.AssembleContextRequest, include_history: bool) -> AssembleRequest:
+class AssembleCodec(_Codec):
+    def envelope(self) -> Envelope:
+        request = self._request = decode(pb.AssembleContextRequest, self._payload, self._settings)
+        return Envelope(
+            ids=Ids(
+                request_id=request.request_id,
+                trace_id=request.trace_id,
+                span_id=request.span_id,
+                org_id=request.org_id,
+                agent_id=request.agent_id,
+                session_id=request.session_id,
+            ),
+            counts=Counts(
+                messages=len(request.recent_messages),
+                memories=len(request.memories),
+                tool_schemas=len(request.tool_schemas),
+            ),
+            principal=_read_principal(request),
+            lookups=_read_lookup_options(request),
+        )
+
+    def request(self) -> AssembleRequest:
+        return read_assemble_request(self._request, self._settings.history_by_default)
+
+    def reply(self, result: AssembledContext, call: Call) -> bytes:
+        lookups, timings = call.record.lookups, result.timings
+        waited = {lookup.source: round(1000 * lookup.seconds) for lookup in lookups}
+        reply = pb.AssembleContextResponse(
+            assembled_context=result.assembled_context,
+            nonce=result.nonce,
+            encoding=result.encoding,
+            tokens_exact=result.tokens_exact,
+            token_limit=result.token_limit or 0,
+            tokens_used=result.tokens_used,
+            directive_tokens=result.directive_tokens,
+            history_tokens=result.history_tokens,
+            memory_tokens=result.memory_tokens,
+            tool_tokens=result.tool_tokens,
+            messages_dropped=result.messages_dropped,
+            memories_included=result.memories_included,
+            score_schema="interim_v1" if waited.keys() - {"directive"} else "caller",
+            degraded_sources=_degraded(lookups),
+            request_id=self._request.request_id,
+            trace_id=self._request.trace_id,
+            span_id=self._request.span_id,
+            metrics=pb.AssemblyMetrics(
+                directive_load_ms=waited.get("directive", 0),
+                hot_memory_retrieval_ms=waited.get("hot_memories", 0),
+                cold_memory_retrieval_ms=waited.get("cold_memories", 0),
+                budget_calculation_ms=round(timings.budget_calculation_ms),
+                ranking_ms=round(timings.ranking_ms),
+                packing_ms=round(timings.packing_ms),
+                formatting_ms=round(timings.formatting_ms),
+                total_ms=round(1000 * (time.monotonic() - call.started)),
+                candidates_evaluated=len(result.memories_used),
+            ),
+        )
+        for used in result.memories_used:
+            _write_memory_used(reply.memories_used.add(), used)
+        return reply.SerializeToString()
+
+
+class InjectCodec(_Codec):
+    def envelope(self) -> Envelope:
+        request = self._request = decode(pb.InjectDirectiveRequest, self._payload, self._settings)
+        return Envelope(
+            ids=Ids(request_id=request.request_id), counts=Counts(messages=len(request.messages))
+        )
+
+    def request(self) -> InjectRequest:
+        request = self._request
+        return InjectRequest(
+            messages=[read_message(message) for message in request.messages],
+            directive=request.directive,
+            mode=request.mode,
+            merge_system=request.merge_system,
+            skip_if_present=request.skip_if_present,
+        )
+
+    def reply(self, result: Injection, _: Call) -> bytes:
+        # The splice is applied to the request's own messages, so fields that this version doesn't
+        # know come back too.
+        messages, splice = self._request.messages, result.splice
+        return pb.InjectDirectiveResponse(
+            messages=splice.apply(messages, _build_message) if splice else messages,
+            applied=bool(splice),
+            mode=result.mode,
+            directive_present=result.directive_present,
+        ).SerializeToString()
+
+
+def read_assemble_request(
+    request: pb.AssembleContextRequest, include_history: bool
+) -> AssembleRequest:
     """`include_history` is the default for a request that doesn't say."""
     return AssembleRequest(
         directive=request.directive,
-        recent_messages=list(map(read_message, request.recent_messages)),
-        memories=[
-            ScoredMemory(
-                m.memory_id, m.content, m.category, m.score or (0.0 if m.HasField("score") else 1.0)
-            )
-            for m in request.memories
-        ],
+        recent_messages=[read_message(message) for message in request.recent_messages],
+        memories=[_read_memory(memory) for memory in request.memories],
         tool_schemas=request.tool_schemas,
         nonce=request.nonce,
         model=request.model,
@@ -54,93 +133,73 @@ def read_request(request: pb.AssembleContextRequest, include_history: bool) -> A
     )
 
 
-def write_response(
-    result: AssembledContext, request: pb.AssembleContextRequest
-) -> pb.AssembleContextResponse:
-    timings = result.timings
-    response = pb.AssembleContextResponse(
-        assembled_context=result.assembled_context,
-        nonce=result.nonce,
-        encoding=result.encoding,
-        tokens_exact=result.tokens_exact,
-        token_limit=result.token_limit or 0,
-        tokens_used=result.tokens_used,
-        directive_tokens=result.directive_tokens,
-        history_tokens=result.history_tokens,
-        memory_tokens=result.memory_tokens,
-        tool_tokens=result.tool_tokens,
-        messages_dropped=result.messages_dropped,
-        memories_included=result.memories_included,
-        score_schema="caller",
-        request_id=request.request_id,
-        trace_id=request.trace_id,
-        span_id=request.span_id,
-        metrics=pb.AssemblyMetrics(
-            budget_calculation_ms=round(timings.budget_calculation_ms),
-            ranking_ms=round(timings.ranking_ms),
-            packing_ms=round(timings.packing_ms),
-            formatting_ms=round(timings.formatting_ms),
-            candidates_evaluated=len(result.memories_used),
-        ),
+def read_message(message: pb.Message) -> Message:
+    parts, calls = message.parts, message.tool_calls
+    return Message(
+        message.role,
+        message.content if message.HasField("content") else None,
+        [ContentPart(p.type, p.text, p.extra_json) for p in parts] if parts else (),
+        [ToolCall(c.id, c.name, c.arguments, c.extra_json) for c in calls] if calls else (),
+        message.tool_call_id,
+        message.name,
+        message.extra_json,
     )
-    add = response.memories_used.add
-    for used in result.memories_used:
-        # Assignments take half the time of keyword arguments.
-        entry, memory = add(), used.memory
-        entry.memory_id = memory.memory_id
-        entry.category = canonical(memory.category)
-        entry.composite_score = memory.score
-        entry.rank = used.rank
-        entry.exclusion = used.exclusion
-        entry.token_estimate = used.tokens
-        if isinstance(memory, StoredMemory):
-            entry.relevance_score = entry.similarity = memory.similarity
-            entry.confidence = memory.confidence
-    return response
 
 
-def write_lookups(response: pb.AssembleContextResponse, lookups: Iterable[Lookup]) -> None:
-    for lookup in lookups:
-        setattr(response.metrics, _LOOKUP_TIMES[lookup.source], round(1000 * lookup.seconds))
-        if lookup.source != "directive":
-            response.score_schema = "interim_v1"
-        if lookup.outcome != "ok":
-            response.degraded_sources.append(lookup.source)
-    response.degraded_sources.sort(reverse=True)  # hot, then cold, whichever failed first
+def _read_memory(memory: pb.ScoredMemory) -> ScoredMemory:
+    score = memory.score if memory.HasField("score") else 1.0
+    return ScoredMemory(memory.memory_id, memory.content, memory.category, score)
 
 
-def write_edits(
-    originals: Sequence[pb.Message], before: Sequence[Message], after: Sequence[Message]
-) -> list[pb.Message]:
-    """Turn `after`, an edit of `before`, into protobuf, given what `before` was read from.
-
-    Plain values can't hold fields that this version doesn't know, so whatever survived the edit
-    is taken from its original, and the one new message starts as the originals that it replaces.
-    """
-    pairs = list(zip(before, originals, strict=True))
-    original_of = {id(message): original for message, original in pairs}
-    kept = set(map(id, after))
-    replaced = [(message, original) for message, original in pairs if id(message) not in kept]
-    return [
-        original_of[id(message)] if id(message) in original_of else _rewrite(message, replaced)
-        for message in after
-    ]
+def _read_principal(request: pb.AssembleContextRequest) -> Ids | None:
+    if not request.HasField("principal_context"):
+        return None
+    return Ids(org_id=request.principal_context.org_id, agent_id=request.principal_context.agent_id)
 
 
-def _rewrite(message: Message, replaced: Iterable[tuple[Message, pb.Message]]) -> pb.Message:
-    result = pb.Message()
-    original_parts: dict[int, pb.ContentPart] = {}
-    for old, original in replaced:
-        result.MergeFrom(original)
-        original_parts.update(zip(map(id, old.parts), original.parts, strict=True))
-    result.role = message.role
-    if message.content is None:
-        result.ClearField("content")
-    else:
-        result.content = message.content
-    result.ClearField("parts")
-    result.parts.extend(
-        original_parts.get(id(part)) or pb.ContentPart(type=part.type, text=part.text)
-        for part in message.parts
+def _read_lookup_options(request: pb.AssembleContextRequest) -> LookupOptions:
+    return LookupOptions(
+        has_directive=request.HasField("directive"),
+        has_memories=bool(request.memories),
+        skip_hot_memories=request.options.skip_hot_memories,
+        skip_cold_memories=request.options.skip_cold_memories,
+        query=request.query,
+        directive_version_id=request.directive_version_id,
     )
-    return result
+
+
+def _degraded(lookups: Iterable[Lookup]) -> list[str]:
+    """Hot before cold, whichever failed first."""
+    return sorted((lookup.source for lookup in lookups if lookup.outcome != "ok"), reverse=True)
+
+
+def _write_memory_used(entry: pb.MemoryUsed, used: MemoryUsed) -> None:
+    memory = used.memory
+    entry.memory_id = memory.memory_id
+    entry.category = canonical(memory.category)
+    entry.composite_score = memory.score
+    entry.rank = used.rank
+    entry.exclusion = used.exclusion
+    entry.token_estimate = used.tokens
+    if isinstance(memory, StoredMemory):
+        entry.relevance_score = entry.similarity = memory.similarity
+        entry.confidence = memory.confidence
+
+
+def _build_message(splice: Splice, replaced: Sequence[pb.Message]) -> pb.Message:
+    message = pb.Message()
+    for old in replaced:
+        message.MergeFrom(old)
+    message.role = splice.role
+    if isinstance(splice.content, str):
+        message.content = splice.content
+        return message
+    if splice.role == "system":  # the merged messages' texts have become parts
+        message.ClearField("content")
+    parts = [part for old in replaced for part in old.parts]
+    message.ClearField("parts")
+    message.parts.extend(
+        parts[part] if isinstance(part, int) else pb.ContentPart(type="text", text=part)
+        for part in splice.content
+    )
+    return message

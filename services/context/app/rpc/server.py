@@ -11,18 +11,15 @@ import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from ..logs import configure_logging, log
+from ..protocol import SERVICE
+from ..service.service import Service
 from ..settings import Settings
 from ..sources.stores import Stores, open_stores
-from .admission import Admission
-from .arrivals import Arrivals
-from .auth import TokenCheck
-from .dispatch import Dispatcher
+from ..telemetry.logs import configure_logging, log
+from ..telemetry.metrics import Metrics
+from ..telemetry.reporting import Reporter
 from .health import Health
 from .listening import export_metrics, listen
-from .metrics import Metrics
-from .names import SERVICE
-from .reporting import Reporter
 from .servicer import Servicer
 
 # How long calls in flight get to finish. Kubernetes allows 30 s in all by default.
@@ -43,23 +40,19 @@ async def _run(settings: Settings) -> None:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    async with open_stores(settings) as stores:
+    async with open_stores(settings, log.warning) as stores:
         await _serve(settings, stores, signalled)
     log.info("stopped")
 
 
 async def _serve(settings: Settings, stores: Stores, signalled: asyncio.Event) -> None:
-    arrivals = Arrivals()
-    admission = Admission(arrivals)
-    metrics = Metrics(lambda: admission.queued_calls)
+    service = Service(settings, stores)
+    metrics = Metrics(lambda: service.admission.queued_calls)
     reporter = Reporter(metrics)
-    servicer = Servicer(settings, admission, stores)
 
     server = grpc.aio.server(options=_options(settings))
     status = await _add_open_services(server)
-    server.add_generic_rpc_handlers(
-        [Dispatcher(servicer, arrivals, TokenCheck(settings.grpc_service_token), reporter)]
-    )
+    server.add_generic_rpc_handlers([Servicer(service, settings, reporter)])
     ports = {"addr": str(listen(server, settings))}
     if settings.metrics_addr:
         ports["metrics_addr"] = str(export_metrics(metrics.registry, settings.metrics_addr))

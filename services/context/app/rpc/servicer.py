@@ -1,106 +1,135 @@
-"""The two RPCs, from request bytes to reply bytes: which step runs where, and in what order."""
+"""Where a gRPC call arrives: check its token, read it, hand it to the service, and report it."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+import math
+import re
+import time
+from collections.abc import Callable, Coroutine
 from functools import partial
+from typing import Any
 
-from ibex.context.v1 import context_pb2 as pb
+import grpc
 
+from ..errors import ContextError, Reason
+from ..protocol import SERVICE, TOKEN_KEY
+from ..service.calls import Call
+from ..service.checks import over_limit
+from ..service.service import Service
 from ..settings import Settings
-from ..sources.merging import characters_found
-from ..sources.outcomes import Wanted
-from ..sources.stores import Stores
-from . import limits
-from .admission import Admission, check_not_expired
-from .calls import Call
-from .operations import AssembleOperation, inject_directive
-from .tenancy import check_principal, wanted_by
-from .wire import CAREFUL_BYTES, decode
+from ..sources.stores import NO_STORES
+from ..telemetry.logs import describe_failure
+from ..telemetry.record import CallRecord, Ids, Refusal
+from ..telemetry.reporting import Reporter
+from .auth import TokenCheck
+from .mapping import AssembleCodec, InjectCodec
+from .status import CODES, refuse
+from .wire import malformed
 
-Receive = Callable[[], Awaitable[bytes]]
+_Context = grpc.aio.ServicerContext[Any, Any]
+_Operation = Callable[[Service, Any, Call], Coroutine[Any, Any, bytes]]
 
-# An injection this small costs less than queueing it, or than refusing it.
-_INLINE_BYTES = 32 * 1024
-# Lookups stop in time for the work that follows, with a margin on its estimate, and for the
-# request's way here, the reply's way back and the loop's delays, none of which we can see.
-_FINISH_FACTOR = 1.5
-_REPLY_SECONDS = 0.008
-# However high that estimate, lookups get a chance: only a call that gets past them can lower it.
-_LEAST_LOOKUP_SHARE = 0.25
-_AFTER_LOOKUPS = "assemble after lookups"
+# Each RPC's codec, and the method of the service that it goes to.
+METHODS: dict[str, tuple[Callable[[bytes, Settings], Any], _Operation]] = {
+    "AssembleContext": (AssembleCodec, Service.assemble),
+    "InjectDirective": (InjectCodec, Service.inject),
+}
+
+# These need no token, in any version: grpcurl tries a newer reflection service first, and moves on
+# to ours only when told UNIMPLEMENTED.
+_OPEN_SERVICES = ("/grpc.health.", "/grpc.reflection.")
+_CANCELLATION_SECONDS = 0.05
+_CLOCK_SLACK_SECONDS = 0.005  # a caller's own deadline passes a little ahead of our copy
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-")
 
 
-class Servicer:
-    def __init__(self, settings: Settings, admission: Admission, stores: Stores) -> None:
-        self._settings = settings
-        self._admission = admission
-        self._stores = stores
-        self._operation = AssembleOperation(settings)
+class Servicer(grpc.GenericRpcHandler):
+    """Takes every method that is not open, so that an undeclared one also checks the token."""
 
-    async def assemble_context(self, receive: Receive, call: Call) -> bytes:
-        self._admission.check_room(call)
-        request = await self._read(await receive(), call)
-        wanted = wanted_by(request, self._stores.sources) if self._stores.sources else None
-        if wanted:
-            await self._look_up(wanted, call)
-        task = _AFTER_LOOKUPS if wanted else "assemble"
-        return await self._admission.run(partial(self._assemble, request, call), call, task)
+    def __init__(self, service: Service, settings: Settings, reporter: Reporter) -> None:
+        self._service, self._settings, self._reporter = service, settings, reporter
+        self._check_token = TokenCheck(settings.grpc_service_token)
+        self._unknown = self._handler("unknown")
+        self._handlers = {f"/{SERVICE}/{method}": self._handler(method) for method in METHODS}
 
-    async def inject_directive(self, receive: Receive, call: Call) -> bytes:
-        inject = partial(self._inject, await receive(), call)
-        if call.size > _INLINE_BYTES:
-            return await self._admission.run(inject, call, "inject")
-        check_not_expired(call)
-        return inject()
+    def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        if details.method.startswith(_OPEN_SERVICES):
+            return None
+        return self._handlers.get(details.method, self._unknown)
 
-    async def _read(self, payload: bytes, call: Call) -> pb.AssembleContextRequest:
-        decode_it = partial(self._decode_assemble, payload, call)
-        if call.size > CAREFUL_BYTES:
-            return await self._admission.run(decode_it, call, "decode")
-        return decode_it()
+    def _handler(self, method: str) -> "grpc.RpcMethodHandler[Any, Any]":
+        # To a client it is unary. As a stream, it can be refused before its bytes are read.
+        return grpc.stream_unary_rpc_method_handler(partial(self._handle, method))
 
-    async def _look_up(self, wanted: Wanted, call: Call) -> None:
-        left = call.time_left()
-        to_finish = _FINISH_FACTOR * self._admission.expected_seconds(call, _AFTER_LOOKUPS)
-        seconds = max(left - to_finish - _REPLY_SECONDS, left * _LEAST_LOOKUP_SHARE)
-        with self._admission.waiting_for_stores(call):
-            await self._stores.look_up(wanted, seconds, call.lookups)
-        call.fetched = characters_found(call.lookups)
+    async def _handle(self, method: str, _: object, context: _Context) -> bytes:
+        left = context.time_remaining()
+        record = CallRecord(method)
+        call = Call(record, math.inf if left is None else time.monotonic() + left)
+        refusal, arrived = None, self._service.admission.arrivals.note()
+        try:
+            self._check_token(_read_metadata(context, record))
+            if method in METHODS:
+                return await self._answer(method, context, call, arrived)
+            record.code = "UNIMPLEMENTED"
+        except (asyncio.CancelledError, GeneratorExit):
+            expired = call.time_left() < _CLOCK_SLACK_SECONDS
+            record.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
+            raise
+        except BaseException as error:  # a panic in a Rust extension is no Exception
+            refusal = _as_refusal(error, record)
+        finally:
+            self._reporter.add(record, time.monotonic() - call.started)
+        try:
+            if refusal:
+                return await refuse(context, refusal)
+            return await context.abort(grpc.StatusCode.UNIMPLEMENTED, "no such method")
+        finally:
+            arrived()
 
-    def _decode_assemble(self, payload: bytes, call: Call) -> pb.AssembleContextRequest:
-        request = decode(pb.AssembleContextRequest, payload, self._settings)
-        call.note_ids(
-            request_id=request.request_id,
-            trace_id=request.trace_id,
-            span_id=request.span_id,
-            org_id=request.org_id,
-            agent_id=request.agent_id,
-            session_id=request.session_id,
-        )
-        call.facts.update(
-            messages=len(request.recent_messages),
-            memories=len(request.memories),
-            tool_schemas=len(request.tool_schemas),
-        )
-        check_principal(request)
-        limits.check_assemble(request, call.size, self._settings)
-        return request
-
-    def _assemble(self, request: pb.AssembleContextRequest, call: Call) -> bytes:
-        response = self._operation(request, call.started, call.lookups)
-        reply = limits.check_reply(response.SerializeToString(), self._settings)
-        call.facts.update(
-            tokens=response.tokens_used,
-            messages_dropped=response.messages_dropped,
-            memories_included=response.memories_included,
-            memories_dropped=len(response.memories_used) - response.memories_included,
-        )
+    async def _answer(
+        self, method: str, context: _Context, call: Call, arrived: Callable[[], None]
+    ) -> bytes:
+        if method != "InjectDirective":  # most injections are never queued
+            self._service.admission.check_room(call)
+        payload = await context.read()
+        arrived()
+        if not isinstance(payload, bytes):
+            # Usually the call has been cancelled, and gRPC is about to cancel this task.
+            await asyncio.sleep(_CANCELLATION_SECONDS)
+            raise malformed("must have a message")
+        call.size = len(payload)
+        codec, operation = METHODS[method]
+        reply = await operation(self._service, codec(payload, self._settings), call)
+        if len(reply) > self._settings.max_message_bytes:
+            raise over_limit("reply", "max_message_bytes", self._settings)
         return reply
 
-    def _inject(self, payload: bytes, call: Call) -> bytes:
-        request = decode(pb.InjectDirectiveRequest, payload, self._settings)
-        call.note_ids(request_id=request.request_id)
-        call.facts.update(messages=len(request.messages))
-        limits.check_inject(request, call.size, self._settings)
-        response = inject_directive(request)
-        call.facts.update(mode=response.mode, applied=response.applied)
-        return limits.check_reply(response.SerializeToString(), self._settings)
+
+def answer_in_process(method: str, payload: bytes, settings: Settings) -> bytes:
+    """One call with no server and no stores, for the commands."""
+    codec, operation = METHODS[method]
+    call = Call(CallRecord(method), size=len(payload))
+    return asyncio.run(operation(Service(settings, NO_STORES), codec(payload, settings), call))
+
+
+def _read_metadata(context: _Context, record: CallRecord) -> list[str]:
+    """Notes the caller's ids, and returns the tokens that it offers."""
+    tokens = []
+    metadata: Any = context.invocation_metadata()
+    for key, value in metadata:
+        if key == TOKEN_KEY:
+            tokens.append(value)
+        elif key == "x-request-id":
+            record.note_ids(Ids(request_id=value))
+        elif key == "traceparent" and (trace := _TRACEPARENT.match(value)):
+            record.note_ids(Ids(trace_id=trace[1], span_id=trace[2]))
+    return tokens
+
+
+def _as_refusal(error: BaseException, record: CallRecord) -> ContextError:
+    if not isinstance(error, ContextError):
+        record.failure = describe_failure(error)
+        error = ContextError(Reason.INTERNAL, "internal error")
+    record.code = CODES[error.reason].name
+    record.refusal = Refusal(error.reason, error.details)
+    # A traceback's frames hold the request, and would keep it until the next garbage collection.
+    return error.with_traceback(None)

@@ -14,7 +14,7 @@ M = TypeVar("M", bound=Message)
 
 # Two bytes on the wire can decode to over a hundred in memory, so 16 MiB of empty messages would
 # take a gigabyte before any limit could be checked. Above this size, fields are counted first.
-CAREFUL_BYTES = 512 * 1024
+_COUNT_FIELDS_ABOVE_BYTES = 512 * 1024
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -23,7 +23,7 @@ _OTHER_FIELDS = 1000
 
 
 def decode(kind: type[M], payload: bytes, settings: Settings) -> M:
-    if len(payload) > CAREFUL_BYTES:
+    if len(payload) > _COUNT_FIELDS_ABOVE_BYTES:
         _check_field_count(kind, payload, settings)
     try:
         return kind.FromString(payload)

@@ -10,7 +10,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from .outcomes import Answer, StoreError, Wanted
+from .lookups import LookupKeys, LookupResult, StoreError
 
 _MAX_CONNECTIONS = 128
 _MAX_ENVELOPE_BYTES = 1024 * 1024
@@ -40,8 +40,8 @@ class DirectiveStore:
     async def connect(self) -> None:
         await self._redis.ping()
 
-    async def fetch(self, wanted: Wanted) -> Answer:
-        raw = await self._redis.get(f"{wanted.org_id}:directive:{wanted.agent_id}")
+    async def fetch(self, keys: LookupKeys) -> LookupResult:
+        raw = await self._redis.get(f"{keys.org_id}:directive:{keys.agent_id}")
         if raw is None:
             # The key is a short-lived cache: a miss doesn't mean that the agent has no directive.
             raise StoreError("miss")
@@ -51,10 +51,10 @@ class DirectiveStore:
             envelope = _Envelope.model_validate_json(raw)
         except ValidationError:
             raise StoreError("bad_reply", "not a version 1 envelope") from None
-        expected = wanted.directive_version_id.lower()
+        expected = keys.directive_version_id.lower()
         if expected and (envelope.version_id or "").lower() != expected:
             raise StoreError("wrong_version")
-        return Answer(directive=envelope.content)
+        return LookupResult(directive=envelope.content)
 
     async def close(self) -> None:
         await self._redis.aclose()

@@ -7,7 +7,7 @@ import aiohttp
 from pydantic import BaseModel, Field, ValidationError
 
 from ..memories import StoredMemory, fits_in_a_tag
-from .outcomes import Answer, StoreError, Wanted
+from .lookups import LookupKeys, LookupResult, StoreError
 
 _HOT_LIMIT, _COLD_LIMIT = 20, 10
 _MAX_RESULTS = 50  # the most that the service ever gives
@@ -49,27 +49,27 @@ class MemoryService:
             auto_decompress=False,
         )
 
-    async def hot(self, wanted: Wanted) -> Answer:
-        query = {"agent_id": wanted.agent_id, "limit": _HOT_LIMIT, "min_confidence": 0}
-        return await self._ask("GET", "hot", wanted, params=query)
+    async def hot(self, keys: LookupKeys) -> LookupResult:
+        query = {"agent_id": keys.agent_id, "limit": _HOT_LIMIT, "min_confidence": 0}
+        return await self._ask("GET", "hot", keys, params=query)
 
-    async def cold(self, wanted: Wanted) -> Answer:
+    async def cold(self, keys: LookupKeys) -> LookupResult:
         body = {
-            "agent_id": wanted.agent_id,
-            "query": wanted.query[:_MAX_QUERY_CHARACTERS],
+            "agent_id": keys.agent_id,
+            "query": keys.query[:_MAX_QUERY_CHARACTERS],
             "limit": _COLD_LIMIT,
             "min_confidence": 0,
         }
-        return await self._ask("POST", "search", wanted, json=body)
+        return await self._ask("POST", "search", keys, json=body)
 
     async def close(self) -> None:
         await self._session.close()
 
-    async def _ask(self, method: str, path: str, wanted: Wanted, **options: Any) -> Answer:
+    async def _ask(self, method: str, path: str, keys: LookupKeys, **options: Any) -> LookupResult:
         async with self._session.request(
             method,
             f"{self._url}/{path}",
-            headers={"X-Ibex-Org-Id": wanted.org_id},
+            headers={"X-Ibex-Org-Id": keys.org_id},
             allow_redirects=False,
             **options,
         ) as response:
@@ -81,8 +81,8 @@ class MemoryService:
         if response.status != 200:
             raise StoreError("error", f"HTTP {response.status}")
         results = _results(body)
-        memories = [m for result in results[:_MAX_RESULTS] if (m := _memory(result, wanted))]
-        return Answer(memories=memories, rejected=len(results) - len(memories))
+        memories = [m for result in results[:_MAX_RESULTS] if (m := _memory(result, keys))]
+        return LookupResult(memories=memories, rejected=len(results) - len(memories))
 
 
 def _results(body: bytearray) -> list[object]:
@@ -95,14 +95,14 @@ def _results(body: bytearray) -> list[object]:
     return results
 
 
-def _memory(raw: object, wanted: Wanted) -> StoredMemory | None:
+def _memory(raw: object, keys: LookupKeys) -> StoredMemory | None:
     """None for a result that is malformed, or is another tenant's."""
     try:
         result = _Result.model_validate(raw)
     except ValidationError:
         return None
     memory = result.memory
-    if (memory.org_id.lower(), memory.agent_id.lower()) != (wanted.org_id, wanted.agent_id):
+    if (memory.org_id.lower(), memory.agent_id.lower()) != (keys.org_id, keys.agent_id):
         return None
     if not fits_in_a_tag(memory.id + memory.category):
         return None

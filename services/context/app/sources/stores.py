@@ -1,24 +1,77 @@
 """Opens the configured stores, and runs their lookups side by side."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from ..errors import CommandError, ContextError, Reason
-from ..logs import log
 from ..settings import PREFIX, Settings
-from .outcomes import Lookup, Source, Wanted
-from .timed import TimedSource
+from .lookups import Lookup, LookupKeys, LookupResult, Source, StoreError
 
 _CONNECT_SECONDS = 1.0
+# Cancelling a lookup closes its connection. If all were cancelled on time, a store that takes
+# longer to connect to than to query would never be reached, so a few may finish unobserved.
+_MAX_STRAGGLERS = 16
+_STRAGGLER_SECONDS = 1.0
+
+
+class TimedSource:
+    """One kind of lookup, under a time limit."""
+
+    def __init__(
+        self, source: Source, fetch: Callable[[LookupKeys], Awaitable[LookupResult]], limit: float
+    ) -> None:
+        """`limit` is this lookup's own setting, in seconds."""
+        self._source, self._fetch, self._limit = source, fetch, limit
+        self._stragglers: set[asyncio.Task[Lookup]] = set()
+
+    async def look_up(self, keys: LookupKeys, seconds: float) -> Lookup:
+        """Never raises for a store's fault: the outcome says what happened."""
+        started = time.monotonic()
+        if seconds > 0:
+            attempt = asyncio.create_task(self._attempt(keys, started))
+            try:
+                await asyncio.wait([attempt], timeout=min(seconds, self._limit))
+            finally:
+                if not attempt.done():
+                    self._abandon(attempt)
+            if attempt.done():
+                return attempt.result()
+        return Lookup(self._source, "timeout", time.monotonic() - started)
+
+    async def close(self) -> None:
+        for straggler in self._stragglers:
+            straggler.cancel()
+        await asyncio.gather(*self._stragglers, return_exceptions=True)
+
+    async def _attempt(self, keys: LookupKeys, started: float) -> Lookup:
+        try:
+            result = await self._fetch(keys)
+        except StoreError as error:
+            return Lookup(self._source, error.outcome, time.monotonic() - started, error.detail)
+        except Exception as error:
+            return Lookup(self._source, "error", time.monotonic() - started, type(error).__name__)
+        return Lookup(self._source, "ok", time.monotonic() - started, result=result)
+
+    def _abandon(self, attempt: asyncio.Task[Lookup]) -> None:
+        if len(self._stragglers) >= _MAX_STRAGGLERS:
+            attempt.cancel()
+            return
+        self._stragglers.add(attempt)
+        attempt.add_done_callback(self._stragglers.discard)
+        asyncio.get_running_loop().call_later(_STRAGGLER_SECONDS, attempt.cancel)
 
 
 class Stores:
     def __init__(self, sources: dict[Source, TimedSource], limit: float) -> None:
         """`limit` bounds all lookups together, in seconds."""
-        self.sources, self._limit = sources, limit
+        self._sources, self._limit = sources, limit
 
-    async def look_up(self, wanted: Wanted, seconds: float, lookups: list[Lookup]) -> None:
+    def __contains__(self, source: object) -> bool:
+        return source in self._sources
+
+    async def look_up(self, keys: LookupKeys, seconds: float, lookups: list[Lookup]) -> None:
         """Adds each lookup to `lookups` as it ends, so that they can be reported even on failure.
 
         Memories fail open. The directive fails closed: a success without it would stop the proxy
@@ -26,7 +79,7 @@ class Stores:
         """
 
         async def one(source: Source) -> None:
-            lookup = await self.sources[source].look_up(wanted, min(seconds, self._limit))
+            lookup = await self._sources[source].look_up(keys, min(seconds, self._limit))
             lookups.append(lookup)
             if source == "directive" and lookup.outcome != "ok":
                 raise ContextError(
@@ -35,7 +88,7 @@ class Stores:
                     {"field": "directive"},
                 )
 
-        tasks = [asyncio.create_task(one(source)) for source in wanted.sources]
+        tasks = [asyncio.create_task(one(source)) for source in keys.sources]
         try:
             await asyncio.gather(*tasks)
         finally:
@@ -43,8 +96,11 @@ class Stores:
                 task.cancel()
 
 
+NO_STORES = Stores({}, limit=0)
+
+
 @asynccontextmanager
-async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
+async def open_stores(settings: Settings, warn: Callable[..., None]) -> AsyncIterator[Stores]:
     """With none configured, nothing is imported or opened."""
     sources: dict[Source, TimedSource] = {}
     async with AsyncExitStack() as stack:
@@ -60,7 +116,7 @@ async def open_stores(settings: Settings) -> AsyncIterator[Stores]:
             try:  # or the first call would spend its few milliseconds connecting
                 await asyncio.wait_for(store.connect(), _CONNECT_SECONDS)
             except Exception as error:
-                log.warning("the directive store is not answering yet", error=type(error).__name__)
+                warn("the directive store is not answering yet", error=type(error).__name__)
 
         if settings.memory_base_url:
             with _starting("MEMORY_BASE_URL"):

@@ -1,6 +1,6 @@
 import pytest
 
-from ibex_context.budget.tokens import count_tokens
+from tests.support.counting import count_tokens
 from tests.support.servers import Server, refusal
 
 HELLO = [{"role": "user", "content": "Hello"}]

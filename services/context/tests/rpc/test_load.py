@@ -1,17 +1,18 @@
 """Many calls at once, against a real server."""
 
 import threading
+from collections import Counter
 
-import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from ibex.context.v1 import context_pb2 as pb
 from tests.support.servers import (
+    GATED_ASSEMBLY,
     PATIENCE,
     SERVICE,
-    SLOW_ASSEMBLY,
     Server,
+    expecting_work_to_take,
     refusal,
     scrape,
     wait_for,
@@ -38,34 +39,35 @@ def test_a_burst_is_served_and_each_caller_sees_only_its_own_text(server, words)
     assert len({assembly.result().nonce for assembly in assemblies}) == 100
 
 
-def test_overload_is_refused_and_counted_while_health_answers():
-    with Server(prelude=SLOW_ASSEMBLY, metrics_addr="127.0.0.1:0") as server:
-        for _ in range(3):
-            server.assemble(directive="sleep 0.1")
-        calls = [start(server, timeout=3, directive="sleep 0.1") for _ in range(200)]
+LONG = {"tool_schemas": [" " * 200_000]}
+
+
+def test_overload_is_refused_and_counted_while_health_answers(tmp_path):
+    prelude = GATED_ASSEMBLY + expecting_work_to_take(100)
+    with Server(prelude=prelude, metrics_addr="127.0.0.1:0") as server:
+        # A call may wait 40% of its deadline, so four of these get a place.
+        calls = [start(server, 900, directive=f"wait {tmp_path}/go", **LONG) for _ in range(20)]
+        wait_for(lambda: sum(call.done() for call in calls) == 16)
         check = health_pb2_grpc.HealthStub(server.channel).Check
-        # Behind all of that work, this would wait 20 s.
-        assert check(health_pb2.HealthCheckRequest(), timeout=10).status == 1
-        codes = [call.code() for call in calls]
-        refused = codes.count(grpc.StatusCode.RESOURCE_EXHAUSTED)
-        assert grpc.StatusCode.OK in codes
-        assert refused > 100
+        assert check(health_pb2.HealthCheckRequest(), timeout=PATIENCE).status == 1
+        (tmp_path / "go").touch()
+        assert Counter(call.code().name for call in calls) == {"OK": 4, "RESOURCE_EXHAUSTED": 16}
         name = 'ibex_context_refusals_total{reason="OVERLOADED"}'
-        assert wait_for(lambda: scrape(server)[name] >= refused)
-        assert server.assemble(directive="d").tokens_used > 0
+        assert wait_for(lambda: scrape(server)[name] == 16)
+        assert server.assemble(directive="d", timeout=900).tokens_used > 0
 
 
-def test_a_client_that_cancels_leaves_no_work_behind():
-    with Server(prelude=SLOW_ASSEMBLY, metrics_addr="127.0.0.1:0") as server:
-        padding = {"tool_schemas": [" " * 200_000]}
-        running = start(server, directive="sleep 2", **padding)
+def test_a_client_that_cancels_leaves_no_work_behind(tmp_path):
+    with Server(prelude=GATED_ASSEMBLY, metrics_addr="127.0.0.1:0") as server:
+        running = start(server, directive=f"wait {tmp_path}/go", **LONG)
         wait_for(lambda: scrape(server)["ibex_context_queued_calls"] == 1)
-        queued = start(server, directive="sleep 600", request_id="gone", **padding)
+        queued = start(server, directive=f"wait {tmp_path}/never", request_id="gone", **LONG)
         wait_for(lambda: scrape(server)["ibex_context_queued_calls"] == 2)
         queued.cancel()
         running.cancel()
         assert server.logged(request_id="gone")["code"] == "CANCELLED"
-        assert server.assemble(directive="d", **padding).tokens_used > 0
+        (tmp_path / "go").touch()
+        assert server.assemble(directive="d", **LONG).tokens_used > 0
         assert server.lines(level="error") == server.lines(level="warning") == []
 
 
@@ -74,6 +76,6 @@ def test_a_call_that_expires_before_its_request_is_sent_is_not_called_malformed(
     call = server.channel.stream_unary(f"/{SERVICE}/AssembleContext")
     server.inject()  # connects
     stalled = iter(ended.wait, True)
-    refusal(call, stalled, timeout=0.5, metadata=[("x-request-id", "stalled")])
+    refusal(call, stalled, timeout=1, metadata=[("x-request-id", "stalled")])
     ended.set()
     assert server.logged(request_id="stalled")["code"] in ("DEADLINE_EXCEEDED", "CANCELLED")

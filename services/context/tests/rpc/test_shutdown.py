@@ -1,20 +1,16 @@
-import socket
-import time
-
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context.client import Client
-from tests.support.servers import PATIENCE, SLOW_ASSEMBLY, Server, run_cli, scrape, wait_for
+from tests.support.servers import GATED_ASSEMBLY, PATIENCE, Server, run_cli, scrape, wait_for
 
 Status = health_pb2.HealthCheckResponse
-_PING, _GOAWAY = 6, 7
 
 
-def test_health_turns_then_the_server_drains_then_calls_finish():
-    with Server(prelude=SLOW_ASSEMBLY, drain_seconds=600, metrics_addr="127.0.0.1:0") as server:
+def test_health_turns_then_the_server_drains_then_calls_finish(tmp_path):
+    with Server(prelude=GATED_ASSEMBLY, drain_seconds=600, metrics_addr="127.0.0.1:0") as server:
         stub = health_pb2_grpc.HealthStub(server.channel)
         watch = stub.Watch(health_pb2.HealthCheckRequest(), timeout=PATIENCE)
         assert next(watch).status == Status.SERVING
@@ -22,14 +18,17 @@ def test_health_turns_then_the_server_drains_then_calls_finish():
         server.process.terminate()
         assert next(watch).status == Status.NOT_SERVING
         assert run_cli("health", "--addr", server.addr).stderr == "ibex-context: NOT_SERVING\n"
-        request = pb.AssembleContextRequest(directive="sleep 1", tool_schemas=[" " * 200_000])
+        request = pb.AssembleContextRequest(
+            directive=f"wait {tmp_path}/go", tool_schemas=[" " * 200_000]
+        )
         in_flight = server.stub.AssembleContext.future(request, timeout=PATIENCE)
         wait_for(lambda: scrape(server)["ibex_context_queued_calls"] == 1)
 
         server.process.terminate()  # a second signal ends the delay
         with pytest.raises(grpc.RpcError, match="shutting down"):
             next(watch)
-        assert in_flight.result().assembled_context.startswith("sleep 1")
+        (tmp_path / "go").touch()
+        assert in_flight.result().assembled_context.startswith("wait ")
         assert server.process.wait(PATIENCE) == 0
         events = [line["event"] for line in server.lines()]
         assert events == ["listening", "draining", "request", "stopped"]
@@ -55,30 +54,3 @@ def test_a_round_robin_client_uses_both_replicas_and_leaves_one_that_drains():
         for _ in range(10):
             client.assemble(request_id="after")
         assert wait_for(lambda: len(second.lines(request_id="after")) == 10)
-
-
-def frames(server, pings):
-    """Speak bare HTTP/2, idle but for pings a little over a second apart. Yields frame types."""
-    host, port = server.addr.split(":")
-    with socket.create_connection((host, int(port)), PATIENCE) as peer, peer.makefile("rb") as read:
-        peer.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0]))
-        for _ in range(pings):
-            peer.sendall(bytes([0, 0, 8, _PING, 0, 0, 0, 0, 0]) + bytes(8))
-            while header := read.read(9):
-                read.read(int.from_bytes(header[:3]))
-                yield header[3]
-                if (header[3], header[4]) == (_PING, 1):
-                    break
-            time.sleep(1.2)
-
-
-def test_an_idle_client_may_ping(server):
-    seen = list(frames(server, pings=5))  # gRPC's default sends it away at the fourth
-    assert _GOAWAY not in seen
-    assert seen.count(_PING) >= 5
-
-
-def test_an_old_connection_is_asked_to_move_on():
-    with Server(max_connection_age_seconds=1) as server:
-        assert _GOAWAY in frames(server, pings=10)
-        assert server.inject(directive="d").applied

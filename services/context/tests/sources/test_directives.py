@@ -2,8 +2,9 @@ import signal
 
 import pytest
 
-from tests.support.servers import Server, refusal
-from tests.support.stores import KEY, VERSION, envelope
+from ibex.context.v1 import context_pb2 as pb
+from tests.support.servers import Server, refusal, scrape, wait_for
+from tests.support.stores import KEY, METADATA, ORG, VERSION, envelope
 
 UNAVAILABLE = ("UNAVAILABLE", "DIRECTIVE_UNAVAILABLE")
 
@@ -79,16 +80,29 @@ def test_down_and_back(ask, redis, settings):
         assert "s3cr3t" not in late_starter.output()
 
 
-def test_slow_and_back_with_no_reply_going_to_the_wrong_call(ask, redis, settings):
+def test_slow_and_back_with_no_reply_going_to_the_wrong_call(ask, redis, server):
     other_agent = "00000000-0000-4000-8000-000000000000"
     redis.client.set(KEY[:-36] + other_agent, envelope("Another's."))
-    with Server(**settings | {"directive_timeout_ms": "500ms"}) as server:
+    ask()
+    redis.process.send_signal(signal.SIGSTOP)
+    try:
+        request = pb.AssembleContextRequest(org_id=ORG, agent_id=other_agent)
+        calls = [server.stub.AssembleContext.future(request, metadata=METADATA) for _ in range(4)]
+        wait_for(lambda: scrape(server)["ibex_context_queued_calls"] == 4)
+        for call in calls:
+            call.cancel()
+        wait_for(lambda: scrape(server)["ibex_context_queued_calls"] == 0)
+        assert ask(directive="Mine.").memories_included == 2
+    finally:
+        redis.process.send_signal(signal.SIGCONT)
+    for _ in range(8):
+        assert ask().assembled_context.startswith("Be brief.")
+
+
+def test_a_lookup_that_runs_out_of_time_fails_closed(ask, redis, settings):
+    with Server(**settings | {"directive_timeout_ms": "20ms"}) as server:
         redis.process.send_signal(signal.SIGSTOP)
         try:
-            for _ in range(4):
-                assert refusal(ask, server, agent_id=other_agent)[2].endswith("(timeout)")
-            assert ask(server, directive="Mine.").memories_included == 2
+            assert refusal(ask, server)[2].endswith("(timeout)")
         finally:
             redis.process.send_signal(signal.SIGCONT)
-        for _ in range(8):
-            assert ask(server).assembled_context.startswith("Be brief.")

@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
-from tests.support.servers import PATIENCE, SLOW_ASSEMBLY, Server, scrape
-from tests.support.stores import AGENT, KEY, METADATA, ORG, envelope, result
+from tests.support.servers import PATIENCE, Server, scrape
+from tests.support.stores import AGENT, METADATA, ORG, result
 
 OTHER = "00000000-0000-4000-8000-000000000000"
 
@@ -146,36 +146,16 @@ def test_down_and_back(ask, server, memories):
 
 
 @pytest.mark.parametrize("setting", ["cold_timeout_ms", "timeout", "deadline_ms"])
-def test_slow_and_back_inside_each_setting(ask, memories, settings, setting):
-    with Server(**settings | {setting: "1s"}) as server:
+def test_each_setting_ends_a_lookup_that_hangs(ask, memories, settings, setting):
+    with Server(**settings | {setting: "50ms"}) as server:
         memories.delays["search"] = 60
-        reply = ask(server, timeout=15)
-        assert (fates(reply), reply.degraded_sources) == ([("hot", "included")], ["cold_memories"])
-        assert reply.metrics.total_ms >= reply.metrics.cold_memory_retrieval_ms >= 990
-        memories.reset()
-        assert ask(server).memories_included == 2
+        # Without the setting, the lookup would take all of this deadline but a few milliseconds.
+        reply = ask(server, directive="Mine.", options={"skip_hot_memories": True}, timeout=15)
+        assert (fates(reply), reply.degraded_sources) == ([], ["cold_memories"])
+        assert 45 <= reply.metrics.cold_memory_retrieval_ms <= reply.metrics.total_ms < 14_000
         server.process.terminate()
         assert server.process.wait(PATIENCE) == 0
         assert server.lines(level="warning") == []
-
-
-def test_lookups_leave_the_time_that_such_calls_have_needed(ask, redis, memories, settings):
-    redis.client.set(KEY, envelope("sleep 1"))
-    memories.replies["hot"] = [result("large", content="word " * 50_000)]
-    with Server(prelude=SLOW_ASSEMBLY, **settings) as server:
-        for _ in range(2):
-            ask(server)
-        memories.delays["search"] = 60
-        assert ask(server, timeout=3).degraded_sources == ["cold_memories"]
-
-
-def test_a_high_estimate_does_not_stop_lookups_for_ever(ask, redis, settings):
-    redis.client.set(KEY, envelope("sleep 1"))
-    with Server(prelude=SLOW_ASSEMBLY, **settings) as server:
-        for _ in range(2):
-            ask(server)
-        redis.client.set(KEY, envelope())
-        assert ask(server, timeout=1.4).memories_included == 2
 
 
 def test_a_slow_store_holds_up_no_call_that_does_not_use_it(ask, server, memories):

@@ -25,18 +25,26 @@ SERVICE = "ibex.context.v1.ContextAssemblyService"
 COMMAND = (sys.executable, "-m", "ibex_context")
 PATIENCE = 30  # seconds: bounds a hang, and measures nothing
 
-# A prelude after which a directive such as "sleep 0.5" takes that long to assemble.
-SLOW_ASSEMBLY = """
-import time
+# After this prelude, assembling the directive "wait PATH" lasts until that file exists.
+GATED_ASSEMBLY = """
+import os, time
 from ibex_context.assembly import ContextAssembler
 
 def assemble(self, request, original=ContextAssembler.assemble):
-    if request.directive.startswith("sleep "):
-        time.sleep(float(request.directive.split()[1]))
+    while request.directive.startswith("wait ") and not os.path.exists(request.directive[5:]):
+        time.sleep(0.01)
     return original(self, request)
 
 ContextAssembler.assemble = assemble
 """
+
+
+def expecting_work_to_take(seconds):
+    """A prelude that fixes the server's estimate, so that no test has to be slow to raise it."""
+    return (
+        "from ibex_context.service.estimates import Estimates\n"
+        f"Estimates.seconds = lambda *_: {seconds}\n"
+    )
 
 
 def environment(**settings):

@@ -1,0 +1,1 @@
+"""Keeps untrusted text apart from the structure of a prompt."""

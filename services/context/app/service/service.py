@@ -1,0 +1,118 @@
+"""The steps of every call, in order: check, look up, schedule, run.
+
+The gRPC servicer and the commands both come through here.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+from ..assembly import AssembledContext, AssembleRequest, ContextAssembler
+from ..errors import CommandError, Reason, field_error
+from ..injection import Injection, InjectRequest, plan_injection
+from ..settings import PREFIX, Settings
+from ..sources.lookups import LookupKeys, combine
+from ..sources.stores import Stores
+from ..telemetry.record import BudgetFacts, InjectionFacts
+from ..text import is_blank
+from .admission import Admission, check_not_expired
+from .calls import Call, Codec, Envelope
+from .checks import check_envelope, check_parts, check_text
+
+AssembleCodec = Codec[AssembleRequest, AssembledContext]
+InjectCodec = Codec[InjectRequest, Injection]
+
+# Up to these sizes, the work takes less time than queueing it would.
+_UNQUEUED_INJECTION_BYTES = 32 * 1024
+_UNQUEUED_DECODING_BYTES = 512 * 1024
+# Lookups stop in time for the work that follows, with a margin on its estimate, and for the network
+# and the event loop's delays, which we cannot see.
+_FINISH_FACTOR = 1.5
+_REPLY_SECONDS = 0.008
+# Lookups always get this share of the deadline. Otherwise one high estimate would stop all calls
+# from finishing, and no later call could correct it.
+_LEAST_LOOKUP_SHARE = 0.25
+_AFTER_LOOKUPS = "assemble after lookups"
+
+
+class Service:
+    def __init__(self, settings: Settings, stores: Stores) -> None:
+        self.admission = Admission()
+        self._settings = settings
+        self._stores = stores
+        try:
+            self._assembler = ContextAssembler(
+                nonce_bytes=settings.formatter_nonce_bytes,
+                memory_share=settings.memory_share,
+                models_file=settings.models_file,
+            )
+        except (OSError, ValueError) as error:
+            raise CommandError(f"{PREFIX}MODELS_FILE: {error}") from None
+
+    async def assemble(self, codec: AssembleCodec, call: Call) -> bytes:
+        check = partial(self._check, codec, "recent_messages", call)
+        if call.size > _UNQUEUED_DECODING_BYTES:
+            envelope = await self.admission.run(check, call, "decode")
+        else:
+            envelope = check()
+
+        keys = envelope.lookups.keys(envelope.ids.org_id, envelope.ids.agent_id, self._stores)
+        if keys:
+            await self._look_up(keys, call)
+
+        expects_directive = bool(envelope.lookups.directive_version_id)
+        run = partial(self._run_assembly, codec, expects_directive, call)
+        return await self.admission.run(run, call, _AFTER_LOOKUPS if keys else "assemble")
+
+    async def inject(self, codec: InjectCodec, call: Call) -> bytes:
+        run = partial(self._run_injection, codec, call)
+        if call.size > _UNQUEUED_INJECTION_BYTES:
+            return await self.admission.run(run, call, "inject")
+        check_not_expired(call)
+        return run()
+
+    def _check(
+        self, codec: AssembleCodec | InjectCodec, messages_path: str, call: Call
+    ) -> Envelope:
+        envelope = codec.envelope()
+        call.record.note_ids(envelope.ids)
+        call.record.counts = envelope.counts
+        check_envelope(envelope, messages_path, self._settings)
+        return envelope
+
+    async def _look_up(self, keys: LookupKeys, call: Call) -> None:
+        left = call.time_left()
+        to_finish = _FINISH_FACTOR * self.admission.expected_seconds(call, _AFTER_LOOKUPS)
+        seconds = max(left - to_finish - _REPLY_SECONDS, left * _LEAST_LOOKUP_SHARE)
+        with self.admission.waiting_for_stores(call):
+            await self._stores.look_up(keys, seconds, call.record.lookups)
+        call.fetched = sum(lookup.result.characters for lookup in call.record.lookups)
+
+    def _run_assembly(self, codec: AssembleCodec, expects_directive: bool, call: Call) -> bytes:
+        request = codec.request()
+        check_parts(request.recent_messages, "recent_messages", self._settings)
+        check_text(request, call.size, self._settings)
+        found = combine(call.record.lookups)
+        if found.directive is not None:
+            request = replace(request, directive=found.directive)
+        elif expects_directive and is_blank(request.directive):
+            rule = "must not be blank when directive_version_id is set"
+            raise field_error("directive", rule, Reason.DIRECTIVE_MISSING)
+        if found.memories:
+            request = replace(request, memories=found.memories)
+
+        result = self._assembler.assemble(request)
+        call.record.budget = BudgetFacts(
+            tokens=result.tokens_used,
+            messages_dropped=result.messages_dropped,
+            memories_included=result.memories_included,
+            memories_dropped=len(result.memories_used) - result.memories_included,
+        )
+        return codec.reply(result, call)
+
+    def _run_injection(self, codec: InjectCodec, call: Call) -> bytes:
+        self._check(codec, "messages", call)
+        request = codec.request()
+        check_parts(request.messages, "messages", self._settings)
+        result = plan_injection(request)
+        call.record.injection = InjectionFacts(mode=result.mode, applied=bool(result.splice))
+        return codec.reply(result, call)

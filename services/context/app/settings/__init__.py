@@ -1,0 +1,139 @@
+"""Every setting's name, default and range."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from ..assembly import DEFAULT_MEMORY_SHARE
+from ..errors import CommandError
+from ..markup.memory_tags import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
+from .addresses import Address
+from .types import HostPort, HttpUrl, Limit, LogLevel, Milliseconds, Token, Tokens
+
+PREFIX = "IBEX_CONTEXT_"
+MIB = 1024 * 1024
+
+# Kubernetes sets these in every pod beside a Service called ibex-context.
+_SERVICE_LINK = re.compile(PREFIX + r"(PORT(_\d+_.*)?|SERVICE_(HOST|PORT(_.*)?))")
+
+_SHORTEST_GOOD_TOKEN = 32
+# A setting, and one that must be set with it.
+_NEEDS = (
+    ("tls_cert_file", "tls_key_file"),
+    ("tls_key_file", "tls_cert_file"),
+    ("tls_client_ca_file", "tls_cert_file"),
+    # With a store, the server hands out tenants' data to whoever names them.
+    ("redis_url", "grpc_service_token"),
+    ("memory_base_url", "grpc_service_token"),
+)
+
+
+class Settings(BaseSettings):
+    """Read from `IBEX_CONTEXT_*` variables. An empty variable counts as unset."""
+
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+    formatter_nonce_bytes: int = Field(default=DEFAULT_NONCE_BYTES, ge=1, le=MAX_NONCE_BYTES)
+    grpc_addr: HostPort = Address("127.0.0.1", 9092)
+    log_level: LogLevel = "info"
+    include_history: bool | None = None  # see history_by_default
+    memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
+    models_file: Path | None = None
+
+    grpc_service_token: Tokens = ()
+    tls_cert_file: FilePath | None = None
+    tls_key_file: FilePath | None = None
+    tls_client_ca_file: FilePath | None = None
+    metrics_addr: Annotated[HostPort | None, NoDecode] = None
+    drain_seconds: float = Field(default=0, ge=0, le=3600)
+    max_connection_age_seconds: int = Field(default=300, ge=1, le=1_000_000)
+
+    redis_url: SecretStr | None = None
+    memory_base_url: HttpUrl | None = None
+    memory_api_token: Token | None = None
+    timeout: Milliseconds | None = None  # another name for timeout_ms
+    timeout_ms: Milliseconds = 45
+    deadline_ms: Milliseconds = 40
+    directive_timeout_ms: Milliseconds = 5
+    hot_timeout_ms: Milliseconds = 15
+    cold_timeout_ms: Milliseconds = 45
+
+    max_message_bytes: Limit = 16 * MIB  # leaves room for inline images
+    max_text_bytes: Limit = 4 * MIB  # about a million tokens: the largest windows
+    max_messages: Limit = 10_000
+    max_parts: Limit = 50_000  # parts and tool calls, over all messages
+    max_memories: Limit = 10_000
+    max_tool_schemas: Limit = 1_000
+
+    @property
+    def history_by_default(self) -> bool:
+        """Off with a store: the IBEX proxy keeps its own copy, and would send history twice."""
+        if self.include_history is None:
+            return not (self.redis_url or self.memory_base_url)
+        return self.include_history
+
+    @property
+    def lookups_ms(self) -> float:
+        """The bound on all of a call's lookups together."""
+        return min(self.timeout or self.timeout_ms, self.deadline_ms)
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        for name, needs in _NEEDS:
+            if getattr(self, name) and not getattr(self, needs):
+                raise ValueError(f"{PREFIX}{name.upper()}: needs {PREFIX}{needs.upper()} too")
+        url = self.memory_base_url
+        if url and self.memory_api_token and "@" in urlsplit(url.get_secret_value()).netloc:
+            raise ValueError(f"{PREFIX}MEMORY_BASE_URL: must have no credentials beside a token")
+        return self
+
+    def warnings(self) -> Iterator[str]:
+        """What is allowed but probably not meant."""
+        if self.formatter_nonce_bytes < DEFAULT_NONCE_BYTES:
+            yield f"{PREFIX}FORMATTER_NONCE_BYTES is below {DEFAULT_NONCE_BYTES}: easier to guess"
+        tokens = self.grpc_service_token
+        if any(len(token) < _SHORTEST_GOOD_TOKEN for token in tokens):
+            yield f"{PREFIX}GRPC_SERVICE_TOKEN is under {_SHORTEST_GOOD_TOKEN} characters long"
+        if not (self.grpc_addr.is_loopback or tokens or self.tls_client_ca_file):
+            yield (
+                f"anyone who can reach {self.grpc_addr} can call: "
+                f"set {PREFIX}GRPC_SERVICE_TOKEN, or mutual TLS"
+            )
+        if self.memory_base_url and not self.redis_url:
+            yield f"{PREFIX}REDIS_URL is not set: memories are looked up, but no directive"
+        yield from _unknown_names()
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        # Values stay out of the message: some are credentials.
+        first = error.errors(include_input=False)[0]
+        rule = first["msg"].removeprefix("Value error, ")
+        name = f"{PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
+        raise CommandError(name + rule) from None
+
+
+def _unknown_names() -> Iterator[str]:
+    known = [name.upper() for name in Settings.model_fields]
+    for variable in sorted(map(str.upper, os.environ)):
+        name = variable.removeprefix(PREFIX)
+        if name == variable or name in known or _SERVICE_LINK.fullmatch(variable):
+            continue
+        guesses = difflib.get_close_matches(name, known, n=1)
+        hint = f"; did you mean {PREFIX}{guesses[0]}?" if guesses else ""
+        yield f"{variable} is not a setting{hint}"

@@ -1,0 +1,1 @@
+"""One typed record for each call, written to the log and the metrics."""

@@ -1,0 +1,1 @@
+"""Models, and the tokenizers that count for them."""
