@@ -61,7 +61,7 @@ async def closed_loop(send: Send, payloads: Sequence[bytes], calls: int, callers
 
 
 async def capacity(channel: grpc.aio.Channel, payloads: Sequence[bytes]) -> float:
-    """The calls a second that eight callers with no hurry get through."""
+    """The calls a second that eight concurrent callers with long deadlines get through."""
     send = sender(channel, Outcomes(), deadline=10)
     return 500 / await closed_loop(send, payloads, calls=500, callers=8)
 

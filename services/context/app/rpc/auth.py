@@ -16,12 +16,12 @@ class TokenCheck:
         self._digests = [_digest(token.get_secret_value()) for token in tokens]
 
     def __call__(self, offered: Sequence[str]) -> None:
-        """`offered` is every value of the header. Several are refused: each would be a guess."""
+        """`offered` is every value of the header. Only one is allowed, so a call is one guess."""
         if self._digests and not (len(offered) == 1 and self._is_valid(offered[0])):
             raise field_error(TOKEN_KEY, "must be sent once, with a valid token", Reason.BAD_TOKEN)
 
     def _is_valid(self, token: str) -> bool:
-        # Digests have one length, and all are compared: time tells nothing about any token.
+        # Digests have one length and all are compared, so timing reveals nothing about a token.
         digest = _digest(token)
         return sum(hmac.compare_digest(digest, valid) for valid in self._digests) > 0
 

@@ -59,7 +59,7 @@ async def _serve(settings: Settings, stores: Stores, signalled: asyncio.Event) -
     for warning in settings.warnings():
         log.warning(warning)
 
-    gc.freeze()  # or each full collection walks all that was imported, for tens of milliseconds
+    gc.freeze()  # otherwise each full collection scans every import, for tens of milliseconds
     await server.start()
     log.info("listening", **ports)
     await signalled.wait()
@@ -86,10 +86,10 @@ async def _add_open_services(server: grpc.aio.Server) -> Health:
 
 def _options(settings: Settings) -> list[tuple[str, int]]:
     return [
-        # On by default, which lets a second server share the port without a word.
+        # On by default, which lets a second server share the port silently.
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", settings.max_message_bytes),
-        # Go clients may ping every 10 s, idle or not. By default that earns them a GOAWAY.
+        # Go clients may ping every 10 s, idle or not. By default gRPC disconnects them for it.
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.min_ping_interval_without_data_ms", 1000),
         ("grpc.keepalive_time_ms", 60_000),

@@ -30,7 +30,7 @@ async def refuse(context: grpc.aio.ServicerContext[Any, Any], error: ContextErro
     await context.abort(status.code, status.details, status.trailing_metadata)
 
 
-@lru_cache(maxsize=32)  # under overload, the same refusal is most of what the server says
+@lru_cache(maxsize=32)  # an overloaded server sends the same refusal many times a second
 def _status(reason: str, message: str, details: tuple[tuple[str, str], ...]) -> grpc.Status:
     status = status_pb2.Status(code=CODES[reason].value[0], message=message)
     status.details.add().Pack(

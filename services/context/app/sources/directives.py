@@ -30,7 +30,7 @@ class DirectiveStore:
             url, max_connections=_MAX_CONNECTIONS, protocol=2, retry=Retry(NoBackoff(), 1)
         )
         if not url.startswith("unix:") and not re.fullmatch(r"/?[0-9]*", urlsplit(url).path):
-            raise ValueError("redis-py would take that for database 0")
+            raise ValueError("the path is not a database number")  # redis-py would use 0
         try:
             pool.make_connection()  # type: ignore[no-untyped-call]  # checks the URL's options
         except RedisError as error:

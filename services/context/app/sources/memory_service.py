@@ -45,7 +45,7 @@ class MemoryService:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS),
             headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
-            cookie_jar=aiohttp.DummyCookieJar(),  # one tenant's must not go out for another
+            cookie_jar=aiohttp.DummyCookieJar(),  # cookies would leak between tenants
             auto_decompress=False,
         )
 

@@ -113,7 +113,7 @@ async def open_stores(settings: Settings, warn: Callable[..., None]) -> AsyncIte
             sources["directive"] = TimedSource(
                 "directive", store.fetch, settings.directive_timeout_ms / 1000
             )
-            try:  # or the first call would spend its few milliseconds connecting
+            try:  # connect now, so that the first call does not spend its deadline on it
                 await asyncio.wait_for(store.connect(), _CONNECT_SECONDS)
             except Exception as error:
                 warn("the directive store is not answering yet", error=type(error).__name__)
