@@ -177,10 +177,8 @@ class _Costs:
     def of_messages(self, indexes: list[int]) -> int:
         """Each with the newline after it, which the conversation's last message doesn't have."""
         history = self._pieces.history
-        return sum(
-            self._count(history[index] if index == self._last else history[index] + PIECE_BREAK)
-            for index in indexes
-        )
+        text = "".join([history[index] + PIECE_BREAK for index in sorted(indexes)])
+        return self._count(text.removesuffix(PIECE_BREAK) if self._last in indexes else text)
 
     def head(self, *, with_memories: bool) -> int:
         return self._head if with_memories or self._pieces.has_directive else 0
@@ -200,6 +198,6 @@ def _turn(message: Message) -> Turn:
     if role == "assistant":
         calls = [call.id for call in message.tool_calls]
         return Turn(role, calls + ["" for part in message.parts if part.is_tool_use])
-    if role == "user" and any(part.is_tool_result for part in message.parts):
+    if message.parts and role == "user" and any(part.is_tool_result for part in message.parts):
         role = "tool"
     return Turn(role, answers=message.tool_call_id)

@@ -9,7 +9,7 @@ from .markup.memory_tags import (
     DEFAULT_NONCE_BYTES,
     MAX_NONCE_BYTES,
     choose_nonce,
-    memory_block,
+    memory_blocks,
     notice,
 )
 from .memories import PackedMemories, ScoredMemory, check_memories
@@ -82,13 +82,13 @@ class ContextFormatter:
         memories = request.memories.memories
         check_memories(memories)
         nonce = choose_nonce(request.nonce, self._nonce_bytes)
-        directive = request.directive.strip()
+        directive, blocks = request.directive.strip(), memory_blocks(memories, nonce)
         return Pieces(
             nonce=nonce,
             head=f"{directive}\n{notice(nonce)}" if directive else notice(nonce),
             has_directive=bool(directive),
             history=_render_history(request.recent_messages),
-            memories={i: memory_block(memories[i], nonce) for i in _in_category_order(memories)},
+            memories={index: blocks[index] for index in _in_category_order(memories)},
             tools=_render_tools(request.tool_schemas),
         )
 
@@ -136,15 +136,16 @@ def _render_history(messages: Sequence[Message]) -> dict[int, str]:
 
 def _render_message(role: str, message: Message) -> str:
     tag = message.tool_call_id or message.name
-    parts = [_render_part(part) for part in message.parts]
-    body = "\n".join(parts) if any(parts) else message.content
+    body = message.content
+    if message.parts and any(parts := [_render_part(part) for part in message.parts]):
+        body = "\n".join(parts)
     if not (tag or body or message.tool_calls):
         return ""
-    calls = [
-        _labelled("tool_call", call.id, " ".join(filter(None, (call.name, call.arguments))))
-        for call in message.tool_calls
-    ]
-    return "\n".join([_labelled(role, tag, body), *calls])
+    lines = [_labelled(role, tag, body)]
+    for call in message.tool_calls:
+        words = " ".join(filter(None, (call.name, call.arguments)))
+        lines.append(_labelled("tool_call", call.id, words))
+    return "\n".join(lines)
 
 
 def _render_part(part: ContentPart) -> str:

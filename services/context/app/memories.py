@@ -51,7 +51,7 @@ class MemoryUsed:
 
 def fits_in_a_tag(value: str) -> bool:
     """Whether an id or a category leaves its opening tag on one line."""
-    return not _CONTROL_OR_LINE_BREAK.search(value)
+    return value.isprintable() or not _CONTROL_OR_LINE_BREAK.search(value)
 
 
 def check_memories(memories: Iterable[ScoredMemory]) -> None:
@@ -71,8 +71,9 @@ class Candidates:
     def __init__(self, memories: Sequence[ScoredMemory], most: int) -> None:
         """Only the best `most` compete; 0 is no cap."""
         self._memories = memories
-        self._ranked = sorted(range(len(memories)), key=lambda i: memories[i].score, reverse=True)
-        self.scores = {index: memories[index].score for index in self._eligible()[: most or None]}
+        scores = [memory.score for memory in memories]
+        self._ranked = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
+        self.scores = {index: scores[index] for index in self._eligible()[: most or None]}
         """Those that compete, best first, by their index in the request."""
 
     def account(self, tokens: Mapping[int, int], included: Iterable[int]) -> list[MemoryUsed]:

@@ -5,7 +5,7 @@ import random
 
 from benchmarks.reference import tiktoken_counts
 from ibex_context import ScoredMemory
-from ibex_context.markup.memory_tags import memory_block, notice
+from ibex_context.markup.memory_tags import memory_blocks, notice
 from ibex_context.tokens.tokenizers import ENCODINGS
 from tests.support.samples import SAMPLES, excerpt
 from tests.support.servers import ROOT
@@ -19,7 +19,7 @@ def main() -> None:
     memories = [ScoredMemory("m-1", text) for text in SAMPLES.values()]
     rows = [(excerpt(rng, kind, 120), 1) for kind in SAMPLES for _ in range(15)]
     rows += [(text, times) for text in [*SAMPLES.values(), *_RUNS] for times in (1, 1001)]
-    rows += [(memory_block(memory, "x_-9"), 1) for memory in memories]
+    rows += [(block, 1) for block in memory_blocks(memories, "x_-9")]
     rows += [(notice("mQ4vX0cTn8Kq2LzR7wYb1A"), 1), ("", 1)]
     with _FILE.open("w") as file:
         for text, times in rows:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ..messages import Role
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     """A message's place in a conversation. An id that is not known is empty."""
 

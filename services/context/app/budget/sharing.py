@@ -1,6 +1,6 @@
 """How history and memories share the room that the required text leaves."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from .oldest_first import History
@@ -21,21 +21,18 @@ class MemoryCosts:
     """What the first one adds besides its block: the notice, or a blank line after history."""
 
     def choose(self, room: int) -> list[int]:
+        room = max(0, min(room - self.section_overhead, self.cap))
         indexes = list(self.tokens)
-        positions = pack(
-            [self.tokens[index] for index in indexes],
-            [self.scores[index] for index in indexes],
-            max(0, min(room - self.section_overhead, self.cap)),
-        )
+        positions = pack(list(self.tokens.values()), list(self.scores.values()), room)
         return [indexes[position] for position in positions]
 
-    def total(self, chosen: list[int]) -> int:
-        return self.section_overhead + sum(self.tokens[index] for index in chosen) if chosen else 0
+    def total(self, chosen: Collection[int]) -> int:
+        return self.section_overhead + sum(map(self.tokens.__getitem__, chosen)) if chosen else 0
 
 
 def share_room(room: int, history: History, memories: MemoryCosts, share: float) -> list[int]:
     """Grows `history`, and returns the memories that fit beside it. They may claim `share`."""
-    wanted = min(memories.total(list(memories.tokens)), memories.cap + memories.section_overhead)
+    wanted = min(memories.total(memories.tokens), memories.cap + memories.section_overhead)
     room -= history.grow(room - min(wanted, int(room * share)))
     chosen = memories.choose(room)
     # A memory is whole or absent, so some of the claim may be unused. History gets that back.

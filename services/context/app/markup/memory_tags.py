@@ -3,6 +3,7 @@
 import html
 import re
 import secrets
+from collections.abc import Sequence
 
 from ..errors import field_error
 from ..memories import ScoredMemory
@@ -30,12 +31,14 @@ def notice(nonce: str) -> str:
     )
 
 
-def memory_block(memory: ScoredMemory, nonce: str) -> str:
-    memory_id, category = html.escape(memory.memory_id), html.escape(canonical(memory.category))
+def memory_blocks(memories: Sequence[ScoredMemory], nonce: str) -> list[str]:
+    # An id has no line breaks, so all of them can be escaped in one pass.
+    ids = html.escape("\n".join(memory.memory_id for memory in memories)).split("\n")
+    categories = {name: html.escape(canonical(name)) for name in {m.category for m in memories}}
     # Quotes in a body stay: they cannot end it, and escaping them multiplies JSON's tokens.
-    body = html.escape(memory.content, quote=False)
-    return (
-        f'<ibex_memory nonce="{nonce}" id="{memory_id}" category="{category}">\n'
-        f"{body}\n"
+    return [
+        f'<ibex_memory nonce="{nonce}" id="{memory_id}" category="{categories[memory.category]}">\n'
+        f"{html.escape(memory.content, quote=False)}\n"
         "</ibex_memory>"
-    )
+        for memory, memory_id in zip(memories, ids, strict=False)
+    ]

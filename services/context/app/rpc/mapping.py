@@ -79,8 +79,7 @@ class AssembleCodec(_Codec):
                 candidates_evaluated=len(result.memories_used),
             ),
         )
-        for used in result.memories_used:
-            _write_memory_used(reply.memories_used.add(), used)
+        _write_memories_used(reply, result.memories_used)
         return reply.SerializeToString()
 
 
@@ -120,7 +119,7 @@ def read_assemble_request(
     return AssembleRequest(
         directive=request.directive,
         recent_messages=[read_message(message) for message in request.recent_messages],
-        memories=[_read_memory(memory) for memory in request.memories],
+        memories=_read_memories(request.memories),
         tool_schemas=request.tool_schemas,
         nonce=request.nonce,
         model=request.model,
@@ -146,9 +145,11 @@ def read_message(message: pb.Message) -> Message:
     )
 
 
-def _read_memory(memory: pb.ScoredMemory) -> ScoredMemory:
-    score = memory.score if memory.HasField("score") else 1.0
-    return ScoredMemory(memory.memory_id, memory.content, memory.category, score)
+def _read_memories(memories: Iterable[pb.ScoredMemory]) -> list[ScoredMemory]:
+    return [
+        ScoredMemory(m.memory_id, m.content, m.category, m.score if m.HasField("score") else 1.0)
+        for m in memories
+    ]
 
 
 def _read_principal(request: pb.AssembleContextRequest) -> Ids | None:
@@ -173,17 +174,19 @@ def _degraded(lookups: Iterable[Lookup]) -> list[str]:
     return sorted((lookup.source for lookup in lookups if lookup.outcome != "ok"), reverse=True)
 
 
-def _write_memory_used(entry: pb.MemoryUsed, used: MemoryUsed) -> None:
-    memory = used.memory
-    entry.memory_id = memory.memory_id
-    entry.category = canonical(memory.category)
-    entry.composite_score = memory.score
-    entry.rank = used.rank
-    entry.exclusion = used.exclusion
-    entry.token_estimate = used.tokens
-    if isinstance(memory, StoredMemory):
-        entry.relevance_score = entry.similarity = memory.similarity
-        entry.confidence = memory.confidence
+def _write_memories_used(reply: pb.AssembleContextResponse, account: Iterable[MemoryUsed]) -> None:
+    entries = reply.memories_used
+    for used in account:
+        entry, memory = entries.add(), used.memory
+        entry.memory_id = memory.memory_id
+        entry.category = canonical(memory.category)
+        entry.composite_score = memory.score
+        entry.rank = used.rank
+        entry.exclusion = used.exclusion
+        entry.token_estimate = used.tokens
+        if isinstance(memory, StoredMemory):
+            entry.relevance_score = entry.similarity = memory.similarity
+            entry.confidence = memory.confidence
 
 
 def _build_message(splice: Splice, replaced: Sequence[pb.Message]) -> pb.Message:
