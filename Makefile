@@ -4,11 +4,18 @@ IMAGE ?= ibex-context
 UV_VERSION := 0.13.15
 UV := .tools/uv/bin/uv
 RUN := $(UV) run --locked --all-extras --python $(PYTHON)
+LITELLM := UV_PROJECT_ENVIRONMENT=.tools/litellm $(UV) run --locked --no-dev --group litellm \
+	--python $(PYTHON)
+# The LiteLLM release that the table of context windows comes from.
+TABLE_VERSION := 1.114.2
+TABLE_SOURCE := .tools/litellm-$(TABLE_VERSION)
+WINDOWS := services/context/app/tokens/windows.json
 GEN := services/context/gen
 TESTS := services/context/tests
 
 .DEFAULT_GOAL := help
-.PHONY: help run test test-slow release-check lint proto proto-check deploy-check bench image image-check
+.PHONY: help run test test-slow release-check lint proto proto-check models models-check \
+	deploy-check bench image image-check
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -45,6 +52,16 @@ proto-check: ## Fail if the committed stubs differ from the proto
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 		$(MAKE) --no-print-directory proto GEN="$$fresh" && \
 		diff -r --exclude=__pycache__ "$$fresh/ibex" $(GEN)/ibex
+
+$(TABLE_SOURCE): $(UV)
+	$(UV) pip install --quiet --python $(PYTHON) --no-deps --target $@ litellm==$(TABLE_VERSION)
+
+models: $(TABLE_SOURCE) ## Generate the table of context windows from LiteLLM's
+	PYTHONPATH=$< $(PYTHON) scripts/update_windows.py > .tools/windows.json
+	mv .tools/windows.json $(WINDOWS)
+
+models-check: $(TABLE_SOURCE) ## Fail if the committed table differs from LiteLLM's
+	PYTHONPATH=$< $(PYTHON) scripts/update_windows.py | diff - $(WINDOWS)
 
 deploy-check: $(UV) ## Validate the Kubernetes manifests offline; needs kustomize
 	kustomize build deploy/kubernetes --output .tools/manifests.yaml

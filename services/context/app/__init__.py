@@ -1,9 +1,10 @@
 """Prompt assembly and directive injection. Importing this package does not load grpc."""
 
-from .assembly import AssembledContext, AssembleRequest, ContextAssembler
+from .assembly import AssembledContext, AssembleRequest
 from .errors import ContextError
 from .formatter import CATEGORY_ORDER, ContextFormatter, FormatRequest, FormattedContext
 from .injection import inject
+from .library import ContextAssembler
 from .memories import MemoryUsed, PackedMemories, ScoredMemory
 from .messages import ContentPart, Message, ToolCall
 

@@ -1,20 +1,18 @@
 """AssembleContext: render every piece, choose what fits, and join the chosen pieces."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from os import PathLike
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 from .budget.oldest_first import History, Turn
 from .budget.sharing import UNLIMITED, MemoryCosts, share_room
-from .errors import budget_too_small, check_caps
-from .formatter import PIECE_BREAK, SECTION_BREAK, ContextFormatter, FormatRequest, Pieces
-from .markup.memory_tags import DEFAULT_NONCE_BYTES
+from .errors import WarningName, budget_too_small, check_caps
+from .formatter import ContextFormatter, FormatRequest, Pieces
 from .memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory
 from .messages import ROLES, Message
+from .piece_costs import PieceCosts, SectionTokens
 from .text import canonical
 from .tokens.models import ModelTable
-from .tokens.tokenizers import Tokenizer
 
 DEFAULT_MEMORY_SHARE = 0.3
 
@@ -62,30 +60,24 @@ class AssembledContext:
     memories_included: int
     memories_used: Sequence[MemoryUsed]
     timings: Timings
+    warnings: Sequence[str] = ()
+    model_entry: str | None = None
+    """The name that `model` has in the model table."""
 
     @property
     def tokens_used(self) -> int:
         return self.directive_tokens + self.history_tokens + self.memory_tokens + self.tool_tokens
 
 
-class ContextAssembler:
-    """`AssembleContext` without a server. Make one and keep it: it loads the tokenizers."""
-
+class Assembler:
     def __init__(
-        self,
-        *,
-        nonce_bytes: int = DEFAULT_NONCE_BYTES,
-        memory_share: float = DEFAULT_MEMORY_SHARE,
-        models_file: str | PathLike[str] | None = None,
+        self, formatter: ContextFormatter, models: ModelTable, memory_share: float
     ) -> None:
-        self._formatter = ContextFormatter(nonce_bytes)
         if not 0 <= memory_share <= 1:
             raise ValueError("memory_share must be 0 to 1")
-        self._memory_share = memory_share
-        self._models = ModelTable(models_file)
+        self._formatter, self._models, self._memory_share = formatter, models, memory_share
 
     def assemble(self, request: AssembleRequest) -> AssembledContext:
-        """Raises `ContextError` for a bad field, or a budget too small for what must be kept."""
         started = perf_counter()
         check_caps(
             {
@@ -102,50 +94,39 @@ class ContextAssembler:
                 memories=PackedMemories(request.memories),
                 tool_schemas=request.tool_schemas,
                 nonce=request.nonce,
-            )
+            ),
+            model.tokenizer.control_tokens,
         )
         rendered = perf_counter()
-
         candidates = Candidates(request.memories, request.max_memories)
         ranked = perf_counter()
-
-        costs = _Costs(pieces, model.tokenizer, request.include_history)
-        turns = {index: _turn(request.recent_messages[index]) for index in pieces.history}
-        history = History(turns if request.include_history else {}, costs.of_messages)
-        limit = request.max_context_tokens or model.prompt_limit
-        needed = costs.framing(with_memories=False) + history.tokens + costs.tools
-        if limit and needed > limit:
-            field = "max_context_tokens" if request.max_context_tokens else "model"
-            raise budget_too_small(field, limit, needed)
-        room = limit - needed if limit else UNLIMITED
-        memories = MemoryCosts(
-            tokens={index: costs.memories[index] for index in candidates.scores},
-            scores=candidates.scores,
-            cap=request.available_tokens or UNLIMITED,
-            section_overhead=costs.framing(with_memories=True) - costs.framing(with_memories=False),
-        )
+        shown = pieces if request.include_history else replace(pieces, history={})
+        costs = PieceCosts(shown, model.tokenizer)
         counted = perf_counter()
 
-        if limit and not (request.max_context_tokens or request.include_history):
+        limit = request.max_context_tokens or model.prompt_limit()
+        elsewhere = 0
+        if not (request.max_context_tokens or request.include_history) and candidates.scores:
             # The caller sends the history itself, into the same window.
-            room -= costs.of_messages(list(turns)) if candidates.scores else 0
-        chosen = share_room(room, history, memories, self._memory_share)
+            elsewhere = model.tokenizer.count(pieces.sections()[1])
+        kept, tokens = self._fit(request, costs, candidates, limit, elsewhere)
         packed = perf_counter()
 
-        kept = pieces.only(set(history.kept), set(chosen))
         return AssembledContext(
             assembled_context=self._formatter.join(kept).assembled_context,
             nonce=pieces.nonce,
             encoding=model.tokenizer.name,
             tokens_exact=model.exact,
             token_limit=limit,
-            directive_tokens=costs.head(with_memories=bool(chosen)),
-            history_tokens=history.tokens + costs.after_history(with_memories=bool(chosen)),
-            memory_tokens=sum(costs.memories[index] for index in chosen),
-            tool_tokens=costs.tools,
-            messages_dropped=history.dropped,
-            memories_included=len(chosen),
+            directive_tokens=tokens.directive,
+            history_tokens=tokens.history,
+            memory_tokens=tokens.memories,
+            tool_tokens=tokens.tools,
+            messages_dropped=len(shown.history) - len(kept.history),
+            memories_included=len(kept.memories),
             memories_used=candidates.account(costs.memories, kept.memories),
+            warnings=[WarningName.UNKNOWN_MODEL] if model.is_unknown else [],
+            model_entry=model.entry,
             timings=Timings(
                 formatting_ms=1000 * (rendered - started + perf_counter() - packed),
                 ranking_ms=1000 * (ranked - rendered),
@@ -154,43 +135,40 @@ class ContextAssembler:
             ),
         )
 
-
-class _Costs:
-    """What each piece adds to the string's token count.
-
-    The counts add up, because the tokenizers always split between a newline and the label or tag
-    that starts the next piece. The head ends in "." and a block in ">", and each of those is one
-    token with or without the newlines after it.
-    """
-
-    def __init__(self, pieces: Pieces, tokenizer: Tokenizer, include_history: bool) -> None:
-        self._pieces, self._count = pieces, tokenizer.count
-        self._head = self._count(pieces.head)
-        self._last = max(pieces.history, default=None)
-        self._blank_line = 0
-        if include_history and self._last is not None:
-            last = pieces.history[self._last]
-            self._blank_line = self._count(last + SECTION_BREAK) - self._count(last)
-        self.memories = {index: self._count(block) for index, block in pieces.memories.items()}
-        self.tools = self._count(pieces.tools)
-
-    def of_messages(self, indexes: list[int]) -> int:
-        """Each with the newline after it, which the conversation's last message doesn't have."""
-        history = self._pieces.history
-        text = "".join([history[index] + PIECE_BREAK for index in sorted(indexes)])
-        return self._count(text.removesuffix(PIECE_BREAK) if self._last in indexes else text)
-
-    def head(self, *, with_memories: bool) -> int:
-        return self._head if with_memories or self._pieces.has_directive else 0
-
-    def after_history(self, *, with_memories: bool) -> int:
-        """The blank line, if another section follows."""
-        return self._blank_line if with_memories or self._pieces.tools else 0
-
-    def framing(self, *, with_memories: bool) -> int:
-        return self.head(with_memories=with_memories) + self.after_history(
-            with_memories=with_memories
-        )
+    def _fit(
+        self,
+        request: AssembleRequest,
+        costs: PieceCosts,
+        candidates: Candidates,
+        limit: int | None,
+        elsewhere: int,
+    ) -> tuple[Pieces, SectionTokens]:
+        pieces, cap = costs.pieces, request.available_tokens or UNLIMITED
+        limit = UNLIMITED if limit is None else limit
+        turns = {index: _turn(request.recent_messages[index]) for index in pieces.history}
+        # Where the pieces' counts don't add up, the string may come out too long. Each new try
+        # then holds back more room, down to the required text alone.
+        held_back = 0
+        while True:
+            history = History(turns, costs.of_messages)
+            needed = sum(costs.sections(pieces.only(set(history.kept), ()), history.tokens))
+            if needed > limit:
+                field = "max_context_tokens" if request.max_context_tokens else "model"
+                raise budget_too_small(field, limit, needed)
+            memories = MemoryCosts(
+                tokens={index: costs.memories[index] for index in candidates.scores},
+                scores=candidates.scores,
+                cap=cap - held_back,
+                section_overhead=costs.memory_overhead,
+            )
+            room = limit - needed - elsewhere - held_back
+            chosen = share_room(room, history, memories, self._memory_share)
+            kept = pieces.only(set(history.kept), set(chosen))
+            tokens = costs.sections(kept, history.tokens)
+            excess = max(sum(tokens) - limit, tokens.memories - cap)
+            if excess <= 0:
+                return kept, tokens
+            held_back = 2 * held_back + excess
 
 
 def _turn(message: Message) -> Turn:

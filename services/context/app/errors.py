@@ -1,4 +1,4 @@
-"""Refusals, and the stable reasons that callers match on."""
+"""Refusals and warnings, and the stable names that callers match on."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -15,6 +15,12 @@ class Reason(StrEnum):
     BAD_TOKEN = "BAD_TOKEN"
     PRINCIPAL_MISMATCH = "PRINCIPAL_MISMATCH"
     INTERNAL = "INTERNAL"
+
+
+class WarningName(StrEnum):
+    """A reply's `warnings`: the call succeeded, but perhaps not as its caller expects."""
+
+    UNKNOWN_MODEL = "unknown_model"
 
 
 class ContextError(Exception):

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .errors import field_error
+from .markup.control_tokens import ControlTokens
 from .markup.defusing import defuse_line, defuse_schema
 from .markup.memory_tags import (
     DEFAULT_NONCE_BYTES,
@@ -20,6 +21,8 @@ CATEGORY_ORDER = ("procedural", "factual", "preference", "behavioral", "episodic
 
 PIECE_BREAK = "\n"
 SECTION_BREAK = "\n\n"
+
+_NO_CONTROL_TOKENS = ControlTokens()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,6 +60,15 @@ class Pieces:
     memories: dict[int, str]
     tools: str
 
+    def sections(self) -> tuple[str, str, str, str]:
+        """In the locked order. Any may be empty."""
+        return (
+            self.head if self.has_directive or self.memories else "",
+            PIECE_BREAK.join(self.history.values()),
+            PIECE_BREAK.join(self.memories.values()),
+            self.tools,
+        )
+
     def only(self, messages: Container[int], memories: Container[int]) -> "Pieces":
         return replace(
             self,
@@ -77,30 +89,24 @@ class ContextFormatter:
         """Raises `ContextError` for a bad role, nonce, memory id, category or score."""
         return self.join(self.render(request))
 
-    def render(self, request: FormatRequest) -> Pieces:
+    def render(self, request: FormatRequest, control: ControlTokens = _NO_CONTROL_TOKENS) -> Pieces:
         """The first half of `format`. All untrusted text is escaped or defused here."""
         memories = request.memories.memories
         check_memories(memories)
         nonce = choose_nonce(request.nonce, self._nonce_bytes)
-        directive, blocks = request.directive.strip(), memory_blocks(memories, nonce)
+        directive, blocks = request.directive.strip(), memory_blocks(memories, nonce, control)
         return Pieces(
             nonce=nonce,
             head=f"{directive}\n{notice(nonce)}" if directive else notice(nonce),
             has_directive=bool(directive),
-            history=_render_history(request.recent_messages),
+            history=_render_history(request.recent_messages, control),
             memories={index: blocks[index] for index in _in_category_order(memories)},
-            tools=_render_tools(request.tool_schemas),
+            tools=_render_tools(request.tool_schemas, control),
         )
 
     def join(self, pieces: Pieces) -> FormattedContext:
-        """The second half of `format`: the locked order, leaving out what is empty."""
-        sections = (
-            pieces.head if pieces.has_directive or pieces.memories else "",
-            PIECE_BREAK.join(pieces.history.values()),
-            PIECE_BREAK.join(pieces.memories.values()),
-            pieces.tools,
-        )
-        text = SECTION_BREAK.join(filter(None, sections))
+        """The second half of `format`: the sections that are not empty."""
+        text = SECTION_BREAK.join(filter(None, pieces.sections()))
         return FormattedContext(text, pieces.nonce, len(pieces.memories))
 
 
@@ -118,13 +124,13 @@ def _in_category_order(memories: Sequence[ScoredMemory]) -> list[int]:
     return ordered + [index for _, _, index in sorted(unknown)]
 
 
-def _render_history(messages: Sequence[Message]) -> dict[int, str]:
+def _render_history(messages: Sequence[Message], control: ControlTokens) -> dict[int, str]:
     """A message with nothing in it has no piece."""
     check_bodies(messages, "recent_messages")
     pieces = {}
     for index, message in enumerate(messages):
         role = canonical(message.role)
-        piece = _render_message(role, message)
+        piece = _render_message(role, message, control)
         if role not in ROLES and (role or piece):
             raise field_error(
                 f"recent_messages[{index}].role", f"must be one of {', '.join(ROLES)}"
@@ -134,7 +140,7 @@ def _render_history(messages: Sequence[Message]) -> dict[int, str]:
     return pieces
 
 
-def _render_message(role: str, message: Message) -> str:
+def _render_message(role: str, message: Message, control: ControlTokens) -> str:
     tag = message.tool_call_id or message.name
     body = message.content
     if message.parts and any(parts := [_render_part(part) for part in message.parts]):
@@ -145,7 +151,7 @@ def _render_message(role: str, message: Message) -> str:
     for call in message.tool_calls:
         words = " ".join(filter(None, (call.name, call.arguments)))
         lines.append(_labelled("tool_call", call.id, words))
-    return "\n".join(lines)
+    return "\n".join([defuse_line(control.escape(line)) for line in lines])
 
 
 def _render_part(part: ContentPart) -> str:
@@ -156,9 +162,9 @@ def _render_part(part: ContentPart) -> str:
 
 def _labelled(label: str, tag: str, body: str | None) -> str:
     head = f"{label}: [{tag}]" if tag else f"{label}:"
-    return defuse_line(f"{head} {body}" if body else head)
+    return f"{head} {body}" if body else head
 
 
-def _render_tools(schemas: Iterable[str]) -> str:
-    pieces = [defuse_schema(schema) for schema in schemas if not is_blank(schema)]
+def _render_tools(schemas: Iterable[str], control: ControlTokens) -> str:
+    pieces = [defuse_schema(control.escape(schema)) for schema in schemas if not is_blank(schema)]
     return "\n".join(["tools:", *pieces]) if pieces else ""

@@ -13,9 +13,12 @@ APP = ROOT / "services/context/app"
 CORE = [
     {"errors", "text"},
     {"messages", "memories"},
-    {"markup", "budget", "tokens"},
+    {"markup", "budget"},
+    {"tokens"},
     {"formatter", "injection"},
+    {"piece_costs"},
     {"assembly"},
+    {"library"},
     {"__init__"},
 ]
 SERVER = [{"settings"}, {"sources"}, {"telemetry"}, {"service"}, {"rpc"}]

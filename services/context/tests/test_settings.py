@@ -22,6 +22,7 @@ from tests.support.servers import Server, run_cli
         ("grpc_service_token", ","),
         ("metrics_addr", "9090"),
         ("drain_seconds", "nan"),
+        ("encodings", "p50k_base"),
         ("models_file", "missing.toml"),
     ],
 )

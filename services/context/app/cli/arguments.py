@@ -31,6 +31,9 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
         )
         _add_server_options(command, without_addr="run in this process", timeout=10)
 
+    models = commands.add_parser("models", help="show what model names resolve to")
+    models.add_argument("names", metavar="NAME", nargs="+")
+
     return parser.parse_args(argv)
 
 

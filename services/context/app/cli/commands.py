@@ -14,7 +14,7 @@ from ..client.channels import TLS, Target, service_errors
 from ..errors import CommandError
 from ..protocol import SERVICE
 from ..settings import Settings
-from .explain import explain
+from .explain import describe_models, explain
 from .request_file import read_request
 
 M = TypeVar("M", bound=Message)
@@ -49,7 +49,18 @@ def _inject(args: Namespace, settings: Settings) -> None:
     _print(_as_json(_run(args, settings, "InjectDirective", request, pb.InjectDirectiveResponse)))
 
 
-COMMANDS = {"serve": _serve, "health": _health, "assemble": _assemble, "inject": _inject}
+def _models(args: Namespace, settings: Settings) -> None:
+    table = settings.model_table()
+    _print(describe_models([(name, table.resolve(name)) for name in args.names]))
+
+
+COMMANDS = {
+    "models": _models,
+    "serve": _serve,
+    "health": _health,
+    "assemble": _assemble,
+    "inject": _inject,
+}
 
 
 def _run(args: Namespace, settings: Settings, method: str, request: Message, kind: type[M]) -> M:

@@ -1,8 +1,10 @@
-"""A reply, drawn for a terminal: where the budget went, and what was left out."""
+"""Views for a terminal: where a reply's budget went, and what model names resolve to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ibex.context.v1 import context_pb2 as pb
+
+from ..tokens.models import Model
 
 _BAR_WIDTH = 40
 _LONGEST_CELL = 36  # a UUID
@@ -10,8 +12,28 @@ _FATES = {"included": "kept", "budget": "dropped: no room", "filter": "dropped: 
 
 
 def explain(reply: pb.AssembleContextResponse) -> str:
-    blocks = [[_headline(reply)], list(_bars(reply)), list(_memory_table(reply))]
+    blocks = [
+        [_headline(reply)],
+        list(_bars(reply)),
+        list(_memory_table(reply)),
+        [f"warning: {_cell(name)}" for name in reply.warnings],
+    ]
     return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+
+
+def describe_models(models: Sequence[tuple[str, Model]]) -> str:
+    rows = [("name", "entry", "window", "limit", "tokenizer", "count")] + [
+        (
+            name,
+            model.entry or "unknown",
+            f"{model.window:,}" if model.window else "-",
+            f"{model.prompt_limit():,}" if model.window else "none",
+            model.tokenizer.name,
+            "exact" if model.exact else "estimate",
+        )
+        for name, model in models
+    ]
+    return "\n".join(_table(rows, "<<>><<"))
 
 
 def _headline(reply: pb.AssembleContextResponse) -> str:
@@ -59,9 +81,13 @@ def _memory_table(reply: pb.AssembleContextResponse) -> Iterator[str]:
         )
         for used in reply.memories_used
     ]
+    yield from _table(rows, ">>><<<")
+
+
+def _table(rows: Sequence[Sequence[str]], sides: str) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = zip(row, ">>><<<", widths, strict=True)
+        cells = zip(row, sides, widths, strict=True)
         yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..errors import field_error
 from ..memories import ScoredMemory
 from ..text import canonical
+from .control_tokens import ControlTokens
 
 DEFAULT_NONCE_BYTES = 16
 MAX_NONCE_BYTES = 64
@@ -31,14 +32,19 @@ def notice(nonce: str) -> str:
     )
 
 
-def memory_blocks(memories: Sequence[ScoredMemory], nonce: str) -> list[str]:
+def memory_blocks(
+    memories: Sequence[ScoredMemory], nonce: str, control: ControlTokens
+) -> list[str]:
+    def attribute(value: str) -> str:
+        return control.escape(html.escape(value))
+
     # An id has no line breaks, so all of them can be escaped in one pass.
-    ids = html.escape("\n".join(memory.memory_id for memory in memories)).split("\n")
-    categories = {name: html.escape(canonical(name)) for name in {m.category for m in memories}}
+    ids = attribute("\n".join(memory.memory_id for memory in memories)).split("\n")
+    categories = {name: attribute(canonical(name)) for name in {m.category for m in memories}}
     # Quotes in a body stay: they cannot end it, and escaping them multiplies JSON's tokens.
     return [
         f'<ibex_memory nonce="{nonce}" id="{memory_id}" category="{categories[memory.category]}">\n'
-        f"{html.escape(memory.content, quote=False)}\n"
+        f"{control.escape(html.escape(memory.content, quote=False))}\n"
         "</ibex_memory>"
         for memory, memory_id in zip(memories, ids, strict=False)
     ]

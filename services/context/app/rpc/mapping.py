@@ -63,6 +63,7 @@ class AssembleCodec(_Codec):
             messages_dropped=result.messages_dropped,
             memories_included=result.memories_included,
             score_schema="interim_v1" if waited.keys() - {"directive"} else "caller",
+            warnings=result.warnings,
             degraded_sources=_degraded(lookups),
             request_id=self._request.request_id,
             trace_id=self._request.trace_id,

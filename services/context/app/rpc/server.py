@@ -47,6 +47,7 @@ async def _run(settings: Settings) -> None:
 
 async def _serve(settings: Settings, stores: Stores, signalled: asyncio.Event) -> None:
     service = Service(settings, stores)
+    service.models.load_tokenizers()
     metrics = Metrics(lambda: service.admission.queued_calls)
     reporter = Reporter(metrics)
 

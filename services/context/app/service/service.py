@@ -6,10 +6,11 @@ The gRPC servicer and the commands both come through here.
 from dataclasses import replace
 from functools import partial
 
-from ..assembly import AssembledContext, AssembleRequest, ContextAssembler
-from ..errors import CommandError, Reason, field_error
+from ..assembly import AssembledContext, Assembler, AssembleRequest
+from ..errors import Reason, field_error
+from ..formatter import ContextFormatter
 from ..injection import Injection, InjectRequest, plan_injection
-from ..settings import PREFIX, Settings
+from ..settings import Settings
 from ..sources.lookups import LookupKeys, combine
 from ..sources.stores import Stores
 from ..telemetry.record import BudgetFacts, InjectionFacts
@@ -39,14 +40,9 @@ class Service:
         self.admission = Admission()
         self._settings = settings
         self._stores = stores
-        try:
-            self._assembler = ContextAssembler(
-                nonce_bytes=settings.formatter_nonce_bytes,
-                memory_share=settings.memory_share,
-                models_file=settings.models_file,
-            )
-        except (OSError, ValueError) as error:
-            raise CommandError(f"{PREFIX}MODELS_FILE: {error}") from None
+        self.models = settings.model_table()
+        formatter = ContextFormatter(settings.formatter_nonce_bytes)
+        self._assembler = Assembler(formatter, self.models, settings.memory_share)
 
     async def assemble(self, codec: AssembleCodec, call: Call) -> bytes:
         check = partial(self._check, codec, "recent_messages", call)
@@ -107,6 +103,7 @@ class Service:
             memories_included=result.memories_included,
             memories_dropped=len(result.memories_used) - result.memories_included,
         )
+        call.record.warnings = result.warnings
         return codec.reply(result, call)
 
     def _run_injection(self, codec: InjectCodec, call: Call) -> bytes:

@@ -20,8 +20,10 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from ..assembly import DEFAULT_MEMORY_SHARE
 from ..errors import CommandError
 from ..markup.memory_tags import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
+from ..tokens.models import ModelTable
+from ..tokens.tokenizers import ENCODINGS
 from .addresses import Address
-from .types import HostPort, HttpUrl, Limit, LogLevel, Milliseconds, Token, Tokens
+from .types import Encodings, HostPort, HttpUrl, Limit, LogLevel, Milliseconds, Token, Tokens
 
 PREFIX = "IBEX_CONTEXT_"
 MIB = 1024 * 1024
@@ -52,6 +54,7 @@ class Settings(BaseSettings):
     include_history: bool | None = None  # see history_by_default
     memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
     models_file: Path | None = None
+    encodings: Encodings = ENCODINGS
 
     grpc_service_token: Tokens = ()
     tls_cert_file: FilePath | None = None
@@ -89,6 +92,12 @@ class Settings(BaseSettings):
     def lookups_ms(self) -> float:
         """The bound on all of a call's lookups together."""
         return min(self.timeout or self.timeout_ms, self.deadline_ms)
+
+    def model_table(self) -> ModelTable:
+        try:
+            return ModelTable(self.models_file, self.encodings)
+        except (OSError, ValueError) as error:
+            raise CommandError(f"{PREFIX}MODELS_FILE: {error}") from None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

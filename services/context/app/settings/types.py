@@ -9,6 +9,7 @@ from pydantic_settings import NoDecode
 
 from ..protocol import fits_in_a_header
 from ..text import canonical
+from ..tokens.tokenizers import ENCODINGS
 from .addresses import Address
 
 _DURATION = re.compile(r"([0-9]*\.?[0-9]+) ?(ms|s|)")
@@ -31,6 +32,12 @@ def _split(value: object) -> object:
     return value.split(",") if isinstance(value, str) else value
 
 
+def _encoding(value: str) -> str:
+    if canonical(value) not in ENCODINGS:
+        raise ValueError(f"must list some of {', '.join(ENCODINGS)}")
+    return canonical(value)
+
+
 def _http_url(value: SecretStr) -> SecretStr:
     try:
         url = urlsplit(value.get_secret_value().strip())
@@ -42,6 +49,8 @@ def _http_url(value: SecretStr) -> SecretStr:
     return SecretStr(url.geturl())
 
 
+_Encoding = Annotated[str, AfterValidator(_encoding)]
+Encodings = Annotated[tuple[_Encoding, ...], NoDecode, BeforeValidator(_split)]
 HostPort = Annotated[Address, NoDecode, PlainValidator(lambda value: Address.parse(str(value)))]
 HttpUrl = Annotated[SecretStr, AfterValidator(_http_url)]
 # gRPC takes its message sizes as 32-bit integers.

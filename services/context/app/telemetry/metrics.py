@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from ..errors import Reason
+from ..errors import Reason, WarningName
 from .record import CallRecord
 
 # Finest up to the IBEX proxy's deadline of 45 ms.
@@ -19,6 +19,7 @@ class Metrics:
         self._calls = self._counter("calls", "Finished calls", "method", "code")
         self._seconds = self._histogram("call_seconds", "Time in the server", _SECONDS, "method")
         self._refusals = self._counter("refusals", "Refused calls", "reason")
+        self._warnings = self._counter("warnings", "Warnings in replies", "warning")
         self._tokens = self._histogram("prompt_tokens", "Tokens in a prompt", _TOKENS)
         self._memories = self._counter("memories_dropped", "Candidates left out of a prompt")
         self._messages = self._counter("messages_dropped", "Messages cut for the budget")
@@ -31,6 +32,8 @@ class Metrics:
         queue.set_function(queued_calls)
         for reason in Reason:  # from zero, so that a rate shows the first refusal too
             self._refusals.labels(reason)
+        for warning in WarningName:
+            self._warnings.labels(warning)
 
     def add(self, record: CallRecord, seconds: float) -> None:
         self._calls.labels(record.method, record.code).inc()
@@ -41,6 +44,8 @@ class Metrics:
             self._tokens.observe(record.budget.tokens)
             self._memories.inc(record.budget.memories_dropped)
             self._messages.inc(record.budget.messages_dropped)
+        for warning in record.warnings:
+            self._warnings.labels(warning).inc()
         for lookup in record.lookups:
             self._lookups.labels(lookup.source, lookup.outcome).inc()
             self._lookup_seconds.labels(lookup.source).observe(lookup.seconds)

@@ -1,7 +1,7 @@
 """All that is reported about one call. No field can hold a caller's text, apart from its ids."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..sources.lookups import Lookup
@@ -69,6 +69,7 @@ class CallRecord:
     lookups: list[Lookup] = field(default_factory=list)
     budget: BudgetFacts | None = None
     injection: InjectionFacts | None = None
+    warnings: Sequence[str] = ()
     refusal: Refusal | None = None
     failure: Failure | None = None
 

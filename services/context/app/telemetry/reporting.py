@@ -40,6 +40,8 @@ def _log_fields(record: CallRecord, seconds: float) -> dict[str, object]:
     for facts in (record.counts, record.budget, record.injection, record.failure):
         if facts:
             fields |= named_values(facts)
+    if record.warnings:
+        fields["warnings"] = list(record.warnings)
     if record.refusal:
         fields |= {"reason": record.refusal.reason, **record.refusal.details}
     for lookup in record.lookups:

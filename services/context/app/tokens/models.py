@@ -1,68 +1,131 @@
-"""From a model's name to its tokenizer and the most that a prompt may use."""
+"""From a model's name to its window, its tokenizer and its family."""
 
+import json
 import re
-import tomllib
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
+from statistics import median_low
 
-from ..text import canonical
-from .tokenizers import ENCODINGS, Tokenizer
+from ..text import is_blank
+from . import names
+from .families import OWN_WINDOWS, Family, family_of
+from .models_file import OperatorEntry, read_models_file
+from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer
 
 _ESTIMATING_ENCODING = "o200k_base"
-# OpenAI's encodings undercount Claude's tokens by 15 to 20%, and by more on code.
-_ESTIMATED_WINDOW_PERCENT = 70
+# Unlike "auto", "v3" or "claude-opus", which could be the start of any model's name.
+_NAMES_ONE_MODEL = re.compile(r"[a-z]{2}.*(\d|-latest$)")
 _RESERVE_PERCENT, _MIN_RESERVE, _MAX_RESERVE = 15, 500, 4096
-
-_LONGEST_NAME = 256  # bounds the search below
-_PROVIDER = re.compile(r"^(?:.*/)?(?:ft:|(?:[a-z]+\.)+)?")  # openai/, ft:, us.anthropic.
-_SUFFIX_MARKS = "-:@"  # as in -mini, :free and @20251001
+# A string's estimated count may fill this share of a window, divided by the family's factor. The
+# rest is margin for text such as code, which costs more than the factor says.
+_ESTIMATE_PERCENT, _MAX_ESTIMATE_PERCENT = 82, 70
 
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    entry: str | None
+    """The name in the table or the operator's file. It is never the caller's text."""
+    window: int | None
     tokenizer: Tokenizer
     exact: bool
-    prompt_limit: int | None
+    """Whether that is the model's own tokenizer."""
+    family: Family
+    is_unknown: bool
+    """Whether a name was given, and no limit is known for it."""
+
+    def prompt_limit(self, max_output_tokens: int = 0) -> int | None:
+        """The most that an assembled string may count, by `tokenizer`."""
+        if self.window is None:
+            return None
+        percent = 100
+        if not self.exact:
+            percent = min(int(_ESTIMATE_PERCENT / self.family.factor), _MAX_ESTIMATE_PERCENT)
+        if max_output_tokens and self.family.shares_window:
+            return max(0, self.window - max_output_tokens) * percent // 100
+        return self.window * percent // 100 - _usual_reserve(self.window)
 
 
 class ModelTable:
-    def __init__(self, extra_file: str | PathLike[str] | None = None) -> None:
-        """Entries in `extra_file` add to ours or replace them. Raises OSError or ValueError."""
-        self._unknown = Model(Tokenizer(_ESTIMATING_ENCODING), exact=False, prompt_limit=None)
-        self._models = _parse(files(__package__).joinpath("models.toml").read_text("utf-8"))
-        if extra_file is not None:
-            self._models |= _parse(Path(extra_file).read_text("utf-8-sig"))
+    def __init__(
+        self, models_file: str | PathLike[str] | None = None, encodings: Collection[str] = ENCODINGS
+    ) -> None:
+        """A model whose encoding is not among `encodings` is estimated, unless the file names it.
+
+        Raises OSError or ValueError for a bad file.
+        """
+        if not set(encodings) <= set(ENCODINGS):
+            raise ValueError(f"encodings must be among {', '.join(ENCODINGS)}")
+        entries = read_models_file(models_file) if models_file is not None else []
+        self._operators = {names.table_key(e.name): e for e in entries if "[" not in e.name}
+        self._operators |= {entry.name: entry for entry in entries}
+        self._windows = _windows()
+        bundled = {_ESTIMATING_ENCODING, *encodings, *(e.encoding for e in entries if e.encoding)}
+        self._tokenizers: dict[str | Path | None, Tokenizer] = {
+            name: BundledTokenizer(name) for name in sorted(bundled)
+        }
+        for entry in entries:
+            if entry.tokenizer and entry.tokenizer not in self._tokenizers:
+                self._tokenizers[entry.tokenizer] = FileTokenizer(entry.name, entry.tokenizer)
+
+    def load_tokenizers(self) -> None:
+        """Otherwise each bundled one takes up to half a second when it is first used."""
+        for tokenizer in self._tokenizers.values():
+            tokenizer.count(tokenizer.control_tokens.escape(""))
 
     def resolve(self, name: str) -> Model:
-        """The longest entry that the name starts with, provider's prefix or not."""
-        name = canonical(name)[:_LONGEST_NAME]
-        return self._longest(name) or self._longest(_PROVIDER.sub("", name)) or self._unknown
+        family = family_of(names.split_name(name)[1])
+        keys = list(names.search_order(name))
+        entry: str | None
+        if operators := self._operator_entry(name, keys):
+            entry, window = operators.name, operators.window
+            tokenizer = self._tokenizers.get(operators.tokenizer or operators.encoding)
+        else:
+            entry = next((key for key in keys if key in self._windows), None)
+            window = self._windows[entry] if entry else None
+            tokenizer = self._tokenizers.get(family.encoding)
+        estimator = self._tokenizers[_ESTIMATING_ENCODING]
+        unknown = window is None and not is_blank(name)
+        return Model(entry, window, tokenizer or estimator, tokenizer is not None, family, unknown)
 
-    def _longest(self, name: str) -> Model | None:
-        while name and name not in self._models:
-            name = name[: max(0, *map(name.rfind, _SUFFIX_MARKS))]
-        return self._models.get(name)
-
-
-def _parse(text: str) -> dict[str, Model]:
-    return {canonical(name): _model(name, entry) for name, entry in tomllib.loads(text).items()}
-
-
-def _model(name: str, entry: object) -> Model:
-    if not isinstance(entry, dict) or not entry.keys() <= {"window", "encoding"}:
-        raise ValueError(f'{name!r} must look like "name" = {{ window = 8192, encoding = "..." }}')
-    window, encoding = entry.get("window"), entry.get("encoding")
-    if encoding not in (None, *ENCODINGS):
-        raise ValueError(f"{name!r}: encoding must be {' or '.join(ENCODINGS)}, or left out")
-    if window is not None and not (isinstance(window, int) and 1024 <= window < 2**31):
-        raise ValueError(f"{name!r}: window must be a 32-bit integer, 1024 or more")
-    exact = encoding is not None
-    tokenizer = Tokenizer(encoding or _ESTIMATING_ENCODING)
-    return Model(tokenizer, exact, window and _prompt_limit(window, exact))
+    def _operator_entry(self, name: str, keys: list[str]) -> OperatorEntry | None:
+        """An entry for `gpt-4` covers `gpt-4-0613`, but not `gpt-4-turbo`: another model."""
+        written = names.as_written(name)
+        for key in (*names.stems(written), *names.stems(names.without_provider(written)), *keys):
+            if key in self._operators:
+                return self._operators[key]
+            if key in OWN_WINDOWS:
+                break
+        return None
 
 
-def _prompt_limit(window: int, exact: bool) -> int:
-    reserve = min(max(window * _RESERVE_PERCENT // 100, _MIN_RESERVE), _MAX_RESERVE)
-    return (window if exact else window * _ESTIMATED_WINDOW_PERCENT // 100) - reserve
+@cache
+def _windows() -> dict[str, int]:
+    """LiteLLM's windows and our own, by `names.table_key`."""
+    document = json.loads(files(__package__).joinpath("windows.json").read_text("utf-8"))
+    windows: dict[str, int] = {}
+    by_model = defaultdict(list)
+    for name, window in document["max_input_tokens"].items():
+        if window:
+            provider, model = names.split_name(name)
+            own = next((OWN_WINDOWS[s] for s in names.stems(model) if s in OWN_WINDOWS), window)
+            windows[provider + model] = min(window, own, windows.get(provider + model, window))
+            for form in {model, names.without_snapshot(model)}:
+                if _NAMES_ONE_MODEL.match(form):
+                    by_model[form].append(window)
+    # LiteLLM lists most open models only under their hosts. With no host, or one that it doesn't
+    # list, a model gets the median of their windows.
+    for model, hosted in by_model.items():
+        if OWN_WINDOWS.keys().isdisjoint(names.stems(model)):
+            windows.setdefault(model, median_low(hosted))
+    return windows | OWN_WINDOWS
+
+
+def _usual_reserve(window: int) -> int:
+    if window < 2 * _MIN_RESERVE:
+        return window // 4
+    return min(max(window * _RESERVE_PERCENT // 100, _MIN_RESERVE), _MAX_RESERVE)

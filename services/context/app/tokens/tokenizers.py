@@ -1,24 +1,109 @@
-"""Token counts. The only module that knows which tokenizer library we use."""
+"""Token counts. The only module that knows which tokenizer libraries we use."""
+
+import re
+import unicodedata
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
 
 import toktok
 
-from ..errors import field_error
+from ..errors import ContextError, field_error
+from ..markup.control_tokens import ControlTokens
 
-ENCODINGS = ("o200k_base", "cl100k_base")
+ENCODINGS = ("o200k_base", "cl100k_base", "o200k_harmony", "qwen3.5")
+
+# Qwen's and DeepSeek's files don't mark tokens such as <think> as special. An added token of any
+# other shape, such as a run of spaces, is ordinary vocabulary.
+_TAG = re.compile(r"<.+>|\[.+\]")
 
 
-class Tokenizer:
-    """Counts special-token text as ordinary text."""
+class Tokenizer(Protocol):
+    """Counts the text of a control token as ordinary text, where the library can."""
+
+    name: str
+    adds_up: bool
+    """Whether the counts of a prompt's pieces always add up to the count of the whole."""
+
+    @property
+    def control_tokens(self) -> ControlTokens: ...
+    def count(self, text: str) -> int: ...
+
+
+class BundledTokenizer:
+    """One of `ENCODINGS`. Its vocabulary is loaded at the first count, once for the process."""
 
     def __init__(self, name: str) -> None:
-        """Loading takes about half a second, so make these at start-up."""
         self.name = name
-        # Private by name, but toktok's documented way to a single count. Its version is pinned.
-        self._encoding = toktok._encoding(name)
+        self.adds_up = name != "qwen3.5"  # there, the newline after a memory is a token of its own
+
+    @cached_property
+    def control_tokens(self) -> ControlTokens:
+        # All of OpenAI's have the form <|…|>, which is escaped for every model.
+        return ControlTokens(self._encoding.special_tokens_set if self.name == "qwen3.5" else ())
 
     def count(self, text: str) -> int:
+        if self.name == "qwen3.5":
+            text = unicodedata.normalize("NFC", text)
         try:
             count: int = self._encoding.count(text)
         except UnicodeEncodeError:
-            raise field_error("request", "has a lone surrogate, which UTF-8 cannot carry") from None
+            raise _lone_surrogate() from None
         return count
+
+    @cached_property
+    def _encoding(self) -> Any:
+        # Harmony adds only control tokens to o200k_base, so the two share one vocabulary.
+        # `_encoding` is toktok's documented way to a single count, though private by name.
+        return toktok._encoding("o200k_base" if self.name == "o200k_harmony" else self.name)
+
+
+class FileTokenizer:
+    """A Hugging Face `tokenizer.json`."""
+
+    adds_up = False
+
+    def __init__(self, name: str, file: Path) -> None:
+        """Raises ValueError, with one line that names the model and the cause."""
+        self.name = name
+        try:
+            import tokenizers
+        except ImportError:
+            raise ValueError(f"{name!r}: a tokenizer needs ibex-context[tokenizers]") from None
+        try:
+            source = tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig"))
+            source.padding = source.truncation = None
+            self._compiled = source.compile()
+            self.count("A first count finds a vocabulary with no unknown token: 字.")
+        except OSError as error:
+            raise ValueError(f"{name!r}: cannot read {file}: {error.strerror}") from None
+        except ValueError as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise ValueError(f"{name!r}: {file} is not a usable tokenizer.json: {cause}") from None
+        control = {
+            number: token.content
+            for number, token in self._compiled.added_tokens.items()
+            if token.content.strip()
+            and (token.special or token.control or _TAG.fullmatch(token.content))
+        }
+        # Any character that the vocabulary lacks gives the unknown token, so that proves nothing.
+        self._control_ids = {n for n, token in control.items() if "unk" not in token.lower()}
+        self.control_tokens = ControlTokens(
+            control.values(), self._has_control_token if source.normalizer else None
+        )
+
+    def count(self, text: str) -> int:
+        return len(self._encode(text))
+
+    def _has_control_token(self, text: str) -> bool:
+        return not self._control_ids.isdisjoint(self._encode(text).ids)
+
+    def _encode(self, text: str) -> Any:
+        try:
+            return self._compiled.encode(text, add_special_tokens=False)
+        except TypeError:  # how the library reports text that it cannot encode
+            raise _lone_surrogate() from None
+
+
+def _lone_surrogate() -> ContextError:
+    return field_error("request", "has a lone surrogate, which UTF-8 cannot carry")

@@ -28,14 +28,14 @@ PATIENCE = 30  # seconds: bounds a hang, and measures nothing
 # After this prelude, assembling the directive "wait PATH" lasts until that file exists.
 GATED_ASSEMBLY = """
 import os, time
-from ibex_context.assembly import ContextAssembler
+from ibex_context.assembly import Assembler
 
-def assemble(self, request, original=ContextAssembler.assemble):
+def assemble(self, request, original=Assembler.assemble):
     while request.directive.startswith("wait ") and not os.path.exists(request.directive[5:]):
         time.sleep(0.01)
     return original(self, request)
 
-ContextAssembler.assemble = assemble
+Assembler.assemble = assemble
 """
 
 

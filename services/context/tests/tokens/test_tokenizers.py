@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ibex_context import ContextError
-from ibex_context.tokens.tokenizers import ENCODINGS, Tokenizer
+from ibex_context.tokens.tokenizers import BundledTokenizer
 
 # Written by benchmarks/record_counts.py.
 RECORDED = [
@@ -13,14 +13,14 @@ RECORDED = [
 ]
 
 
-@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("encoding", ["o200k_base", "cl100k_base"])
 def test_counts_equal_those_recorded_from_tiktoken(encoding):
     texts = [row["text"] * row["times"] for row in RECORDED]
     assert len(texts) > 100
     expected = [row[encoding] for row in RECORDED]
-    assert list(map(Tokenizer(encoding).count, texts)) == expected
+    assert list(map(BundledTokenizer(encoding).count, texts)) == expected
 
 
 def test_a_lone_surrogate_is_a_clear_error():
     with pytest.raises(ContextError, match="lone surrogate"):
-        Tokenizer("o200k_base").count("\ud800")
+        BundledTokenizer("o200k_base").count("\ud800")

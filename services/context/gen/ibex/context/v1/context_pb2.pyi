@@ -218,6 +218,7 @@ class AssembleContextResponse(_message.Message):
     MESSAGES_DROPPED_FIELD_NUMBER: _builtins.int
     DEGRADED_SOURCES_FIELD_NUMBER: _builtins.int
     TOKEN_LIMIT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     assembled_context: _builtins.str
     """Directive, history, memories and tools, with one blank line between them."""
     tokens_used: _builtins.int
@@ -241,7 +242,9 @@ class AssembleContextResponse(_message.Message):
     nonce: _builtins.str
     """The nonce that the string's genuine memory tags carry."""
     encoding: _builtins.str
-    """The tokenizer that counted: o200k_base or cl100k_base."""
+    """The tokenizer that counted: an encoding such as o200k_base, or the name of the entry in the
+    models file that gave a tokenizer.json.
+    """
     tokens_exact: _builtins.bool
     """Whether that is the model's own tokenizer."""
     tool_tokens: _builtins.int
@@ -261,6 +264,10 @@ class AssembleContextResponse(_message.Message):
     @_builtins.property
     def degraded_sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The lookups that failed or ran out of time: hot_memories, cold_memories."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Stable names for what the caller may not expect, such as unknown_model."""
 
     def __init__(
         self,
@@ -284,10 +291,11 @@ class AssembleContextResponse(_message.Message):
         messages_dropped: _builtins.int = ...,
         degraded_sources: _abc.Iterable[_builtins.str] | None = ...,
         token_limit: _builtins.int = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["metrics", b"metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembled_context", b"assembled_context", "degraded_sources", b"degraded_sources", "directive_tokens", b"directive_tokens", "encoding", b"encoding", "history_tokens", b"history_tokens", "memories_included", b"memories_included", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "messages_dropped", b"messages_dropped", "metrics", b"metrics", "nonce", b"nonce", "request_id", b"request_id", "score_schema", b"score_schema", "span_id", b"span_id", "token_limit", b"token_limit", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembled_context", b"assembled_context", "degraded_sources", b"degraded_sources", "directive_tokens", b"directive_tokens", "encoding", b"encoding", "history_tokens", b"history_tokens", "memories_included", b"memories_included", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "messages_dropped", b"messages_dropped", "metrics", b"metrics", "nonce", b"nonce", "request_id", b"request_id", "score_schema", b"score_schema", "span_id", b"span_id", "token_limit", b"token_limit", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "trace_id", b"trace_id", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,39 @@
+"""What we know about a model from its name alone. The rules are in families.toml."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+_TABLE = tomllib.loads(files(__package__).joinpath("families.toml").read_text("utf-8"))
+_VERSION = re.compile(r"(?:gpt|claude)-(?:[a-z]+-)?(\d{1,2}(?:\.\d{1,2})?)(?!\d)")
+
+OWN_WINDOWS: dict[str, int] = _TABLE["windows"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Family:
+    """The defaults are for a model that we know nothing about."""
+
+    encoding: str | None = None
+    """Its own tokenizer, if that is one we ship."""
+    factor: float = 1.15
+    """Its tokens for each `o200k_base` token, used when we don't have its tokenizer."""
+    shares_window: bool = True
+    """Whether the reply comes out of the same window as the input."""
+
+
+def family_of(model: str) -> Family:
+    """`model` is a name with no provider, as `names.split_name` gives it."""
+    version = _VERSION.search(model)
+    fields: dict[str, Any] = {}
+    for rule in _TABLE["rule"]:
+        too_old = "since" in rule and version and _numbers(version[1]) < _numbers(rule["since"])
+        if not too_old and re.search(rule["match"], model):
+            fields |= {key: value for key, value in rule.items() if key not in ("match", "since")}
+    return Family(**fields)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]

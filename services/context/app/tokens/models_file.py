@@ -1,0 +1,43 @@
+"""Reads an operator's models file."""
+
+import tomllib
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from ..text import canonical
+from .tokenizers import ENCODINGS
+
+_KEYS = {"window", "encoding", "tokenizer"}
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorEntry:
+    name: str
+    window: int | None
+    encoding: str | None
+    tokenizer: Path | None
+
+
+def read_models_file(file: str | PathLike[str]) -> list[OperatorEntry]:
+    """Raises OSError or ValueError."""
+    path = Path(file)
+    table = tomllib.loads(path.read_text("utf-8-sig"))
+    return [_entry(name, fields, path.parent) for name, fields in table.items()]
+
+
+def _entry(name: str, fields: object, folder: Path) -> OperatorEntry:
+    if not isinstance(fields, dict) or not fields.keys() <= _KEYS:
+        raise ValueError(f'{name!r} must look like "name" = {{ window = 8192, encoding = "..." }}')
+    window, encoding, tokenizer = (fields.get(key) for key in ("window", "encoding", "tokenizer"))
+    if window is not None and not (isinstance(window, int) and 1024 <= window < 2**31):
+        raise ValueError(f"{name!r}: window must be a 32-bit integer, 1024 or more")
+    if encoding not in (None, *ENCODINGS):
+        raise ValueError(f"{name!r}: encoding must be one of {', '.join(ENCODINGS)}, or left out")
+    if tokenizer is not None and (encoding or not (tokenizer and isinstance(tokenizer, str))):
+        raise ValueError(
+            f"{name!r}: tokenizer must be the path of a file, with no encoding beside it"
+        )
+    return OperatorEntry(
+        canonical(name), window, encoding, (folder / tokenizer).resolve() if tokenizer else None
+    )
