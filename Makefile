@@ -4,8 +4,9 @@ IMAGE ?= ibex-context
 UV_VERSION := 0.13.15
 UV := .tools/uv/bin/uv
 RUN := $(UV) run --locked --all-extras --python $(PYTHON)
-LITELLM := UV_PROJECT_ENVIRONMENT=.tools/litellm $(UV) run --locked --no-dev --group litellm \
-	--python $(PYTHON)
+# LiteLLM cannot share an environment with the tokenizers extra.
+WITH_LITELLM := UV_PROJECT_ENVIRONMENT=.tools/litellm $(UV) run --locked --extra sources \
+	--group litellm --python $(PYTHON)
 # The LiteLLM release that the table of context windows comes from.
 TABLE_VERSION := 1.114.2
 TABLE_SOURCE := .tools/litellm-$(TABLE_VERSION)
@@ -68,7 +69,7 @@ deploy-check: $(UV) ## Validate the Kubernetes manifests offline; needs kustomiz
 	$(RUN) kubernetes-validate --strict .tools/manifests.yaml
 
 bench: $(UV) ## Run the benchmarks; ARGS names some of them
-	PYTHONPATH=services/context $(RUN) --group bench python -m benchmarks $(ARGS)
+	PYTHONPATH=services/context $(WITH_LITELLM) --group bench python -m benchmarks $(ARGS)
 
 image: ## Build the container image with Docker
 	docker build --tag $(IMAGE) .

@@ -1,12 +1,13 @@
 """Prompt assembly and directive injection. Importing this package does not load grpc."""
 
 from .assembly import AssembledContext, AssembleRequest
+from .chat import PreparedChat
 from .errors import ContextError
 from .formatter import CATEGORY_ORDER, ContextFormatter, FormatRequest, FormattedContext
 from .injection import inject
 from .library import ContextAssembler
 from .memories import MemoryUsed, PackedMemories, ScoredMemory
-from .messages import ContentPart, Message, ToolCall
+from .messages import ContentPart, Message, MessageEdit, ToolCall
 
 __all__ = [
     "CATEGORY_ORDER",
@@ -20,7 +21,9 @@ __all__ = [
     "FormattedContext",
     "MemoryUsed",
     "Message",
+    "MessageEdit",
     "PackedMemories",
+    "PreparedChat",
     "ScoredMemory",
     "ToolCall",
     "inject",

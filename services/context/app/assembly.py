@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from time import perf_counter
 
-from .budget.oldest_first import History, Turn
-from .budget.sharing import UNLIMITED, MemoryCosts, share_room
-from .errors import WarningName, budget_too_small, check_caps
-from .formatter import ContextFormatter, FormatRequest, Pieces
+from .budget.sharing import UNLIMITED
+from .errors import WarningName, check_caps, field_error
+from .formatter import ContextFormatter, FormatRequest
 from .memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory
-from .messages import ROLES, Message
-from .piece_costs import PieceCosts, SectionTokens
+from .messages import Message, MessageEdit
+from .providers.billing import Billing
+from .providers.plain_messages import bill_messages
+from .strings.costs import PieceCosts
+from .strings.fitting import Fitting
 from .text import canonical
-from .tokens.models import ModelTable
+from .tokens.models import Model, ModelTable
 
 DEFAULT_MEMORY_SHARE = 0.3
 
@@ -31,6 +34,9 @@ class AssembleRequest:
     available_tokens: int = 0
     max_memories: int = 0
     include_history: bool = True
+    distinct_content: bool = False
+    trimming: str = "oldest_first"
+    max_output_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +66,7 @@ class AssembledContext:
     memories_included: int
     memories_used: Sequence[MemoryUsed]
     timings: Timings
+    edits: Sequence[MessageEdit] = ()
     warnings: Sequence[str] = ()
     model_entry: str | None = None
     """The name that `model` has in the model table."""
@@ -77,15 +84,11 @@ class Assembler:
             raise ValueError("memory_share must be 0 to 1")
         self._formatter, self._models, self._memory_share = formatter, models, memory_share
 
-    def assemble(self, request: AssembleRequest) -> AssembledContext:
+    def assemble(
+        self, request: AssembleRequest, memories_looked_up: bool = False
+    ) -> AssembledContext:
         started = perf_counter()
-        check_caps(
-            {
-                "max_context_tokens": request.max_context_tokens,
-                "available_tokens": request.available_tokens,
-                "options.max_memories": request.max_memories,
-            }
-        )
+        _check(request)
         model = self._models.resolve(request.model)
         pieces = self._formatter.render(
             FormatRequest(
@@ -97,19 +100,33 @@ class Assembler:
             ),
             model.tokenizer.control_tokens,
         )
+        if not request.include_history:
+            pieces = replace(pieces, history={})
         rendered = perf_counter()
-        candidates = Candidates(request.memories, request.max_memories)
+        candidates = Candidates(request.memories, request.max_memories, request.distinct_content)
         ranked = perf_counter()
-        shown = pieces if request.include_history else replace(pieces, history={})
-        costs = PieceCosts(shown, model.tokenizer)
+
+        window = model.prompt_limit(request.max_output_tokens)
+        limit = request.max_context_tokens or window
+        costs = PieceCosts(pieces, model.tokenizer)
+        elsewhere, warnings = _history_sent_elsewhere(request, model, window)
         counted = perf_counter()
 
-        limit = request.max_context_tokens or model.prompt_limit()
-        elsewhere = 0
-        if not (request.max_context_tokens or request.include_history) and candidates.scores:
-            # The caller sends the history itself, into the same window.
-            elsewhere = model.tokenizer.count(pieces.sections()[1])
-        kept, tokens = self._fit(request, costs, candidates, limit, elsewhere)
+        fitting = Fitting(
+            messages=request.recent_messages,
+            costs=costs,
+            scores=candidates.scores,
+            limit=UNLIMITED if limit is None else limit,
+            limit_field="max_context_tokens" if request.max_context_tokens else "model",
+            memory_cap=request.available_tokens,
+            taken_elsewhere=0 if request.max_context_tokens else elsewhere,
+            fresh_nonce=not request.nonce,
+        )
+        if canonical(request.trimming) == "stable" and pieces.history:
+            in_use = request.memories or request.available_tokens or memories_looked_up
+            kept, tokens, edits = fitting.stable(hold_room=bool(in_use))
+        else:
+            kept, tokens, edits = fitting.oldest_first(self._memory_share)
         packed = perf_counter()
 
         return AssembledContext(
@@ -122,10 +139,11 @@ class Assembler:
             history_tokens=tokens.history,
             memory_tokens=tokens.memories,
             tool_tokens=tokens.tools,
-            messages_dropped=len(shown.history) - len(kept.history),
+            messages_dropped=len(pieces.history) - len(kept.history),
             memories_included=len(kept.memories),
             memories_used=candidates.account(costs.memories, kept.memories),
-            warnings=[WarningName.UNKNOWN_MODEL] if model.is_unknown else [],
+            edits=edits,
+            warnings=[WarningName.UNKNOWN_MODEL] if model.is_unknown else warnings,
             model_entry=model.entry,
             timings=Timings(
                 formatting_ms=1000 * (rendered - started + perf_counter() - packed),
@@ -135,47 +153,31 @@ class Assembler:
             ),
         )
 
-    def _fit(
-        self,
-        request: AssembleRequest,
-        costs: PieceCosts,
-        candidates: Candidates,
-        limit: int | None,
-        elsewhere: int,
-    ) -> tuple[Pieces, SectionTokens]:
-        pieces, cap = costs.pieces, request.available_tokens or UNLIMITED
-        limit = UNLIMITED if limit is None else limit
-        turns = {index: _turn(request.recent_messages[index]) for index in pieces.history}
-        # Where the pieces' counts don't add up, the string may come out too long. Each new try
-        # then holds back more room, down to the required text alone.
-        held_back = 0
-        while True:
-            history = History(turns, costs.of_messages)
-            needed = sum(costs.sections(pieces.only(set(history.kept), ()), history.tokens))
-            if needed > limit:
-                field = "max_context_tokens" if request.max_context_tokens else "model"
-                raise budget_too_small(field, limit, needed)
-            memories = MemoryCosts(
-                tokens={index: costs.memories[index] for index in candidates.scores},
-                scores=candidates.scores,
-                cap=cap - held_back,
-                section_overhead=costs.memory_overhead,
-            )
-            room = limit - needed - elsewhere - held_back
-            chosen = share_room(room, history, memories, self._memory_share)
-            kept = pieces.only(set(history.kept), set(chosen))
-            tokens = costs.sections(kept, history.tokens)
-            excess = max(sum(tokens) - limit, tokens.memories - cap)
-            if excess <= 0:
-                return kept, tokens
-            held_back = 2 * held_back + excess
+
+def _check(request: AssembleRequest) -> None:
+    check_caps(
+        {
+            "max_context_tokens": request.max_context_tokens,
+            "available_tokens": request.available_tokens,
+            "options.max_memories": request.max_memories,
+            "max_output_tokens": request.max_output_tokens,
+        }
+    )
+    if canonical(request.trimming) not in ("", "oldest_first", "stable"):
+        raise field_error("trimming", "must be oldest_first or stable")
 
 
-def _turn(message: Message) -> Turn:
-    role = ROLES[canonical(message.role)]
-    if role == "assistant":
-        calls = [call.id for call in message.tool_calls]
-        return Turn(role, calls + ["" for part in message.parts if part.is_tool_use])
-    if message.parts and role == "user" and any(part.is_tool_result for part in message.parts):
-        role = "tool"
-    return Turn(role, answers=message.tool_call_id)
+def _history_sent_elsewhere(
+    request: AssembleRequest, model: Model, window: int | None
+) -> tuple[int, list[WarningName]]:
+    """What history that is left out of the string takes of the window, in the string's tokens."""
+    if request.include_history or window is None or not request.recent_messages:
+        return 0, []
+    billing = Billing(model, "openai")
+    cost = bill_messages(request.recent_messages, billing, enough=window * billing.factor)
+    tokens = ceil(cost.tokens / billing.factor)
+    warnings = {
+        WarningName.ESTIMATED_MEDIA: cost.unseen_media,
+        WarningName.HISTORY_OVER_LIMIT: tokens > window,
+    }
+    return tokens, [name for name, applies in warnings.items() if applies]

@@ -21,6 +21,11 @@ class WarningName(StrEnum):
     """A reply's `warnings`: the call succeeded, but perhaps not as its caller expects."""
 
     UNKNOWN_MODEL = "unknown_model"
+    UNKNOWN_MODE = "unknown_mode"
+    ESTIMATED_MEDIA = "estimated_media"
+    HISTORY_ON_PROVIDER = "history_on_provider"
+    HISTORY_OVER_LIMIT = "history_over_limit"
+    THINKING_MAY_BE_DROPPED = "thinking_may_be_dropped"
 
 
 class ContextError(Exception):

@@ -14,7 +14,7 @@ from .markup.memory_tags import (
     notice,
 )
 from .memories import PackedMemories, ScoredMemory, check_memories
-from .messages import ROLES, ContentPart, Message, check_bodies
+from .messages import ROLES, TOOL_ALIASES, ContentPart, Message, check_bodies, label_of
 from .text import canonical, is_blank
 
 CATEGORY_ORDER = ("procedural", "factual", "preference", "behavioral", "episodic")
@@ -129,25 +129,25 @@ def _render_history(messages: Sequence[Message], control: ControlTokens) -> dict
     check_bodies(messages, "recent_messages")
     pieces = {}
     for index, message in enumerate(messages):
-        role = canonical(message.role)
-        piece = _render_message(role, message, control)
+        role, piece = label_of(message.role), render_message(message, control)
         if role not in ROLES and (role or piece):
             raise field_error(
-                f"recent_messages[{index}].role", f"must be one of {', '.join(ROLES)}"
+                f"recent_messages[{index}].role",
+                f"must be one of {', '.join([*ROLES, *TOOL_ALIASES])}",
             )
         if piece:
             pieces[index] = piece
     return pieces
 
 
-def _render_message(role: str, message: Message, control: ControlTokens) -> str:
+def render_message(message: Message, control: ControlTokens) -> str:
     tag = message.tool_call_id or message.name
     body = message.content
     if message.parts and any(parts := [_render_part(part) for part in message.parts]):
         body = "\n".join(parts)
     if not (tag or body or message.tool_calls):
         return ""
-    lines = [_labelled(role, tag, body)]
+    lines = [_labelled(label_of(message.role), tag, body)]
     for call in message.tool_calls:
         words = " ".join(filter(None, (call.name, call.arguments)))
         lines.append(_labelled("tool_call", call.id, words))

@@ -1,6 +1,6 @@
 """Where a directive goes in a message array. Pure: no I/O, and the input is never changed.
 
-`plan_injection` decides once, and describes the change as a `Splice`. Any shape of message can
+`plan_injection` decides once, and describes the change as a splice. Any shape of message can
 apply that to its own array, so whatever the splice doesn't touch is never converted or lost.
 """
 
@@ -10,7 +10,7 @@ from enum import StrEnum
 from itertools import count, groupby
 from typing import TypeVar
 
-from .errors import field_error
+from .errors import WarningName, field_error
 from .messages import ROLES, ContentPart, Message, check_bodies
 from .text import canonical, is_blank
 
@@ -39,6 +39,7 @@ class InjectRequest:
     mode: str = Mode.SYSTEM_FIRST
     merge_system: bool = False
     skip_if_present: bool = False
+    hoist_system: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,20 +55,35 @@ class Splice:
     stop: int
     role: str
     content: str | Sequence[str | int]
-
-    def apply(self, messages: Sequence[M], build: Callable[["Splice", Sequence[M]], M]) -> list[M]:
-        """`build` makes the new message, given those that it replaces."""
-        new = build(self, messages[self.start : self.stop])
-        return [*messages[: self.start], new, *messages[self.stop :]]
+    text_type: str = "text"
+    """The type of a new text part, which must suit the parts beside it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Injection:
-    """The decision. With no splice, the array stays as it is."""
+    """The decision: first a new order for the messages, if any, and then a splice, if any."""
 
     mode: Mode
+    warnings: Sequence[str]
+    order: Sequence[int] | None
     splice: Splice | None
-    directive_present: bool
+    index: int | None
+    """In the result, of the message that carries the directive."""
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.order or self.splice)
+
+    @property
+    def directive_present(self) -> bool:
+        return self.index is not None
+
+    def apply(self, messages: Sequence[M], build: Callable[[Splice, Sequence[M]], M]) -> list[M]:
+        """`build` makes the new message, given those that it replaces."""
+        result = [messages[index] for index in self.order] if self.order else list(messages)
+        if splice := self.splice:
+            result[splice.start : splice.stop] = [build(splice, result[splice.start : splice.stop])]
+        return result
 
 
 def inject(
@@ -77,6 +93,7 @@ def inject(
     *,
     merge_system: bool = False,
     skip_if_present: bool = False,
+    hoist_system: bool = False,
 ) -> list[Message]:
     """Return a new list that carries the directive. Messages that need no edit are shared.
 
@@ -84,6 +101,7 @@ def inject(
     `user_prepend` inside the first user message. Any other mode means `system_first`.
     `merge_system` makes one message of the directive and the leading system messages.
     `skip_if_present` changes nothing when the directive already is where the mode puts it.
+    `hoist_system` moves later system messages to the end of the leading ones.
     """
     request = InjectRequest(
         messages=messages,
@@ -91,66 +109,91 @@ def inject(
         mode=mode,
         merge_system=merge_system,
         skip_if_present=skip_if_present,
+        hoist_system=hoist_system,
     )
-    splice = plan_injection(request).splice
-    return splice.apply(list(messages), _build_message) if splice else list(messages)
+    return plan_injection(request).apply(messages, _build_message)
 
 
 def plan_injection(request: InjectRequest) -> Injection:
     messages, directive = request.messages, request.directive
     check_bodies(messages, "messages")
-    mode = _MODES.get(canonical(request.mode), Mode.SYSTEM_FIRST)
-    if is_blank(directive):
-        return Injection(mode, None, directive_present=False)
-    if request.skip_if_present and _carries(messages, directive, mode):
-        return Injection(mode, None, directive_present=True)
-    if mode is Mode.USER_PREPEND:
+    name = canonical(request.mode)
+    mode = _MODES.get(name, Mode.SYSTEM_FIRST)
+    index = _find(messages, directive, mode) if request.skip_if_present else None
+    order = _hoisted(messages) if request.hoist_system else None
+    if order:
+        messages = [messages[old] for old in order]
+        index = None if index is None else order.index(index)
+    merging = request.merge_system and mode is not Mode.USER_PREPEND
+    block, splice = _leading_block_size(messages), None
+
+    if is_blank(directive) or index is not None:
+        if merging and order:  # hoisting is for templates that take only one system message
+            splice = _merge(messages[:block], block)
+            index = None if index is None else 0
+    elif mode is Mode.USER_PREPEND:
         splice = _prepend(messages, directive)
-        return Injection(mode, splice, directive_present=splice is not None)
+        index = splice.start if splice else None
+    else:
+        at = 0 if mode is Mode.SYSTEM_FIRST else block
+        splice = Splice(at, at, "system", directive)
+        if merging:
+            own = Message("system", directive)
+            splice = _merge([*messages[:at], own, *messages[at:block]], block)
+        index = splice.start
+    warnings = [WarningName.UNKNOWN_MODE] if name and name not in _MODES else []
+    return Injection(mode=mode, warnings=warnings, order=order, splice=splice, index=index)
 
-    block = _leading_block_size(messages)
-    at = 0 if mode is Mode.SYSTEM_FIRST else block
-    if request.merge_system:
-        content = _merge([*messages[:at], Message("system", directive), *messages[at:block]])
-        return Injection(mode, Splice(0, block, "system", content), directive_present=True)
-    return Injection(mode, Splice(at, at, "system", directive), directive_present=True)
+
+def as_injected(directive: str, mode: Mode) -> str:
+    return f"[DIRECTIVE]: {directive}{_BLANK_LINE}" if mode is Mode.USER_PREPEND else directive
 
 
-def _carries(messages: Sequence[Message], directive: str, mode: Mode) -> bool:
-    """Whether the directive is where `mode` would have put it, merged or not."""
+def _hoisted(messages: Sequence[Message]) -> list[int] | None:
+    indexes = list(range(len(messages)))
+    order = sorted(indexes, key=lambda index: not _is_system(messages[index]))
+    return None if order == indexes else order
+
+
+def _find(messages: Sequence[Message], directive: str, mode: Mode) -> int | None:
+    """The message that has the directive where `mode` would have put it, merged or not."""
+    if is_blank(directive):
+        return None
     if mode is Mode.USER_PREPEND:
-        index = _first_user(messages)
-        return index is not None and _edge_text(messages[index], 0).startswith(_prefix(directive))
+        index, prefix = _first_user(messages), as_injected(directive, mode)
+        found = index is not None and _edge_text(messages[index], 0).startswith(prefix)
+        return index if found else None
     block = _leading_block_size(messages)
     if not block:
-        return False
+        return None
     if mode is Mode.SYSTEM_FIRST:
         text = _edge_text(messages[0], 0)
-        return text == directive or text.startswith(directive + _BLANK_LINE)
+        return 0 if text == directive or text.startswith(directive + _BLANK_LINE) else None
     text = _edge_text(messages[block - 1], -1)
-    return text == directive or text.endswith(_BLANK_LINE + directive)
+    return block - 1 if text == directive or text.endswith(_BLANK_LINE + directive) else None
 
 
 def _prepend(messages: Sequence[Message], directive: str) -> Splice | None:
     index = _first_user(messages)
     if index is None:
         return None
-    message = messages[index]
+    message, prefix = messages[index], as_injected(directive, Mode.USER_PREPEND)
     if not message.parts:
-        return Splice(index, index + 1, message.role, _prefix(directive) + (message.content or ""))
+        return Splice(index, index + 1, message.role, prefix + (message.content or ""))
     parts: list[str | int] = list(range(len(message.parts)))
-    parts.insert(_leading_results(message.parts), _prefix(directive))
-    return Splice(index, index + 1, message.role, parts)
+    parts.insert(_leading_results(message.parts), prefix)
+    return Splice(index, index + 1, message.role, parts, _text_type([message]))
 
 
-def _merge(block: Sequence[Message]) -> str | list[str | int]:
+def _merge(block: Sequence[Message], replaced: int) -> Splice:
     """Neighbouring texts are joined by a blank line. Parts are kept as they are."""
     for field in _SINGLE_FIELDS:
         if len({getattr(message, field) for message in block} - {""}) > 1:
             rule = "merge_system cannot join system messages in which it differs"
             raise field_error(f"messages[].{field}", rule)
     if not any(message.parts for message in block):
-        return _BLANK_LINE.join(message.content for message in block if message.content)
+        text = _BLANK_LINE.join(message.content for message in block if message.content)
+        return Splice(0, replaced, "system", text)
     parts: list[str | int] = []
     part_indexes = count()
     for has_parts, run in groupby(block, key=lambda message: bool(message.parts)):
@@ -158,7 +201,20 @@ def _merge(block: Sequence[Message]) -> str | list[str | int]:
             parts += (next(part_indexes) for message in run for _ in message.parts)
         elif text := _BLANK_LINE.join(message.content for message in run if message.content):
             parts.append(text)
-    return parts
+    return Splice(0, replaced, "system", parts, _text_type(block))
+
+
+def _text_type(messages: Sequence[Message]) -> str:
+    parts = [part for message in messages for part in message.parts]
+    if any(map(_is_from_responses, parts)):
+        return "input_text"
+    return "text" if any(part.type for part in parts) else ""  # Bedrock's parts have no type
+
+
+def _is_from_responses(part: ContentPart) -> bool:
+    if part.type == "input_audio":  # Chat Completions has one too, with its data under that name
+        return '"audio_url"' in part.extra_json or '"file_id"' in part.extra_json
+    return part.type.startswith("input_")
 
 
 def _build_message(splice: Splice, replaced: Sequence[Message]) -> Message:
@@ -171,7 +227,10 @@ def _build_message(splice: Splice, replaced: Sequence[Message]) -> Message:
     if isinstance(splice.content, str):
         return replace(message, content=splice.content)
     old_parts = [part for old in replaced for part in old.parts]
-    parts = (old_parts[p] if isinstance(p, int) else ContentPart("text", p) for p in splice.content)
+    parts = (
+        old_parts[p] if isinstance(p, int) else ContentPart(splice.text_type, p)
+        for p in splice.content
+    )
     return replace(message, parts=tuple(parts))
 
 
@@ -182,13 +241,13 @@ def _first_user(messages: Sequence[Message]) -> int | None:
 
 def _leading_block_size(messages: Sequence[Message]) -> int:
     for index, message in enumerate(messages):
-        if ROLES.get(canonical(message.role)) != "system":
+        if not _is_system(message):
             return index
     return len(messages)
 
 
-def _prefix(directive: str) -> str:
-    return f"[DIRECTIVE]: {directive}{_BLANK_LINE}"
+def _is_system(message: Message) -> bool:
+    return ROLES.get(canonical(message.role)) == "system"
 
 
 def _leading_results(parts: Sequence[ContentPart]) -> int:

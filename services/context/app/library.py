@@ -1,9 +1,13 @@
 """The budgeting RPCs without a server."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from os import PathLike
+from typing import Any, Unpack
 
 from .assembly import DEFAULT_MEMORY_SHARE, AssembledContext, Assembler, AssembleRequest
+from .bodies import BodyForm, PrepareOptions, body_as_text, body_like, check_keywords
+from .chat import ChatPreparer, PreparedChat, PrepareRequest
 from .formatter import ContextFormatter
 from .markup.memory_tags import DEFAULT_NONCE_BYTES
 from .tokens.models import ModelTable
@@ -24,8 +28,21 @@ class ContextAssembler:
         """Each argument means what the server's setting does. Raises OSError or ValueError."""
         formatter, models = ContextFormatter(nonce_bytes), ModelTable(models_file, encodings)
         self._assembler = Assembler(formatter, models, memory_share)
+        self._preparer = ChatPreparer(formatter, models)
         models.load_tokenizers()
 
     def assemble(self, request: AssembleRequest) -> AssembledContext:
         """Raises `ContextError` for a bad field, or a budget too small for what must be kept."""
         return self._assembler.assemble(request)
+
+    def prepare(
+        self, body: BodyForm, *, api: str = "openai_chat", **options: Unpack[PrepareOptions]
+    ) -> PreparedChat[BodyForm]:
+        """`PrepareChat`. The result's body has the form of `body`: a dict, text or bytes."""
+        check_keywords(options, PrepareOptions)
+        given: Any = {name: value for name, value in options.items() if value is not None}
+        result: Any = self._preparer.prepare(
+            PrepareRequest(api=api, body=body_as_text(body), **given)
+        )
+        prepared: PreparedChat[BodyForm] = replace(result, body=body_like(body, result.body))
+        return prepared

@@ -15,7 +15,7 @@ _CONTROL_OR_LINE_BREAK = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 @dataclass(slots=True)
 class ScoredMemory:
-    """A memory, and how much it is worth including (finite, 0 or more)."""
+    """A memory, and how much it is worth including. A negative score is packed as 0."""
 
     memory_id: str
     content: str
@@ -61,19 +61,19 @@ def check_memories(memories: Iterable[ScoredMemory]) -> None:
             raise field_error(
                 f"memories[{index}].{field}", "must have no control characters or line breaks"
             )
-        if not 0 <= memory.score <= _MAX_SCORE:
-            raise field_error(f"memories[{index}].score", "must be finite, and 0 or more")
+        if not abs(memory.score) <= _MAX_SCORE:
+            raise field_error(f"memories[{index}].score", "must be finite")
 
 
 class Candidates:
     """A request's memories, ranked, less those that should not compete for room."""
 
-    def __init__(self, memories: Sequence[ScoredMemory], most: int) -> None:
-        """Only the best `most` compete; 0 is no cap."""
-        self._memories = memories
+    def __init__(self, memories: Sequence[ScoredMemory], most: int, distinct: bool) -> None:
+        """Only the best `most` compete; 0 is no cap. `distinct`: nor does a copy of a text."""
+        self._memories, self._distinct = memories, distinct
         scores = [memory.score for memory in memories]
         self._ranked = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
-        self.scores = {index: scores[index] for index in self._eligible()[: most or None]}
+        self.scores = {index: max(scores[index], 0) for index in self._eligible()[: most or None]}
         """Those that compete, best first, by their index in the request."""
 
     def account(self, tokens: Mapping[int, int], included: Iterable[int]) -> list[MemoryUsed]:
@@ -93,13 +93,16 @@ class Candidates:
         return first + list(fates.values())
 
     def _eligible(self) -> list[int]:
-        """Leaves out blanks, the lower-scored copies of an id, and the losers of conflicts."""
+        """Leaves out blanks, lower-scored copies, and the losers of conflicts."""
         kept = []
         ids: set[str] = set()
         groups: set[str] = set()
+        texts: set[str] = set()
         for index in self._ranked:
             memory = self._memories[index]
             if memory.memory_id in ids or is_blank(memory.content):
+                continue
+            if self._distinct and memory.content.strip() in texts:
                 continue
             if isinstance(memory, StoredMemory):
                 if groups & memory.conflict_groups:
@@ -107,5 +110,7 @@ class Candidates:
                 groups |= memory.conflict_groups
             if memory.memory_id:
                 ids.add(memory.memory_id)
+            if self._distinct:
+                texts.add(memory.content.strip())
             kept.append(index)
         return kept

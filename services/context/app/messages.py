@@ -8,6 +8,7 @@ from .errors import field_error
 from .text import canonical
 
 Role = Literal["system", "user", "assistant", "tool"]
+Action = Literal["clipped", "cleared", "dropped"]
 
 # Each role that history may have, and the role that it counts as.
 ROLES: dict[str, Role] = {
@@ -21,11 +22,13 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+# Some open models' names for `tool`. They are shown as that, so they are not labels of their own.
+TOOL_ALIASES = ("observation", "ipython")
 
 
 @dataclass(slots=True)
 class ContentPart:
-    """One piece of a multi-part message. `extra_json` is carried, never parsed or rendered."""
+    """One piece of a multi-part message. `extra_json` is carried, and never rendered."""
 
     type: str = "text"
     text: str = ""
@@ -34,7 +37,7 @@ class ContentPart:
     @property
     def is_text(self) -> bool:
         # Gemini's parts have no type.
-        return canonical(self.type) in ("text", "")
+        return canonical(self.type) in ("text", "input_text", "output_text", "")
 
     @property
     def is_tool_use(self) -> bool:
@@ -66,6 +69,25 @@ class Message:
     tool_call_id: str = ""
     name: str = ""
     extra_json: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class MessageEdit:
+    """What trimming did to a message. `index` is its place in the array as it was sent."""
+
+    index: int
+    action: Action
+    tokens_saved: int
+
+
+def label_of(role: str) -> str:
+    role = canonical(role)
+    return "tool" if role in TOOL_ALIASES else role
+
+
+def role_of(message: Message) -> Role:
+    """The formatter has already refused any other role, unless the message is empty."""
+    return ROLES.get(label_of(message.role), "user")
 
 
 def check_bodies(messages: Iterable[Message], path: str) -> None:

@@ -2,15 +2,20 @@ import argparse
 import importlib
 import os
 import platform
+from pathlib import Path
 
-BENCHMARKS = ["latency", "overload", "restarts", "soak", "limits", "slow_stores"]
+BENCHMARKS = ["caching", "latency", "overload", "restarts", "soak", "limits", "slow_stores"]
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}")
-names = parser.parse_args().names or BENCHMARKS
+parser.add_argument("--usage", type=Path, metavar="FILE", help="compare counts with these bills")
+args = parser.parse_args()
+names = args.names or ([] if args.usage else BENCHMARKS)
 if unknown := set(names) - {*BENCHMARKS, "record_counts"}:
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 
 print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+if args.usage:
+    importlib.import_module("benchmarks.counting").main(args.usage)
 for name in names:
     importlib.import_module(f"benchmarks.{name}").main()

@@ -89,7 +89,7 @@ def assemble_in_process(title: str, requests: list) -> None:
     times = interleave(
         {
             OURS: lambda request: assembler.assemble(
-                read_assemble_request(request, include_history=True)
+                read_assemble_request(request, workload.SETTINGS)
             ),
             "LangChain, tiktoken": partial(peer.assemble, count=tiktoken_counts),
             "LangChain, toktok": partial(peer.assemble, count=count_tokens),

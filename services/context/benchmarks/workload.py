@@ -9,9 +9,12 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from ibex.context.v1 import context_pb2 as pb
-from ibex_context import CATEGORY_ORDER, ContextAssembler
+from ibex_context import CATEGORY_ORDER, ContextAssembler, ScoredMemory
 from ibex_context.rpc.mapping import read_assemble_request
+from ibex_context.settings import Settings
+from tests.support.conversations import Call, Step
 
+SETTINGS = Settings()
 _PROSE = " ".join(" ".join(topics.values()).split())
 _CODE = "".join(
     path.read_text("utf-8") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
@@ -31,7 +34,7 @@ def assemble_requests(count: int, scale: int = 1) -> list[pb.AssembleContextRequ
             memories=[_memory(rng) for _ in range(70 * scale)],
             tool_schemas=[_schema(rng, number) for number in range(5 * scale)],
         )
-        whole = assembler().assemble(read_assemble_request(request, include_history=True))
+        whole = assembler().assemble(read_assemble_request(request, SETTINGS))
         request.max_context_tokens = whole.tokens_used * 2 // 3
         requests.append(request)
     return requests
@@ -48,6 +51,28 @@ def inject_requests(count: int) -> list[pb.InjectDirectiveRequest]:
         )
         for number in range(count)
     ]
+
+
+def agent_steps(rng: random.Random, count: int) -> list[Step]:
+    """Mostly one call a step, with results of code from 200 characters to a few thousand."""
+
+    def call(name: str) -> Call:
+        result = _cut(rng, _CODE, min(200 + int(rng.lognormvariate(7.3, 0.8)), 20_000))
+        return Call(name, result, {"path": f"src/{_uuid(rng)[:8]}.py"}, f"tool_{rng.randrange(10)}")
+
+    return [
+        Step(prose(rng, 160), [call(f"call_{n}_{i}") for i in range(rng.choice([1, 1, 1, 2]))])
+        for n in range(count)
+    ]
+
+
+def memories(rng: random.Random, count: int) -> list[ScoredMemory]:
+    made = (_memory(rng) for _ in range(count))
+    return [ScoredMemory(m.memory_id, m.content, m.category, m.score) for m in made]
+
+
+def prose(rng: random.Random, length: int) -> str:
+    return _cut(rng, _PROSE, length)
 
 
 def payloads(requests: list) -> list[bytes]:

@@ -25,6 +25,17 @@ def server():
 
 
 @pytest.fixture(scope="session")
-def assemble():
-    assembler = ContextAssembler()
-    return lambda **fields: assembler.assemble(AssembleRequest(**{"nonce": "N", **fields}))
+def library():
+    return ContextAssembler()
+
+
+@pytest.fixture(scope="session")
+def assemble(library):
+    return lambda **fields: library.assemble(AssembleRequest(**{"nonce": "N", **fields}))
+
+
+@pytest.fixture(scope="session")
+def prepare(library):
+    return lambda body, api="openai_chat", **options: library.prepare(
+        body, api=api, **{"nonce": "N", **options}
+    )

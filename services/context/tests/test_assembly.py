@@ -1,5 +1,6 @@
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ from ibex_context import (
     ContextFormatter,
     FormatRequest,
     Message,
+    MessageEdit,
     PackedMemories,
     ScoredMemory,
     ToolCall,
@@ -185,15 +187,16 @@ def test_the_limit_is_the_callers_or_else_the_windows_or_else_none(assemble):
 def test_history_that_is_left_out_comes_first_in_a_window(assemble):
     fields = {"directive": "d", "memories": notes(200), "model": "gpt-4", "include_history": False}
     history = turns(60, 100)
-    unseen = assemble(recent_messages=history, model="gpt-4").tokens_used
+    unseen = 60 * (4 + 100) + 3  # as OpenAI bills them
 
     some = assemble(recent_messages=history, **fields)
     assert 6964 - 50 < some.tokens_used + unseen <= 6964
-    assert (some.history_tokens, some.messages_dropped) == (0, 0)
+    assert (some.history_tokens, some.messages_dropped, some.warnings) == (0, 0, [])
 
     for overfull in (turns(70, 100), turns(1, 7000)):
         none = assemble(recent_messages=overfull, **fields)
         assert none.assembled_context == assemble(directive="d").assembled_context
+        assert none.warnings == ["history_over_limit"]
 
     capped = assemble(recent_messages=turns(70, 100), **fields, max_context_tokens=1000)
     assert 950 < capped.tokens_used <= 1000
@@ -229,3 +232,74 @@ def test_a_window_that_is_too_small_is_blamed_on_the_model(assemble):
     with pytest.raises(ContextError) as caught:
         assemble(recent_messages=turns(1, 7000), model="gpt-4")
     assert caught.value.details == {"field": "model", "tokens_needed": "7002", "limit": "6964"}
+
+
+def test_a_planned_reply_is_reserved_where_it_shares_the_window(assemble):
+    assert assemble(model="o3", max_output_tokens=64_000).token_limit == 136_000
+    assert assemble(model="gpt-5", max_output_tokens=64_000).token_limit == 272_000 - 4096
+    assert tokens_needed(assemble, directive="d", model="o3", max_output_tokens=200_000) > 0
+
+
+@pytest.mark.parametrize("trimming", ["oldest_first", "stable"])
+@pytest.mark.parametrize("model", [*MODELS, "qwen3.5-27b"])
+def test_tokens_needed_is_enough_for_any_fresh_nonce(assemble, model, trimming):
+    for seed in range(100):
+        fields = seeded_request(
+            random.Random(seed), "json", ["directive", "directive tools"][seed % 2]
+        )
+        fields |= {"model": model, "trimming": trimming, "nonce": None}
+        needed = tokens_needed(assemble, **fields, max_context_tokens=1)
+        for nonce in (None, "a1B2c3D4e5F6g7H8i9J0k_", "-" * 22):
+            assert (
+                assemble(**fields | {"nonce": nonce}, max_context_tokens=needed).tokens_used
+                <= needed
+            )
+
+
+@given(strategies.conversations, strategies.memories, st.sampled_from(MODELS), st.integers(1, 300))
+def test_stable_trimming_is_exact_and_keeps_the_structure(
+    assemble, messages, memories, model, limit
+):
+    messages = [replace(m, content=m.content and m.content * 9) for m in messages]
+    fields = {
+        "recent_messages": messages,
+        "memories": memories,
+        "model": model,
+        "trimming": "stable",
+    }
+    try:
+        result = assemble(**fields, max_context_tokens=limit)
+    except ContextError as error:
+        limit = int(error.details["tokens_needed"])
+        result = assemble(**fields, max_context_tokens=limit)
+    assert result.tokens_used == recount(result) <= limit
+    dropped = {edit.index for edit in result.edits if edit.action == "dropped"}
+    kept = assemble(recent_messages=[m for i, m in enumerate(messages) if i not in dropped])
+    assert read(result.assembled_context).labels == read(kept.assembled_context).labels
+
+
+def test_oldest_first_reports_what_it_dropped(assemble):
+    result = assemble(recent_messages=turns(3), max_context_tokens=30)
+    assert result.edits == [MessageEdit(index, "dropped", 23) for index in (0, 1)]
+
+
+def test_a_negative_score_ranks_as_it_is_and_still_fills_room(assemble):
+    memories = [ScoredMemory(f"m{n}", "Fact.", score=s) for n, s in enumerate([-0.5, -0.02, 0.1])]
+    assert [used.rank for used in assemble(memories=memories).memories_used] == [3, 2, 1]
+    two = assemble(
+        memories=memories, available_tokens=assemble(memories=memories[1:]).memory_tokens
+    )
+    assert [used.memory.memory_id for used in two.memories_used] == ["m1", "m2", "m0"]
+
+
+def test_only_the_best_copy_of_a_text_competes_on_request(assemble):
+    memories = [ScoredMemory(f"m{n}", "Likes tea." + " " * n, score=9 - n) for n in range(3)]
+    fields = {"memories": [*memories, ScoredMemory("other", "Has a cat.")], "max_memories": 3}
+    texts = (assemble(**fields, distinct_content=on).assembled_context for on in (False, True))
+    assert [(text.count("tea"), text.count("cat.")) for text in texts] == [(3, 0), (1, 1)]
+
+
+@pytest.mark.parametrize("role", ["observation", "IPython"])
+def test_other_names_for_a_tool(assemble, role):
+    result = assemble(recent_messages=[Message(role, "4\nObservation: it is cold")])
+    assert result.assembled_context == "tool: 4\nObservation: it is cold"

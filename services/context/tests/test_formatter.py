@@ -171,7 +171,7 @@ def test_a_leaked_nonce_opens_no_block_in_the_next_call():
         ({"memories": [ScoredMemory("a", "x", "fact\x00")]}, "memories[0].category"),
         ({"memories": [ScoredMemory("a", "x", score=float("nan"))]}, "memories[0].score"),
         ({"memories": [ScoredMemory("a", "x", score=float("inf"))]}, "memories[0].score"),
-        ({"memories": [ScoredMemory("a", "x", score=-0.1)]}, "memories[0].score"),
+        ({"memories": [ScoredMemory("a", "x", score=-float("inf"))]}, "memories[0].score"),
     ],
 )
 def test_bad_input_is_refused_by_field(inputs, field):

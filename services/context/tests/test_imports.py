@@ -16,8 +16,9 @@ CORE = [
     {"markup", "budget"},
     {"tokens"},
     {"formatter", "injection"},
-    {"piece_costs"},
-    {"assembly"},
+    {"providers"},
+    {"strings", "bodies"},
+    {"assembly", "chat"},
     {"library"},
     {"__init__"},
 ]

@@ -146,3 +146,24 @@ def test_a_retry_never_doubles_the_directive(messages, directive, mode, merge):
     messages = [replace(message, name="", tool_call_id="") for message in messages]
     once = inject(messages, directive, mode, merge_system=merge)
     assert inject(once, directive, mode, merge_system=merge, skip_if_present=True) == once
+
+
+@pytest.mark.parametrize(
+    ("directive", "mode", "expected"),
+    [
+        (D, "system_append", [SYSTEM, DEVELOPER, DIRECTIVE, USER, ASSISTANT]),
+        (D, "user_prepend", [SYSTEM, DEVELOPER, Message("user", PREFIX + "Hi"), ASSISTANT]),
+        ("", "system_first", [SYSTEM, DEVELOPER, USER, ASSISTANT]),
+    ],
+)
+def test_hoisting_comes_before_the_directive(directive, mode, expected):
+    messages = [SYSTEM, USER, DEVELOPER, ASSISTANT]
+    assert inject(messages, directive, mode, hoist_system=True) == expected
+
+
+def test_a_retry_still_hoists_and_merges():
+    options = {"merge_system": True, "skip_if_present": True, "hoist_system": True}
+    assert inject([DIRECTIVE, USER, SYSTEM], D, "system_append", **options) == [
+        Message("system", f"{D}\n\nBe brief."),
+        USER,
+    ]

@@ -45,10 +45,6 @@ class History:
         self.tokens += taken
         return taken
 
-    @property
-    def dropped(self) -> int:
-        return sum(map(len, self._optional))
-
 
 def group_turns(turns: Mapping[int, Turn]) -> tuple[list[int], list[list[int]]]:
     """The messages that must stay, and the groups that can only leave whole, oldest first."""
@@ -105,7 +101,9 @@ class _Steps:
     def for_assistant(self, turn: Turn) -> list[int]:
         # Until a call with no id is answered, the next result may be its own. So the assistant's
         # further messages stay in that call's step.
-        if not self._awaits_result_without_id:
+        if turn.answers in self._by_call_id:  # the result of a tool that the provider ran
+            self._latest = self._by_call_id[turn.answers]
+        elif not self._awaits_result_without_id:
             self._latest, self._made_calls = [], False
         self._by_call_id.update((call_id, self._latest) for call_id in turn.calls if call_id)
         self._made_calls |= bool(turn.calls)

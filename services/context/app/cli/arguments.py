@@ -4,11 +4,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from ..providers import APIS
+
 
 def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     parser = ArgumentParser(
         prog="ibex-context",
-        description="Assemble LLM prompts and inject directives.",
+        description="Add a directive and memories to LLM requests, and fit them to the window.",
         epilog="Settings are IBEX_CONTEXT_* environment variables.",
     )
     parser.add_argument("--version", action="version", version=version("ibex-context"))
@@ -25,7 +27,17 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     view.add_argument("--explain", action="store_true", help="show where the token budget went")
 
     inject = commands.add_parser("inject", help="run InjectDirective on a JSON request")
-    for command in (assemble, inject):
+    prepare = commands.add_parser("prepare", help="run PrepareChat on a provider's request body")
+    prepare.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
+    prepare.add_argument("--directive", metavar="TEXT", help="the instructions to inject")
+    prepare.add_argument("--mode", default="", help="how to inject them; default: system_first")
+    prepare.add_argument("--memories", metavar="FILE", help="a JSON list of memories")
+    prepare.add_argument("--model", default="", help="set the budget by this, not the body's model")
+    prepare.add_argument(
+        "--max-input-tokens", type=tokens, default=0, metavar="N", help="the limit"
+    )
+    prepare.add_argument("--explain", action="store_true", help="show the budget and the edits")
+    for command in (assemble, inject, prepare):
         command.add_argument(
             "file", metavar="FILE", nargs="?", default="-", help="default: standard input"
         )
@@ -54,5 +66,11 @@ def _add_server_options(parser: ArgumentParser, *, without_addr: str, timeout: i
 
 def seconds(text: str) -> float:
     if not 0 < (value := float(text)) <= 86_400:
+        raise ValueError(text)
+    return value
+
+
+def tokens(text: str) -> int:
+    if not 0 <= (value := int(text)) < 2**31:
         raise ValueError(text)
     return value

@@ -14,8 +14,8 @@ from ..client.channels import TLS, Target, service_errors
 from ..errors import CommandError
 from ..protocol import SERVICE
 from ..settings import Settings
-from .explain import describe_models, explain
-from .request_file import read_request
+from .explain import describe_models, explain, notes
+from .request_file import read_memories, read_request, read_text
 
 M = TypeVar("M", bound=Message)
 
@@ -49,6 +49,25 @@ def _inject(args: Namespace, settings: Settings) -> None:
     _print(_as_json(_run(args, settings, "InjectDirective", request, pb.InjectDirectiveResponse)))
 
 
+def _prepare(args: Namespace, settings: Settings) -> None:
+    request = pb.PrepareChatRequest(
+        api=args.api,
+        body=read_text(args.file),
+        directive=args.directive,
+        mode=args.mode,
+        memories=read_memories(args.memories) if args.memories else (),
+        model=args.model,
+        max_input_tokens=args.max_input_tokens,
+    )
+    reply = _run(args, settings, "PrepareChat", request, pb.PrepareChatResponse)
+    if args.explain:
+        _print(explain(reply))
+        return
+    _print(reply.body.removesuffix("\n"))
+    for note in notes(reply):
+        print(f"ibex-context: {note}", file=sys.stderr)
+
+
 def _models(args: Namespace, settings: Settings) -> None:
     table = settings.model_table()
     _print(describe_models([(name, table.resolve(name)) for name in args.names]))
@@ -60,6 +79,7 @@ COMMANDS = {
     "health": _health,
     "assemble": _assemble,
     "inject": _inject,
+    "prepare": _prepare,
 }
 
 

@@ -1,5 +1,6 @@
 """Views for a terminal: where a reply's budget went, and what model names resolve to."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ibex.context.v1 import context_pb2 as pb
@@ -11,14 +12,25 @@ _LONGEST_CELL = 36  # a UUID
 _FATES = {"included": "kept", "budget": "dropped: no room", "filter": "dropped: filtered"}
 
 
-def explain(reply: pb.AssembleContextResponse) -> str:
+_Reply = pb.AssembleContextResponse | pb.PrepareChatResponse
+
+
+def explain(reply: _Reply) -> str:
     blocks = [
         [_headline(reply)],
-        list(_bars(reply)),
-        list(_memory_table(reply)),
-        [f"warning: {_cell(name)}" for name in reply.warnings],
+        _bars(reply),
+        _edit_table(reply),
+        _memory_table(reply),
+        notes(reply),
     ]
-    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+    return "\n\n".join(filter(None, map("\n".join, blocks)))
+
+
+def notes(reply: _Reply) -> Iterator[str]:
+    """What the caller must know, besides the result itself."""
+    if isinstance(reply, pb.PrepareChatResponse):
+        yield from (f"send the header {name}: {value}" for name, value in reply.headers.items())
+    yield from (f"warning: {_cell(name)}" for name in reply.warnings)
 
 
 def describe_models(models: Sequence[tuple[str, Model]]) -> str:
@@ -36,38 +48,64 @@ def describe_models(models: Sequence[tuple[str, Model]]) -> str:
     return "\n".join(_table(rows, "<<>><<"))
 
 
-def _headline(reply: pb.AssembleContextResponse) -> str:
+def _headline(reply: _Reply) -> str:
     limit = f"of {reply.token_limit:,} tokens" if reply.token_limit else "tokens, no limit"
-    accuracy = "exact" if reply.tokens_exact else "an estimate for this model"
-    return f"{reply.tokens_used:,} {limit} ({reply.encoding}, {accuracy})"
+    accuracy = (
+        "exact"
+        if reply.tokens_exact
+        else "an estimate for this model"
+        if isinstance(reply, pb.AssembleContextResponse)
+        else "an estimate"
+    )
+    before = f", from {reply.tokens_before:,}" if isinstance(reply, pb.PrepareChatResponse) else ""
+    return f"{reply.tokens_used:,} {limit}{before} ({reply.encoding}, {accuracy})"
 
 
-def _bars(reply: pb.AssembleContextResponse) -> Iterator[str]:
-    dropped, candidates = reply.messages_dropped, len(reply.memories_used)
+def _bars(reply: _Reply) -> Iterator[str]:
+    actions = Counter(edit.action for edit in reply.edits)
+    trimmed = ", ".join(f"{n:,} message{'s' * (n > 1)} {action}" for action, n in actions.items())
+    candidates = len(reply.memories_used)
+    included = sum(used.exclusion == "included" for used in reply.memories_used)
     rows = [
         ("directive", reply.directive_tokens, ""),
-        (
-            "history",
-            reply.history_tokens,
-            f"{dropped:,} message{'s' * (dropped > 1)} dropped" if dropped else "",
-        ),
+        ("history", reply.history_tokens, trimmed),
         (
             "memories",
             reply.memory_tokens,
-            f"{reply.memories_included:,} of {candidates:,} kept" if candidates else "",
+            f"{included:,} of {candidates:,} kept" * bool(candidates),
         ),
         ("tools", reply.tool_tokens, ""),
     ]
     if reply.token_limit:
-        rows.append(("free", reply.token_limit - reply.tokens_used, ""))
-    whole = reply.token_limit or reply.tokens_used or 1
+        rows.append(("free", max(0, reply.token_limit - reply.tokens_used), ""))
+    whole = max(reply.token_limit, reply.tokens_used, 1)
     digits = len(f"{whole:,}")
     for name, tokens, note in rows:
         bar = "█" * max(round(_BAR_WIDTH * tokens / whole), tokens > 0)
         yield f"{name:<9}  {bar:·<{_BAR_WIDTH}}  {tokens:>{digits},}  {note}".rstrip()
 
 
-def _memory_table(reply: pb.AssembleContextResponse) -> Iterator[str]:
+def _edit_table(reply: _Reply) -> Iterator[str]:
+    """A row for each run of neighbouring messages with the same fate."""
+    runs: list[list[pb.MessageEdit]] = []
+    for edit in reply.edits:
+        if runs and (runs[-1][-1].index + 1, runs[-1][-1].action) == (edit.index, edit.action):
+            runs[-1].append(edit)
+        else:
+            runs.append([edit])
+    rows = [
+        (
+            f"{run[0].index}" + f" to {run[-1].index}" * (len(run) > 1),
+            _cell(run[0].action),
+            f"{sum(edit.tokens_saved for edit in run):,}",
+        )
+        for run in runs
+    ]
+    if rows:
+        yield from _table([("messages", "edit", "saved"), *rows], "<<>")
+
+
+def _memory_table(reply: _Reply) -> Iterator[str]:
     if not reply.memories_used:
         return
     rows = [("rank", "score", "tokens", "id", "category", "fate")] + [

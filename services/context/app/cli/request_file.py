@@ -1,8 +1,10 @@
-"""Reads a request from the JSON that grpcurl takes. An error says where, and quotes no value."""
+"""Reads the commands' files. An error says where, and quotes no value."""
 
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,10 +13,15 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from ibex.context.v1 import context_pb2 as pb
+
 from ..errors import CommandError
+from ..providers.body import type_name
 
 M = TypeVar("M", bound=Message)
 
+_BODY_KEYS = {"messages", "model", "input", "contents", "system", "instructions", "max_tokens"}
+_USE_PREPARE = "Use `ibex-context prepare` on the whole body"
 _EXPECTED = {
     FieldDescriptor.TYPE_BOOL: "true or false",
     FieldDescriptor.TYPE_FLOAT: "a number in the range of a 32-bit float",
@@ -23,14 +30,46 @@ _EXPECTED = {
 }
 
 
-def read_request(file: str, kind: type[M]) -> M:
+def read_text(file: str) -> str:
     """`file` is a path, or `-` for standard input."""
-    try:
+    with _reading(file):
         data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        # Given bytes, json tells UTF-8, -16 and -32 apart, with or without a byte-order mark.
-        document = json.loads(data, object_pairs_hook=_without_repeats)
-        _check(document, kind, "")
-        return json_format.ParseDict(document, kind())
+        return data.decode(json.detect_encoding(data))
+
+
+def read_request(file: str, kind: type[M]) -> M:
+    """From the JSON that grpcurl takes."""
+    text = read_text(file)
+    with _reading(file):
+        document = json.loads(text, object_pairs_hook=_without_repeats)
+        if isinstance(document, list):
+            raise CommandError(f"is a bare array of messages. {_USE_PREPARE}, as its `messages`")
+        if (
+            isinstance(document, dict)
+            and (document.keys() & _BODY_KEYS) - _field_names(kind).keys()
+        ):
+            raise CommandError(f"looks like a provider's request body. {_USE_PREPARE}")
+        return _parse(document, kind)
+
+
+def read_memories(file: str) -> list[pb.ScoredMemory]:
+    text = read_text(file)
+    with _reading(file):
+        memories = json.loads(text, object_pairs_hook=_without_repeats)
+        if isinstance(memories, dict) and memories.keys() == {"memories"}:
+            memories = memories["memories"]
+        return list(_parse({"memories": memories}, pb.PrepareChatRequest).memories)
+
+
+def _parse(document: Any, kind: type[M]) -> M:
+    _check(document, kind, "")
+    return json_format.ParseDict(document, kind())
+
+
+@contextmanager
+def _reading(file: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         problem = error.strerror
     except UnicodeDecodeError as error:
@@ -42,6 +81,8 @@ def read_request(file: str, kind: type[M]) -> M:
         problem = "is nested too deeply, or has a number with too many digits"
     except CommandError as error:
         problem = str(error)
+    else:
+        return
     raise CommandError(f"{'standard input' if file == '-' else file}: {problem}")
 
 
@@ -56,8 +97,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _check(document: object, kind: type[Message], path: str) -> None:
     """Find what json_format would refuse. Its own errors quote values and run over lines."""
     if not isinstance(document, dict):
-        raise CommandError(f"{path or 'the request'} must be a JSON object")
-    fields = {name: f for f in kind.DESCRIPTOR.fields for name in (f.name, f.json_name)}
+        raise CommandError(
+            f"{path or 'the request'} must be a JSON object, not {type_name(document)}"
+        )
+    fields = _field_names(kind)
     seen = set()
     for key, value in document.items():
         where = f"{path}.{_shown(key)}".removeprefix(".")
@@ -69,13 +112,17 @@ def _check(document: object, kind: type[Message], path: str) -> None:
         if value is None:
             continue
         if field.is_repeated and not isinstance(value, list):
-            raise CommandError(f"{where} must be a list")
+            raise CommandError(f"{where} must be a list, not {type_name(value)}")
         for index, item in enumerate(value if field.is_repeated else [value]):
             at = f"{where}[{index}]" if field.is_repeated else where
             if field.message_type:
-                _check(item, GetMessageClass(field.message_type), at)  # type: ignore[arg-type]
+                _check(item, GetMessageClass(field.message_type), at)
             elif not _fits(item, field.name, kind):
-                raise CommandError(f"{at} must be {_EXPECTED[field.type]}")
+                raise CommandError(f"{at} must be {_EXPECTED[field.type]}; found {type_name(item)}")
+
+
+def _field_names(kind: type[Message]) -> dict[str, Any]:
+    return {name: f for f in kind.DESCRIPTOR.fields for name in (f.name, f.json_name)}
 
 
 def _fits(item: object, name: str, kind: type[Message]) -> bool:

@@ -1,26 +1,25 @@
-"""Clients for proxies written in Python. They take and return OpenAI-style message dicts."""
+"""Clients for proxies written in Python. They take and return providers' own dicts."""
 
-from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 from ibex.context.v1 import context_pb2 as pb
 from ibex.context.v1.context_pb2_grpc import ContextAssemblyServiceStub
 
+from ..bodies import BodyForm
+from ..chat import PreparedChat
 from .channels import TLS, ServiceError, Target, service_errors
-from .dicts import from_proto
-from .requests import AssembleFields, InjectOptions, MessageDicts, assemble_request, inject_request
+from .replies import Injected, read_injected, read_prepared
+from .requests import (
+    AssembleFields,
+    InjectOptions,
+    MessageDicts,
+    PrepareFields,
+    assemble_request,
+    inject_request,
+    prepare_request,
+)
 
 __all__ = ["TLS", "AsyncClient", "Client", "Injected", "ServiceError"]
-
-
-@dataclass(frozen=True, slots=True)
-class Injected:
-    """The reply of `InjectDirective`, its messages as dicts."""
-
-    messages: list[dict[str, Any]]
-    applied: bool
-    mode: str
-    directive_present: bool
 
 
 class _BaseClient:
@@ -76,7 +75,21 @@ class Client(_BaseClient):
     ) -> Injected:
         request = inject_request(messages, directive, mode, options)
         with service_errors():
-            return _injected(self._stub.InjectDirective(request, **self._options(timeout)))
+            return read_injected(self._stub.InjectDirective(request, **self._options(timeout)))
+
+    def prepare(
+        self,
+        body: BodyForm,
+        *,
+        api: str = "openai_chat",
+        timeout: float | None = None,
+        **fields: Unpack[PrepareFields],
+    ) -> PreparedChat[BodyForm]:
+        """The result's body has the form of `body`: a dict, text or bytes."""
+        request = prepare_request(body, api, fields)
+        with service_errors():
+            reply = self._stub.PrepareChat(request, **self._options(timeout))
+        return read_prepared(reply, body)
 
     def close(self) -> None:
         self._channel.close()
@@ -113,7 +126,23 @@ class AsyncClient(_BaseClient):
     ) -> Injected:
         request = inject_request(messages, directive, mode, options)
         with service_errors():
-            return _injected(await self._stub.InjectDirective(request, **self._options(timeout)))
+            return read_injected(
+                await self._stub.InjectDirective(request, **self._options(timeout))
+            )
+
+    async def prepare(
+        self,
+        body: BodyForm,
+        *,
+        api: str = "openai_chat",
+        timeout: float | None = None,
+        **fields: Unpack[PrepareFields],
+    ) -> PreparedChat[BodyForm]:
+        """The result's body has the form of `body`: a dict, text or bytes."""
+        request = prepare_request(body, api, fields)
+        with service_errors():
+            reply = await self._stub.PrepareChat(request, **self._options(timeout))
+        return read_prepared(reply, body)
 
     async def close(self) -> None:
         await self._channel.close()
@@ -123,8 +152,3 @@ class AsyncClient(_BaseClient):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-def _injected(reply: pb.InjectDirectiveResponse) -> Injected:
-    messages = list(map(from_proto, reply.messages))
-    return Injected(messages, reply.applied, reply.mode, reply.directive_present)

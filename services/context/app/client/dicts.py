@@ -1,168 +1,108 @@
-"""OpenAI-style message dicts to protobuf and back, with nothing lost.
+"""Providers' message dicts to protobuf and back, for `InjectDirective`, with nothing lost.
 
-One rule makes the round trip exact: a value moves into a protobuf field only if that field can
-give it back, which a non-empty string can. All else stays in `extra_json`.
+Only what the injector looks at moves into protobuf fields: the role, the name and the content. A
+value moves only if its field can give it back exactly. All else stays in `extra_json`.
 """
 
 import json
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..bodies import as_plain
 from ..errors import field_error
+from ..providers.body import Json, type_name, wrong_type
+from ..providers.content import type_of
 
-Json = dict[str, Any]
-
-# Marks the tool call that stands for a `function_call`, which itself stays in the extras.
-_ONLY_FOR_SHOW = "null"
+_BARE_STRING = "null"  # as a part's `extra_json`: it was a string, and not an object
 
 
-def to_proto(message: Mapping[str, Any], path: str) -> pb.Message:
-    rest = _copy(message, path)
-    result = pb.Message(
-        role=_take(rest, "role"), tool_call_id=_take(rest, "tool_call_id"), name=_take(rest, "name")
-    )
+def to_proto(value: object, path: str) -> pb.Message:
+    rest = as_dict(value, path)
+    if "parts" in rest and "content" not in rest:
+        raise field_error(
+            f"{path}.parts", "is Gemini's form, in which no directive can be injected"
+        )
+    # An item of another type, such as additional_tools, may have a role, but can't take text.
+    if type_of(rest) not in ("", "message"):
+        return pb.Message(extra_json=_dump(rest))
+    implies_null = _implies_null_content(rest)
+    message = pb.Message(role=_take(rest, "role"), name=_take(rest, "name"))
     content = rest.get("content")
-    if content is None:
+    if not isinstance(content, str | list | None):
+        raise wrong_type(f"{path}.content", content, str, list)
+    if isinstance(content, str):
+        message.content = rest.pop("content")
+    elif content:
+        parts = enumerate(rest.pop("content"))
+        message.parts.extend(_part_to_proto(part, f"{path}.content[{i}]") for i, part in parts)
+    elif content is None and implies_null:
         rest.pop("content", None)
-    elif isinstance(content, str):
-        result.content = rest.pop("content")
-    else:
-        result.parts.extend(map(_part_to_proto, _take_dicts(rest, "content", path)))
-    if rest.get("tool_calls") is not None:
-        result.tool_calls.extend(map(_call_to_proto, _take_dicts(rest, "tool_calls", path)))
-    if isinstance(legacy := rest.get("function_call"), dict):
-        name, arguments = _words(legacy.get("name")), _words(legacy.get("arguments"))
-        result.tool_calls.add(name=name, arguments=arguments, extra_json=_ONLY_FOR_SHOW)
     # In one order, since merging system messages compares their extras as text.
-    result.extra_json = _dump_extra(dict(sorted(rest.items())))
-    return result
+    message.extra_json = _dump(dict(sorted(rest.items())))
+    return message
 
 
 def from_proto(message: pb.Message) -> Json:
-    """Content that was absent comes back as None."""
-    result = _filled(role=message.role) | {"content": None} | _load_extra(message.extra_json)
+    result = _filled(role=message.role, name=message.name) | _load(message.extra_json)
     if message.parts:
         result["content"] = [_part_from_proto(part) for part in message.parts]
     elif message.HasField("content"):
         result["content"] = message.content
-    if calls := [call for call in message.tool_calls if call.extra_json != _ONLY_FOR_SHOW]:
-        result["tool_calls"] = list(map(_call_from_proto, calls))
-    return result | _filled(tool_call_id=message.tool_call_id, name=message.name)
-
-
-def as_text(value: object) -> str:
-    """A string as it is, and anything else as compact JSON."""
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def _part_to_proto(part: Json) -> pb.ContentPart:
-    kind = _take(part, "type")
-    text = _DESCRIBED_PARTS[kind](part) if kind in _DESCRIBED_PARTS else _take(part, "text")
-    return pb.ContentPart(type=kind, text=text, extra_json=_dump_extra(part))
-
-
-def _part_from_proto(part: pb.ContentPart) -> Json:
-    text = "" if part.type in _DESCRIBED_PARTS else part.text
-    return _filled(type=part.type, text=text) | _load_extra(part.extra_json)
-
-
-def _describe_tool_use(part: Json) -> str:
-    return _words(_bracketed(part.get("id")), part.get("name"), part.get("input"))
-
-
-def _describe_tool_result(part: Json) -> str:
-    content = part.get("content")
-    if isinstance(content, dict):
-        content = [content]
-    if isinstance(content, list):
-        content = "\n".join(map(_describe_block, content))
-    return _words(_bracketed(part.get("tool_use_id")), content)
-
-
-def _describe_block(block: object) -> str:
-    """A result's own blocks may hold images, whose data must not be shown."""
-    if not isinstance(block, dict) or "type" not in block:
-        return as_text(block)
-    kind = block["type"]
-    return _words(None if kind == "text" else _bracketed(kind), block.get("text"))
-
-
-# Anthropic's parts that have no text of their own. Theirs is made up, so that a prompt shows them.
-_DESCRIBED_PARTS: dict[str, Callable[[Json], str]] = {
-    "tool_use": _describe_tool_use,
-    "tool_result": _describe_tool_result,
-}
-
-
-def _call_to_proto(call: Json) -> pb.ToolCall:
-    result = pb.ToolCall(id=_take(call, "id"))
-    holder, arguments = _call_keys(call)
-    if isinstance(call.get(holder), dict):
-        inner = call[holder] = dict(call[holder])
-        result.name = _take(inner, "name")
-        # Some servers send arguments as an object. That is shown, and stays in the extras too.
-        result.arguments = _take(inner, arguments) or _words(inner.get(arguments))
-        if not inner and (result.name or result.arguments):
-            del call[holder]
-    result.extra_json = _dump_extra(call)
+    elif _implies_null_content(result):
+        result.setdefault("content", None)
     return result
 
 
-def _call_from_proto(call: pb.ToolCall) -> Json:
-    result = _filled(id=call.id) | _load_extra(call.extra_json)
-    holder, arguments = _call_keys(result)
-    if inner := _filled(**{"name": call.name, arguments: call.arguments}):
-        result[holder] = inner | result.get(holder, {})
-    return result
+def as_dict(value: object, path: str) -> Json:
+    """A copy that holds only JSON's types. An SDK's objects become the dicts that it would send."""
+    if isinstance(value, dict) and all(isinstance(field, str) for field in value.values()):
+        return dict(value)
+    if not (isinstance(value, Mapping) or hasattr(value, "model_dump")):
+        raise field_error(path, f"must be a dict or an SDK's message, not {type_name(value)}")
+    copy: Json = json.loads(json.dumps(value, default=as_plain))
+    return copy
 
 
-def _call_keys(call: Json) -> tuple[str, str]:
-    """Where a call keeps its name, and what it calls its arguments."""
-    return ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
+def string_at(source: Json, key: str) -> str:
+    value = source.get(key)
+    return value if isinstance(value, str) else ""
 
 
-def _copy(value: object, path: str) -> Json:
-    if not isinstance(value, Mapping):
-        raise field_error(path, "must be a dict; for an SDK's object, pass its model_dump()")
-    return dict(value)
+def _implies_null_content(message: Json) -> bool:
+    """In a Chat Completions message, absent content means null. Other APIs reject a null."""
+    role = message.get("role")
+    return bool(role) and isinstance(role, str) and "type" not in message and role != "system"
+
+
+def _part_to_proto(part: object, path: str) -> pb.ContentPart:
+    if isinstance(part, str):
+        return pb.ContentPart(type="text", text=part, extra_json=_BARE_STRING)
+    if not isinstance(part, dict):
+        raise wrong_type(path, part, dict, str)
+    kind, text = _take(part, "type"), _take(part, "text")
+    return pb.ContentPart(type=kind, text=text, extra_json=_dump(part))
+
+
+def _part_from_proto(part: pb.ContentPart) -> Json | str:
+    if part.extra_json == _BARE_STRING:
+        return part.text
+    return _filled(type=part.type, text=part.text) | _load(part.extra_json)
 
 
 def _take(source: Json, key: str) -> str:
-    value = source.get(key)
-    if not (value and isinstance(value, str)):
-        return ""
-    del source[key]
-    return value
-
-
-def _take_dicts(source: Json, key: str, path: str) -> list[Json]:
-    items = source[key]
-    if not isinstance(items, list | tuple):
-        raise field_error(f"{path}.{key}", "must be a list of dicts")
-    if items:
+    if value := string_at(source, key):
         del source[key]
-    return [_copy(item, f"{path}.{key}[{index}]") for index, item in enumerate(items)]
+    return value
 
 
 def _filled(**fields: str) -> Json:
     return {key: value for key, value in fields.items() if value}
 
 
-def _bracketed(value: object) -> str:
-    return f"[{value}]" if value else ""
+def _dump(rest: Json) -> str:
+    return json.dumps(rest, ensure_ascii=False, separators=(",", ":")) if rest else ""
 
 
-def _words(*values: object) -> str:
-    return " ".join(as_text(value) for value in values if value not in (None, ""))
-
-
-def _dump_extra(rest: Json) -> str:
-    return as_text(rest) if rest else ""
-
-
-def _load_extra(extra_json: str) -> Json:
+def _load(extra_json: str) -> Json:
     return json.loads(extra_json) if extra_json else {}

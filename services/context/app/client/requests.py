@@ -1,5 +1,6 @@
 """A client's arguments as requests, or a clear error that quotes none of them."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -7,11 +8,15 @@ from typing import Any, TypedDict
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..bodies import PrepareOptions, as_plain, body_as_text, check_keywords
 from ..errors import field_error
 from ..memories import ScoredMemory
-from .dicts import as_text, to_proto
+from ..providers.body import type_name, wrong_type
+from .dicts import to_proto
+from .prompts import to_prompt_message
 
-MessageDicts = Sequence[Mapping[str, Any]]
+MessageDicts = Sequence[Any]
+"""Each is a dict, or an SDK's message object."""
 _OPTIONS = tuple(pb.AssemblyOptions.DESCRIPTOR.fields_by_name)
 # A path names only these keys. Any other, such as one in a tool's input, is the caller's text.
 _OUR_KEYS = {"content", "function", "input"}.union(
@@ -36,7 +41,10 @@ class AssembleFields(TypedDict, total=False):
     model: str
     max_context_tokens: int
     available_tokens: int
+    max_output_tokens: int
+    trimming: str
     max_memories: int
+    distinct_content: bool
     skip_hot_memories: bool
     skip_cold_memories: bool
     query: str
@@ -54,11 +62,33 @@ class InjectOptions(TypedDict, total=False):
 
     merge_system: bool
     skip_if_present: bool
+    hoist_system: bool
     request_id: str
 
 
+class PrepareFields(PrepareOptions, total=False):
+    """With the fields that only a server can use."""
+
+    skip_hot_memories: bool
+    skip_cold_memories: bool
+    query: str
+    directive_version_id: str
+    org_id: str
+    agent_id: str
+    session_id: str
+    request_id: str
+
+
+def prepare_request(body: object, api: str, fields: PrepareFields) -> pb.PrepareChatRequest:
+    check_keywords(fields, PrepareFields)
+    request = pb.PrepareChatRequest()
+    for name, value in {"api": api, "body": body_as_text(body), **fields}.items():
+        _set(request.options if name in _OPTIONS else request, name, value)
+    return request
+
+
 def assemble_request(fields: AssembleFields) -> pb.AssembleContextRequest:
-    _check_names(fields, AssembleFields)
+    check_keywords(fields, AssembleFields)
     request = pb.AssembleContextRequest()
     for name, value in fields.items():
         _set(request.options if name in _OPTIONS else request, name, value)
@@ -68,18 +98,12 @@ def assemble_request(fields: AssembleFields) -> pb.AssembleContextRequest:
 def inject_request(
     messages: MessageDicts, directive: str, mode: str, options: InjectOptions
 ) -> pb.InjectDirectiveRequest:
-    _check_names(options, InjectOptions)
+    check_keywords(options, InjectOptions)
     request = pb.InjectDirectiveRequest()
     fields = {"messages": messages, "directive": directive, "mode": mode, **options}
     for name, value in fields.items():
         _set(request, name, value)
     return request
-
-
-def _check_names(fields: Mapping[str, object], known: type) -> None:
-    """A typing slip is no `ContextError`, which a proxy that fails open would swallow."""
-    if unknown := fields.keys() - known.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
 def _set(request: object, name: str, value: object) -> None:
@@ -90,19 +114,20 @@ def _set(request: object, name: str, value: object) -> None:
         if name not in _ITEMS:
             setattr(request, name, value)
         elif isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-            raise field_error(name, "must be a list")
+            raise wrong_type(name, value, list)
         else:
             items = [_ITEMS[name](item, f"{name}[{index}]") for index, item in enumerate(value)]
             getattr(request, name).extend(items)
     except (TypeError, ValueError, OverflowError, RecursionError):
         # Their texts may quote the value, so we find the cause ourselves.
-        fault = next(_faults(value, name), (name, "has a value of the wrong type or range"))
+        found = "" if name in _ITEMS else f": {type_name(value)}"
+        fault = next(_faults(value, name), (name, f"has a value of the wrong type or range{found}"))
         raise field_error(*fault) from None
 
 
 def _memory(memory: object, path: str) -> pb.ScoredMemory:
     if not isinstance(memory, ScoredMemory):
-        raise field_error(path, "must be a ScoredMemory")
+        raise field_error(path, f"must be a ScoredMemory, not {type_name(memory)}")
     return pb.ScoredMemory(
         memory_id=memory.memory_id,
         content=memory.content,
@@ -111,11 +136,17 @@ def _memory(memory: object, path: str) -> pb.ScoredMemory:
     )
 
 
+def _schema(schema: object, _path: str) -> str:
+    if isinstance(schema, str):
+        return schema
+    return json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
+
+
 _ITEMS: dict[str, Callable[[Any, str], object]] = {
     "messages": to_proto,
-    "recent_messages": to_proto,
+    "recent_messages": to_prompt_message,
     "memories": _memory,
-    "tool_schemas": lambda schema, _: as_text(schema),
+    "tool_schemas": _schema,
 }
 
 
@@ -135,5 +166,7 @@ def _faults(value: object, path: str, depth: int = 0) -> Iterator[tuple[str, str
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
             yield from _faults(item, f"{path}[{index}]", depth + 1)
+    elif hasattr(value, "model_dump"):
+        yield from _faults(as_plain(value), path, depth + 1)
     elif not isinstance(value, int | float | None):
         yield path, f"holds a {type(value).__name__}, which JSON cannot carry"

@@ -13,6 +13,8 @@ _STRUCTURAL_BRACKET = re.compile(
     re.VERBOSE,
 )
 
+_MEMORY_TAG = re.compile(r"<(?=/?ibex_memory)", re.IGNORECASE)
+
 _LABELS = (*ROLES, "tool_call", "tools")
 _LINE_BREAKS = r"\n\r\v\f\x1c-\x1e\x85\u2028\u2029"  # those of str.splitlines
 _LEADING_LABEL = re.compile(f"(?i:{'|'.join(_LABELS)}):")
@@ -36,6 +38,15 @@ def defuse_schema(text: str) -> str:
     if _LEADING_LABEL.match(text) or _LATER_LABEL.search(text):
         return _INDENT + _indent_later_lines(text)
     return text
+
+
+def has_memory_tag(text: str) -> bool:
+    return bool(_MEMORY_TAG.search(text))
+
+
+def escape_memory_tags(text: str) -> str:
+    """For a provider's own messages, where nothing else in text can pose as structure."""
+    return _MEMORY_TAG.sub("&lt;", text)
 
 
 def _escape_brackets(text: str) -> str:

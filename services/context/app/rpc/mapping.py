@@ -6,15 +6,19 @@ from collections.abc import Iterable, Sequence
 from ibex.context.v1 import context_pb2 as pb
 
 from ..assembly import AssembledContext, AssembleRequest
+from ..chat import PreparedChat, PrepareRequest
 from ..injection import Injection, InjectRequest, Splice
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
-from ..messages import ContentPart, Message, ToolCall
+from ..messages import ContentPart, Message, MessageEdit, ToolCall
 from ..service.calls import Call, Envelope
 from ..settings import Settings
 from ..sources.lookups import Lookup, LookupOptions
 from ..telemetry.record import Counts, Ids
 from ..text import canonical
 from .wire import decode
+
+_INT32_MAX = 2**31 - 1  # a million images would cost more
+_Budgeted = pb.AssembleContextRequest | pb.PrepareChatRequest
 
 
 class _Codec:
@@ -44,7 +48,7 @@ class AssembleCodec(_Codec):
         )
 
     def request(self) -> AssembleRequest:
-        return read_assemble_request(self._request, self._settings.history_by_default)
+        return read_assemble_request(self._request, self._settings)
 
     def reply(self, result: AssembledContext, call: Call) -> bytes:
         lookups, timings = call.record.lookups, result.timings
@@ -63,6 +67,7 @@ class AssembleCodec(_Codec):
             messages_dropped=result.messages_dropped,
             memories_included=result.memories_included,
             score_schema="interim_v1" if waited.keys() - {"directive"} else "caller",
+            edits=_write_edits(result.edits),
             warnings=result.warnings,
             degraded_sources=_degraded(lookups),
             request_id=self._request.request_id,
@@ -99,24 +104,86 @@ class InjectCodec(_Codec):
             mode=request.mode,
             merge_system=request.merge_system,
             skip_if_present=request.skip_if_present,
+            hoist_system=request.hoist_system,
         )
 
     def reply(self, result: Injection, _: Call) -> bytes:
         # The splice is applied to the request's own messages, so fields that this version doesn't
         # know come back too.
-        messages, splice = self._request.messages, result.splice
         return pb.InjectDirectiveResponse(
-            messages=splice.apply(messages, _build_message) if splice else messages,
-            applied=bool(splice),
+            messages=result.apply(self._request.messages, _build_message),
+            applied=result.changes,
             mode=result.mode,
             directive_present=result.directive_present,
+            warnings=result.warnings,
         ).SerializeToString()
 
 
+class PrepareCodec(_Codec):
+    def envelope(self) -> Envelope:
+        request = self._request = decode(pb.PrepareChatRequest, self._payload, self._settings)
+        return Envelope(
+            ids=Ids(
+                request_id=request.request_id,
+                org_id=request.org_id,
+                agent_id=request.agent_id,
+                session_id=request.session_id,
+            ),
+            counts=Counts(memories=len(request.memories)),
+            principal=_read_principal(request),
+            lookups=_read_lookup_options(request),
+        )
+
+    def request(self) -> PrepareRequest:
+        request = self._request
+        return PrepareRequest(
+            api=request.api,
+            body=request.body,
+            directive=request.directive,
+            mode=request.mode,
+            memories=_read_memories(request.memories),
+            model=request.model,
+            max_input_tokens=request.max_input_tokens,
+            max_memory_tokens=request.max_memory_tokens,
+            memory_placement=request.memory_placement,
+            nonce=request.nonce,
+            merge_system=request.merge_system,
+            skip_if_present=request.skip_if_present,
+            hoist_system=request.hoist_system,
+            cache_breakpoints=request.cache_breakpoints,
+            max_memories=request.options.max_memories,
+            distinct_content=request.options.distinct_content,
+        )
+
+    def reply(self, result: PreparedChat[str], call: Call) -> bytes:
+        reply = pb.PrepareChatResponse(
+            body=result.body,
+            changed=result.changed,
+            headers=result.headers,
+            tokens_before=min(result.tokens_before, _INT32_MAX),
+            tokens_used=min(result.tokens_used, _INT32_MAX),
+            token_limit=result.token_limit or 0,
+            tokens_exact=result.tokens_exact,
+            encoding=result.encoding,
+            edits=_write_edits(result.edits),
+            nonce=result.nonce,
+            directive_present=result.directive_present,
+            mode=result.mode,
+            degraded_sources=_degraded(call.record.lookups),
+            request_id=self._request.request_id,
+            warnings=result.warnings,
+            directive_tokens=result.directive_tokens,
+            history_tokens=min(result.history_tokens, _INT32_MAX),
+            memory_tokens=result.memory_tokens,
+            tool_tokens=result.tool_tokens,
+        )
+        _write_memories_used(reply, result.memories_used)
+        return reply.SerializeToString()
+
+
 def read_assemble_request(
-    request: pb.AssembleContextRequest, include_history: bool
+    request: pb.AssembleContextRequest, settings: Settings
 ) -> AssembleRequest:
-    """`include_history` is the default for a request that doesn't say."""
     return AssembleRequest(
         directive=request.directive,
         recent_messages=[read_message(message) for message in request.recent_messages],
@@ -127,9 +194,14 @@ def read_assemble_request(
         max_context_tokens=request.max_context_tokens,
         available_tokens=request.available_tokens,
         max_memories=request.options.max_memories,
+        distinct_content=request.options.distinct_content,
         include_history=(
-            request.include_history if request.HasField("include_history") else include_history
+            request.include_history
+            if request.HasField("include_history")
+            else settings.history_by_default
         ),
+        trimming=request.trimming.strip() or settings.trimming,
+        max_output_tokens=request.max_output_tokens,
     )
 
 
@@ -153,13 +225,13 @@ def _read_memories(memories: Iterable[pb.ScoredMemory]) -> list[ScoredMemory]:
     ]
 
 
-def _read_principal(request: pb.AssembleContextRequest) -> Ids | None:
+def _read_principal(request: _Budgeted) -> Ids | None:
     if not request.HasField("principal_context"):
         return None
     return Ids(org_id=request.principal_context.org_id, agent_id=request.principal_context.agent_id)
 
 
-def _read_lookup_options(request: pb.AssembleContextRequest) -> LookupOptions:
+def _read_lookup_options(request: _Budgeted) -> LookupOptions:
     return LookupOptions(
         has_directive=request.HasField("directive"),
         has_memories=bool(request.memories),
@@ -175,7 +247,16 @@ def _degraded(lookups: Iterable[Lookup]) -> list[str]:
     return sorted((lookup.source for lookup in lookups if lookup.outcome != "ok"), reverse=True)
 
 
-def _write_memories_used(reply: pb.AssembleContextResponse, account: Iterable[MemoryUsed]) -> None:
+def _write_edits(edits: Iterable[MessageEdit]) -> list[pb.MessageEdit]:
+    return [
+        pb.MessageEdit(index=edit.index, action=edit.action, tokens_saved=edit.tokens_saved)
+        for edit in edits
+    ]
+
+
+def _write_memories_used(
+    reply: pb.AssembleContextResponse | pb.PrepareChatResponse, account: Iterable[MemoryUsed]
+) -> None:
     entries = reply.memories_used
     for used in account:
         entry, memory = entries.add(), used.memory
@@ -203,7 +284,7 @@ def _build_message(splice: Splice, replaced: Sequence[pb.Message]) -> pb.Message
     parts = [part for old in replaced for part in old.parts]
     message.ClearField("parts")
     message.parts.extend(
-        parts[part] if isinstance(part, int) else pb.ContentPart(type="text", text=part)
+        parts[part] if isinstance(part, int) else pb.ContentPart(type=splice.text_type, text=part)
         for part in splice.content
     )
     return message

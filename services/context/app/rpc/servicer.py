@@ -21,7 +21,7 @@ from ..telemetry.logs import describe_failure
 from ..telemetry.record import CallRecord, Ids, Refusal
 from ..telemetry.reporting import Reporter
 from .auth import TokenCheck
-from .mapping import AssembleCodec, InjectCodec
+from .mapping import AssembleCodec, InjectCodec, PrepareCodec
 from .status import CODES, refuse
 from .wire import malformed
 
@@ -32,6 +32,7 @@ _Operation = Callable[[Service, Any, Call], Coroutine[Any, Any, bytes]]
 METHODS: dict[str, tuple[Callable[[bytes, Settings], Any], _Operation]] = {
     "AssembleContext": (AssembleCodec, Service.assemble),
     "InjectDirective": (InjectCodec, Service.inject),
+    "PrepareChat": (PrepareCodec, Service.prepare),
 }
 
 # These need no token, in any version: grpcurl tries a newer reflection service first, and moves on

@@ -38,8 +38,7 @@ def malformed(rule: str) -> ContextError:
 def _check_field_count(kind: type[Message], payload: bytes, settings: Settings) -> None:
     most = settings.max_messages * _FIELDS_PER_MESSAGE + settings.max_parts
     most += settings.max_memories + settings.max_tool_schemas + _OTHER_FIELDS
-    by_name = kind.DESCRIPTOR.fields_by_name
-    messages = by_name["messages" if "messages" in by_name else "recent_messages"].number
+    messages = next((f.number for f in kind.DESCRIPTOR.fields if f.name.endswith("messages")), 0)
     with suppress(IndexError):  # cut short: the decoder will say so
         if next(islice(_field_tags(payload, messages), most, None), None) is not None:
             rule = "has more messages, parts, memories or schemas than the limits allow"

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from ..assembly import AssembleRequest
+from ..chat import PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..messages import Message
+from ..providers.measuring import LimitCheck
 from ..settings import PREFIX, Settings
 from .calls import Envelope
 
@@ -30,6 +32,25 @@ def check_text(request: AssembleRequest, size: int, settings: Settings) -> None:
     limit = settings.max_text_bytes
     if size > limit and sum(len(text.encode()) for text in _texts(request)) > limit:
         raise over_limit("request text", "max_text_bytes", settings)
+
+
+def body_limits(request: PrepareRequest, settings: Settings) -> LimitCheck:
+    """The limits on a provider's body, which can be checked only as it is read."""
+    texts = [request.directive, *(m.memory_id + m.content + m.category for m in request.memories)]
+    other_text = sum(len(text.encode()) for text in texts)
+    allowed = {
+        "max_messages": settings.max_messages,
+        "max_parts": settings.max_parts,
+        "max_tool_schemas": settings.max_tool_schemas,
+        "max_text_bytes": settings.max_text_bytes - other_text,
+    }
+
+    def check(path: str, setting: str, amount: int) -> None:
+        if amount > allowed[setting]:
+            raise over_limit(path, setting, settings)
+
+    check("request text", "max_text_bytes", 0)
+    return check
 
 
 def over_limit(path: str, setting: str, settings: Settings) -> ContextError:

@@ -5,8 +5,10 @@ The gRPC servicer and the commands both come through here.
 
 from dataclasses import replace
 from functools import partial
+from typing import Any, TypeVar
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
+from ..chat import ChatPreparer, PreparedChat, PrepareRequest, newest_user_text
 from ..errors import Reason, field_error
 from ..formatter import ContextFormatter
 from ..injection import Injection, InjectRequest, plan_injection
@@ -17,10 +19,12 @@ from ..telemetry.record import BudgetFacts, InjectionFacts
 from ..text import is_blank
 from .admission import Admission, check_not_expired
 from .calls import Call, Codec, Envelope
-from .checks import check_envelope, check_parts, check_text
+from .checks import body_limits, check_envelope, check_parts, check_text
 
 AssembleCodec = Codec[AssembleRequest, AssembledContext]
 InjectCodec = Codec[InjectRequest, Injection]
+PrepareCodec = Codec[PrepareRequest, PreparedChat[str]]
+R = TypeVar("R", AssembleRequest, PrepareRequest)
 
 # Up to these sizes, the work takes less time than queueing it would.
 _UNQUEUED_INJECTION_BYTES = 32 * 1024
@@ -43,21 +47,32 @@ class Service:
         self.models = settings.model_table()
         formatter = ContextFormatter(settings.formatter_nonce_bytes)
         self._assembler = Assembler(formatter, self.models, settings.memory_share)
+        self._preparer = ChatPreparer(formatter, self.models)
 
     async def assemble(self, codec: AssembleCodec, call: Call) -> bytes:
-        check = partial(self._check, codec, "recent_messages", call)
-        if call.size > _UNQUEUED_DECODING_BYTES:
-            envelope = await self.admission.run(check, call, "decode")
-        else:
-            envelope = check()
+        return await self._budgeted(codec, call, self._run_assembly, "assemble")
 
-        keys = envelope.lookups.keys(envelope.ids.org_id, envelope.ids.agent_id, self._stores)
+    async def prepare(self, codec: PrepareCodec, call: Call) -> bytes:
+        return await self._budgeted(codec, call, self._run_preparation, "prepare")
+
+    async def _budgeted(self, codec: Any, call: Call, run: Any, task: str) -> bytes:
+        def check() -> tuple[Envelope, LookupKeys | None]:
+            envelope = self._check(codec, "recent_messages", call)
+            options, ids = envelope.lookups, envelope.ids
+            searching = replace(options, query="any").keys(ids.org_id, ids.agent_id, self._stores)
+            if task == "prepare" and searching and is_blank(options.query):
+                options = replace(options, query=newest_user_text(codec.request()))
+            return envelope, options.keys(ids.org_id, ids.agent_id, self._stores)
+
+        if call.size > _UNQUEUED_DECODING_BYTES:
+            envelope, keys = await self.admission.run(check, call, "decode")
+        else:
+            envelope, keys = check()
         if keys:
             await self._look_up(keys, call)
-
-        expects_directive = bool(envelope.lookups.directive_version_id)
-        run = partial(self._run_assembly, codec, expects_directive, call)
-        return await self.admission.run(run, call, _AFTER_LOOKUPS if keys else "assemble")
+        work = partial(run, codec, bool(envelope.lookups.directive_version_id), call)
+        reply: bytes = await self.admission.run(work, call, _AFTER_LOOKUPS if keys else task)
+        return reply
 
     async def inject(self, codec: InjectCodec, call: Call) -> bytes:
         run = partial(self._run_injection, codec, call)
@@ -87,22 +102,26 @@ class Service:
         request = codec.request()
         check_parts(request.recent_messages, "recent_messages", self._settings)
         check_text(request, call.size, self._settings)
-        found = combine(call.record.lookups)
-        if found.directive is not None:
-            request = replace(request, directive=found.directive)
-        elif expects_directive and is_blank(request.directive):
-            rule = "must not be blank when directive_version_id is set"
-            raise field_error("directive", rule, Reason.DIRECTIVE_MISSING)
-        if found.memories:
-            request = replace(request, memories=found.memories)
-
-        result = self._assembler.assemble(request)
-        call.record.budget = BudgetFacts(
-            tokens=result.tokens_used,
-            messages_dropped=result.messages_dropped,
-            memories_included=result.memories_included,
-            memories_dropped=len(result.memories_used) - result.memories_included,
+        result = self._assembler.assemble(
+            _with_found(request, expects_directive, call),
+            any(one.source != "directive" for one in call.record.lookups),
         )
+        call.record.budget = _budget_facts(result, result.messages_dropped)
+        call.record.warnings = result.warnings
+        return codec.reply(result, call)
+
+    def _run_preparation(self, codec: PrepareCodec, expects_directive: bool, call: Call) -> bytes:
+        request = codec.request()
+        limits = body_limits(request, self._settings)
+        request = replace(
+            _with_found(request, expects_directive, call),
+            mode=request.mode or combine(call.record.lookups).mode,
+            memories_looked_up=any(one.source != "directive" for one in call.record.lookups),
+        )
+        result = self._preparer.prepare(request, limits)
+        dropped = sum(edit.action == "dropped" for edit in result.edits)
+        call.record.budget = _budget_facts(result, dropped)
+        call.record.injection = InjectionFacts(mode=result.mode, applied=result.changed)
         call.record.warnings = result.warnings
         return codec.reply(result, call)
 
@@ -111,5 +130,26 @@ class Service:
         request = codec.request()
         check_parts(request.messages, "messages", self._settings)
         result = plan_injection(request)
-        call.record.injection = InjectionFacts(mode=result.mode, applied=bool(result.splice))
+        call.record.injection = InjectionFacts(mode=result.mode, applied=result.changes)
+        call.record.warnings = result.warnings
         return codec.reply(result, call)
+
+
+def _with_found(request: R, expects_directive: bool, call: Call) -> R:
+    found = combine(call.record.lookups)
+    if found.directive is not None:
+        request = replace(request, directive=found.directive)
+    elif expects_directive and is_blank(request.directive):
+        rule = "must not be blank when directive_version_id is set"
+        raise field_error("directive", rule, Reason.DIRECTIVE_MISSING)
+    return replace(request, memories=found.memories) if found.memories else request
+
+
+def _budget_facts(result: AssembledContext | PreparedChat[str], dropped: int) -> BudgetFacts:
+    included = sum(used.exclusion == "included" for used in result.memories_used)
+    return BudgetFacts(
+        tokens=result.tokens_used,
+        messages_dropped=dropped,
+        memories_included=included,
+        memories_dropped=len(result.memories_used) - included,
+    )

@@ -23,7 +23,17 @@ from ..markup.memory_tags import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
 from ..tokens.models import ModelTable
 from ..tokens.tokenizers import ENCODINGS
 from .addresses import Address
-from .types import Encodings, HostPort, HttpUrl, Limit, LogLevel, Milliseconds, Token, Tokens
+from .types import (
+    Encodings,
+    HostPort,
+    HttpUrl,
+    Limit,
+    LogLevel,
+    Milliseconds,
+    Token,
+    Tokens,
+    Trimming,
+)
 
 PREFIX = "IBEX_CONTEXT_"
 MIB = 1024 * 1024
@@ -52,6 +62,7 @@ class Settings(BaseSettings):
     grpc_addr: HostPort = Address("127.0.0.1", 9092)
     log_level: LogLevel = "info"
     include_history: bool | None = None  # see history_by_default
+    trimming: Trimming = "oldest_first"
     memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
     models_file: Path | None = None
     encodings: Encodings = ENCODINGS

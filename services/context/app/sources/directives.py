@@ -20,6 +20,7 @@ class _Envelope(BaseModel, strict=True):
     v: Annotated[int, Field(ge=1, le=1)]
     content: str
     version_id: str | None = None
+    injection_mode: object = None
 
 
 class DirectiveStore:
@@ -54,7 +55,8 @@ class DirectiveStore:
         expected = keys.directive_version_id.lower()
         if expected and (envelope.version_id or "").lower() != expected:
             raise StoreError("wrong_version")
-        return LookupResult(directive=envelope.content)
+        mode = envelope.injection_mode
+        return LookupResult(directive=envelope.content, mode=mode if isinstance(mode, str) else "")
 
     async def close(self) -> None:
         await self._redis.aclose()

@@ -65,6 +65,8 @@ class LookupResult:
     directive: str | None = None
     memories: Sequence[StoredMemory] = ()
     rejected: int = 0
+    mode: str = ""
+    """The injection mode that is stored with the directive."""
 
     @property
     def characters(self) -> int:
@@ -92,14 +94,12 @@ class StoreError(Exception):
 
 def combine(lookups: Sequence[Lookup]) -> LookupResult:
     """The directive, and all the memories, best first. Copies of an id share conflict groups."""
-    directive = next((one.result.directive for one in lookups if one.source == "directive"), None)
+    stored = next((one.result for one in lookups if one.source == "directive"), LookupResult())
     memories = [memory for lookup in lookups for memory in lookup.result.memories]
     groups: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
     for memory in memories:
         groups[memory.memory_id] |= memory.conflict_groups
     # Ties go by id, so that the result doesn't depend on which lookup answered first.
     memories.sort(key=lambda memory: (-memory.score, memory.memory_id))
-    return LookupResult(
-        directive,
-        [replace(memory, conflict_groups=groups[memory.memory_id]) for memory in memories],
-    )
+    merged = [replace(memory, conflict_groups=groups[memory.memory_id]) for memory in memories]
+    return replace(stored, memories=merged)

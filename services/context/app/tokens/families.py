@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -22,6 +23,28 @@ class Family:
     """Its tokens for each `o200k_base` token, used when we don't have its tokenizer."""
     shares_window: bool = True
     """Whether the reply comes out of the same window as the input."""
+
+    vendor: str = "other"
+    """Whose billing rules apply: openai, anthropic or other."""
+    reply_overhead: int = 3
+    """The tokens that open the reply, which count as input."""
+    tool_prompt: int = 100
+    """Hidden instructions that come with any tools."""
+    forced_tool_prompt: int = 0
+    """What is added to those when the model must call a tool."""
+    schema_prompt: int = 0
+    """Hidden instructions that come with an output schema."""
+    image_tiles: Sequence[int] = ()
+    """An image's base cost and its cost for each tile, if it is billed by tiles and not patches."""
+    most_image_tokens: int = 1568
+    page_tokens: int = 800
+    """For a page of a PDF, as text and as an image."""
+    keeps_reasoning: bool = False
+    """Whether the reasoning of earlier turns stays in the context."""
+    binds_thinking: bool = False
+    """Whether a thinking block is valid only after the exact history that it was made with."""
+    needs_breakpoints: bool = False
+    """For OpenAI: whether the prompt cache matches only at breakpoints."""
 
 
 def family_of(model: str) -> Family:

@@ -24,6 +24,7 @@ _RESERVE_PERCENT, _MIN_RESERVE, _MAX_RESERVE = 15, 500, 4096
 # A string's estimated count may fill this share of a window, divided by the family's factor. The
 # rest is margin for text such as code, which costs more than the factor says.
 _ESTIMATE_PERCENT, _MAX_ESTIMATE_PERCENT = 82, 70
+_ESTIMATED_REQUEST_PERCENT = 90
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,14 @@ class Model:
         if max_output_tokens and self.family.shares_window:
             return max(0, self.window - max_output_tokens) * percent // 100
         return self.window * percent // 100 - _usual_reserve(self.window)
+
+    def request_limit(self, reply_tokens: int) -> int | None:
+        """The most that a whole request may count. That count includes the family's factor."""
+        if self.window is None:
+            return None
+        reserve = (reply_tokens or _usual_reserve(self.window)) if self.family.shares_window else 0
+        limit = max(0, self.window - reserve)
+        return limit if self.exact else limit * _ESTIMATED_REQUEST_PERCENT // 100
 
 
 class ModelTable:

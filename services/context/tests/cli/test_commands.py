@@ -45,3 +45,30 @@ def test_a_failure_is_one_line(stdin, args, said):
     [line] = done.stderr.splitlines()
     assert (done.returncode, done.stdout) == (1, "")
     assert said in line
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_prepare_reads_a_body_as_people_save_one(server, tmp_path, encoding):
+    text = '{\r\n  "input": "Où?",\r\n  "seed": 123456789012345678901234567890\r\n}\r\n'
+    (tmp_path / "body.json").write_bytes(text.encode(encoding))
+    (tmp_path / "memories.json").write_bytes('[{"content": "Thé."}]'.encode(encoding))
+    args = [
+        "--api",
+        "openai_responses",
+        "--directive",
+        "D",
+        "--memories",
+        tmp_path / "memories.json",
+    ]
+    remote = ["--addr", server.addr, "--model", "mystery"] if encoding == "utf-8" else []
+    done = run_cli("prepare", tmp_path / "body.json", *args, *remote)
+    body = json.loads(done.stdout)
+    assert (body["instructions"], body["seed"]) == ("D", 123456789012345678901234567890)
+    assert body["input"].startswith("Où?\n\n")
+    assert "Thé." in body["input"]
+    assert done.stderr == "ibex-context: warning: unknown_model\n" * bool(remote)
+
+
+def test_inject_points_a_providers_body_to_prepare():
+    done = run_cli("inject", stdin=b'{"model": "gpt-5.6", "messages": []}')
+    assert (done.returncode, "ibex-context prepare" in done.stderr) == (1, True)

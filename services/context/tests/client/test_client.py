@@ -1,13 +1,16 @@
 import asyncio
+import json
 import pickle
 import socket
 import traceback
+from dataclasses import replace
 
 import grpc
 import pytest
 
 from ibex_context import ContextError, ScoredMemory
 from ibex_context.client import AsyncClient, Client, ServiceError
+from tests.support.conversations import Step, body_of
 from tests.support.servers import PATIENCE
 
 USER = {"role": "user", "content": "Hi"}
@@ -88,7 +91,11 @@ def test_a_silent_server_meets_the_deadline(call, limit):
         ({"recent_messages": [USER, {"x": [LONE]}]}, "recent_messages[1].*[0]", "surrogate"),
         ({"recent_messages": [{LONE: 1}]}, "recent_messages[0].*", "surrogate"),
         ({"recent_messages": [{"x": b"s3cr3t"}]}, "recent_messages[0].*", "JSON"),
-        ({"recent_messages": [{"content": 7}]}, "recent_messages[0].content", "list of dicts"),
+        (
+            {"recent_messages": [{"content": 7}]},
+            "recent_messages[0].content",
+            "string or a list, not a number",
+        ),
         ({"recent_messages": [object()]}, "recent_messages[0]", "must be a dict"),
         ({"tool_schemas": {"name": "s3cr3t"}}, "tool_schemas", "must be a list"),
         ({"tool_schemas": "s3cr3t"}, "tool_schemas", "must be a list"),
@@ -124,3 +131,26 @@ def test_equal_extras_merge_in_any_key_order(call):
     messages = [{"role": "system", "x": 1, "y": 2}, {"role": "system", "y": 2, "x": 1}]
     merged = call("inject", messages, "d", merge_system=True).messages
     assert merged == [{"role": "system", "content": "d", "x": 1, "y": 2}]
+
+
+@pytest.mark.parametrize("form", [dict, json.dumps])
+def test_prepare_agrees_with_the_library(call, library, form):
+    body = form(
+        body_of("anthropic_messages", "Task.", [Step("word " * 900, user="Go.")], seed=10**29)
+    )
+    options = {"directive": "D", "nonce": "N", "max_input_tokens": 600, "mode": "sideways"}
+    options |= {"api": "anthropic_messages", "memories": [ScoredMemory("m", "Likes tea.")]}
+    remote, local = call("prepare", body, **options), library.prepare(body, **options)
+    assert type(remote.body) is type(body)
+    assert [used.exclusion for used in remote.memories_used] == ["included"]
+    assert (remote.warnings, remote.edits[0].action) == (["unknown_mode"], "clipped")
+    assert remote == replace(local, memories_used=remote.memories_used, model_entry=None)
+
+
+def test_hoisting_and_an_unknown_mode(call):
+    rules = [{"role": "system", "content": text} for text in ("Be brief.", "Use euros.")]
+    messages = [rules[0], USER, {"role": "assistant", "content": "Yes?"}, rules[1], USER]
+    result = call("inject", messages, "D", "user-prepend", merge_system=True, hoist_system=True)
+    merged = {"role": "system", "content": "D\n\nBe brief.\n\nUse euros."}
+    assert result.messages == [merged, *messages[1:3], USER]
+    assert (result.mode, result.warnings) == ("system_first", ("unknown_mode",))

@@ -8,6 +8,7 @@ from openai.types import chat
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context import ContextFormatter, FormatRequest
 from ibex_context.client.dicts import from_proto, to_proto
+from ibex_context.client.prompts import to_prompt_message
 from ibex_context.rpc.mapping import read_message
 
 text = st.text(st.characters(codec="utf-8"), max_size=4)
@@ -39,7 +40,7 @@ calls = objects(
 )
 messages = objects(
     role=loose,
-    content=st.none() | text | st.lists(parts, max_size=3),
+    content=st.none() | text | st.lists(parts | text, max_size=3),
     tool_calls=st.none() | st.lists(calls, max_size=2),
     function_call=objects(name=loose, arguments=loose) | values,
     tool_call_id=loose,
@@ -52,14 +53,15 @@ def round_trip(message):
 
 
 def rendered(message):
-    request = FormatRequest(recent_messages=[read_message(to_proto(message, "m"))])
+    request = FormatRequest(recent_messages=[read_message(to_prompt_message(message, "m"))])
     return ContextFormatter().format(request).assembled_context
 
 
 @given(st.lists(messages, max_size=3))
 def test_generated_conversations_come_back_the_same(conversation):
     original = deepcopy(conversation)
-    assert list(map(round_trip, conversation)) == [{"content": None} | m for m in original]
+    for back, sent in zip(map(round_trip, conversation), original, strict=True):
+        assert back in (sent, {"content": None} | sent)
     assert conversation == original
 
 

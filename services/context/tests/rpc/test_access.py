@@ -30,7 +30,9 @@ def pem(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("method", ["AssembleContext", "InjectDirective", "SearchMemories"])
+@pytest.mark.parametrize(
+    "method", ["AssembleContext", "InjectDirective", "PrepareChat", "SearchMemories"]
+)
 @pytest.mark.parametrize(
     "tokens",
     [[], [""], ["wrong"], [OLD[:-1]], [OLD + "o"], [f"{OLD},{NEW}"], [OLD, OLD], ["wrong", OLD]],

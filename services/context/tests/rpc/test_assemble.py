@@ -71,7 +71,10 @@ def test_an_expected_directive_is_never_lost(server, directive):
     [
         ({"nonce": "no spaces"}, "nonce"),
         ({"recent_messages": [*HELLO, {"role": "x", "content": "a"}]}, "recent_messages[1].role"),
-        ({"memories": [memory("a", ""), memory("b", "x", score=-1)]}, "memories[1].score"),
+        (
+            {"memories": [memory("a", ""), memory("b", "x", score=float("inf"))]},
+            "memories[1].score",
+        ),
     ],
 )
 def test_a_refusal_names_the_field_and_the_next_call_works(server, fields, path):
@@ -148,3 +151,13 @@ def test_text_that_breaks_other_tokenizers_is_answered(server, unit):
     text = "." + unit * (1_000_000 // len(unit)) + "."
     reply = server.assemble(directive=text, recent_messages=[{"role": "user", "content": text}])
     assert [reply.tokens_used] == count_tokens([reply.assembled_context], "o200k_base")
+
+
+def test_the_request_overrides_the_trimming_setting(server):
+    history = [*HELLO, {"role": "assistant", "content": "word " * 500}, *HELLO]
+    fields = {"recent_messages": history, "max_context_tokens": 400}
+    assert [edit.action for edit in server.assemble(**fields).edits] == ["dropped"] * 2
+    assert refusal(server.assemble, trimming="newest_first")[3] == {"field": "trimming"}
+    with Server(trimming="Stable") as stable:
+        assert [(e.index, e.action) for e in stable.assemble(**fields).edits] == [(1, "clipped")]
+        assert stable.assemble(**fields, trimming="oldest_first").messages_dropped == 2

@@ -1,3 +1,4 @@
+import json
 import random
 
 import grpc
@@ -8,7 +9,11 @@ from tests.support.servers import refusal
 
 MIB = 2**20
 USER = {"role": "user", "content": "a"}
-METHODS = ["AssembleContext", "InjectDirective"]
+METHODS = ["AssembleContext", "InjectDirective", "PrepareChat"]
+
+
+def chat(messages, **fields):
+    return {"body": json.dumps({"messages": messages, **fields})}
 
 
 @pytest.mark.parametrize(
@@ -19,6 +24,15 @@ METHODS = ["AssembleContext", "InjectDirective"]
         ("assemble", 1_000, lambda n: {"tool_schemas": ["{}"] * n}),
         ("assemble", 4 * MIB, lambda n: {"directive": "é" * MIB + "a" * (n - 2 * MIB)}),
         ("assemble", 50_000, lambda n: {"recent_messages": [{"role": "user", "parts": [{}] * n}]}),
+        ("prepare", 10_000, lambda n: chat([USER] * n)),
+        ("prepare", 10_000, lambda n: chat([]) | {"memories": [{"content": "a"}] * n}),
+        ("prepare", 1_000, lambda n: chat([], tools=[{}] * n)),
+        ("prepare", 50_000, lambda n: chat([{"content": [{}] * (n - 1)}, {"tool_calls": [{}]}])),
+        (
+            "prepare",
+            4 * MIB,
+            lambda n: chat([{"content": "a" * MIB}] * 3) | {"directive": "a" * (n - 3 * MIB)},
+        ),
         ("inject", 10_000, lambda n: {"messages": [USER] * n}),
         ("inject", 50_000, lambda n: {"messages": [{"tool_calls": [{}] * n}]}),
     ],

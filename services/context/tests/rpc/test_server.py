@@ -32,11 +32,13 @@ def test_the_health_command(server):
     assert (down.returncode, len(down.stderr.splitlines())) == (1, 1)
 
 
-def test_reflection_describes_both_rpcs(server):
+def test_reflection_describes_every_rpc(server):
     listed = subprocess.check_output(
         [program("grpcurl"), "-plaintext", server.addr, "list", SERVICE], text=True
     )
-    assert listed.split() == [f"{SERVICE}.AssembleContext", f"{SERVICE}.InjectDirective"]
+    assert listed.split() == [
+        f"{SERVICE}.{name}" for name in ("AssembleContext", "InjectDirective", "PrepareChat")
+    ]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

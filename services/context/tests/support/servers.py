@@ -30,10 +30,10 @@ GATED_ASSEMBLY = """
 import os, time
 from ibex_context.assembly import Assembler
 
-def assemble(self, request, original=Assembler.assemble):
+def assemble(self, request, *args, original=Assembler.assemble):
     while request.directive.startswith("wait ") and not os.path.exists(request.directive[5:]):
         time.sleep(0.01)
-    return original(self, request)
+    return original(self, request, *args)
 
 Assembler.assemble = assemble
 """
@@ -150,6 +150,10 @@ class Server:
     def inject(self, *, metadata=None, timeout=PATIENCE, **fields):
         request = pb.InjectDirectiveRequest(**fields)
         return self.stub.InjectDirective(request, timeout=timeout, metadata=metadata)
+
+    def prepare(self, *, metadata=None, timeout=PATIENCE, **fields):
+        request = pb.PrepareChatRequest(**{"api": "openai_chat", **fields})
+        return self.stub.PrepareChat(request, timeout=timeout, metadata=metadata)
 
     def raw(self, method, payload, **options):
         return self.channel.unary_unary(f"/{SERVICE}/{method}")(

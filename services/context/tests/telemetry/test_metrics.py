@@ -38,6 +38,7 @@ def test_metrics_count_calls_and_hold_none_of_their_text():
         'call_seconds_count{method="InjectDirective"}': 1,
         'refusals_total{reason="INVALID_FIELD"}': 1,
         'warnings_total{warning="unknown_model"}': 1,
+        'warnings_total{warning="unknown_mode"}': 1,
         "prompt_tokens_count": 1,
         "memories_dropped_total": 2,
         "messages_dropped_total": 1,

@@ -1,5 +1,7 @@
 """A marker in every text field must come out in the reply alone."""
 
+import json
+
 import pytest
 
 from tests.support.servers import Server, refusal
@@ -24,6 +26,13 @@ ASSEMBLE = {
     **dict.fromkeys(["org_id", "agent_id", "session_id"], NOT_AN_ID),
 }
 INJECT = {"messages": [MESSAGE], "directive": MARKER, "mode": MARKER, "request_id": NOT_AN_ID}
+BODY = {"model": MARKER, MARKER: MARKER, "messages": [{"role": "user", "content": MARKER}]}
+PREPARE = {
+    "body": json.dumps(BODY),
+    "memories": [MEMORY],
+    **dict.fromkeys(["directive", "directive_version_id", "mode", "nonce", "query"], MARKER),
+    **dict.fromkeys(["request_id", "org_id", "agent_id", "session_id"], NOT_AN_ID),
+}
 
 FAULT = """
 import logging
@@ -55,9 +64,13 @@ def test_successes_and_refusals():
         assert MARKER in str(server.inject(**INJECT))
         errors = [refusal(server.assemble, **ASSEMBLE | bad) for bad in bad_assemblies]
         errors.append(refusal(server.inject, **INJECT | {"messages": clash}, merge_system=True))
+        assert MARKER in server.prepare(**PREPARE).body
+        fields = ("api", "body", "memory_placement")
+        errors += [refusal(server.prepare, **PREPARE | {field: MARKER}) for field in fields]
+        errors.append(refusal(server.prepare, **PREPARE, max_input_tokens=1))
         errors.append(refusal(server.raw, "InjectDirective", b"\x12\x07\xff" + MARKER.encode()))
         server.logged(reason="MALFORMED_REQUEST")
-        assert len(server.lines(event="request")) == len(errors) + 2
+        assert len(server.lines(event="request")) == len(errors) + 3
         assert MARKER not in server.output() + str(errors)
 
 

@@ -43,6 +43,8 @@ class AssembleContextRequest(_message.Message):
     NONCE_FIELD_NUMBER: _builtins.int
     MAX_CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
     INCLUDE_HISTORY_FIELD_NUMBER: _builtins.int
+    TRIMMING_FIELD_NUMBER: _builtins.int
+    MAX_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     """The agent that the prompt is for. Logged. With org_id and a configured store, what the request
     lacks is looked up, and then both must be UUIDs.
@@ -79,6 +81,10 @@ class AssembleContextRequest(_message.Message):
     """
     include_history: _builtins.bool
     """Whether the string shows recent_messages. Default: the server's INCLUDE_HISTORY setting."""
+    trimming: _builtins.str
+    """How history is trimmed: oldest_first or stable. Default: the server's TRIMMING setting."""
+    max_output_tokens: _builtins.int
+    """Above 0: the reserve for the reply, where it shares the model's window."""
     @_builtins.property
     def recent_messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """The conversation, oldest first."""
@@ -121,10 +127,12 @@ class AssembleContextRequest(_message.Message):
         nonce: _builtins.str = ...,
         max_context_tokens: _builtins.int = ...,
         include_history: _builtins.bool | None = ...,
+        trimming: _builtins.str = ...,
+        max_output_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "directive", b"directive", "include_history", b"include_history", "options", b"options", "principal_context", b"principal_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "agent_id", b"agent_id", "available_tokens", b"available_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "include_history", b"include_history", "max_context_tokens", b"max_context_tokens", "memories", b"memories", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "recent_messages", b"recent_messages", "request_id", b"request_id", "session_id", b"session_id", "span_id", b"span_id", "tool_schemas", b"tool_schemas", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "_include_history", b"_include_history", "agent_id", b"agent_id", "available_tokens", b"available_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "include_history", b"include_history", "max_context_tokens", b"max_context_tokens", "max_output_tokens", b"max_output_tokens", "memories", b"memories", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "recent_messages", b"recent_messages", "request_id", b"request_id", "session_id", b"session_id", "span_id", b"span_id", "tool_schemas", b"tool_schemas", "trace_id", b"trace_id", "trimming", b"trimming"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__directive: _TypeAlias = _typing.Literal["directive"]  # noqa: Y015
     _WhichOneofArgType__directive: _TypeAlias = _typing.Literal["_directive", b"_directive"]  # noqa: Y015
@@ -146,22 +154,26 @@ class AssemblyOptions(_message.Message):
     SKIP_COLD_MEMORIES_FIELD_NUMBER: _builtins.int
     SKIP_HOT_MEMORIES_FIELD_NUMBER: _builtins.int
     MAX_MEMORIES_FIELD_NUMBER: _builtins.int
+    DISTINCT_CONTENT_FIELD_NUMBER: _builtins.int
     skip_cold_memories: _builtins.bool
     """Do not search the memory service."""
     skip_hot_memories: _builtins.bool
     """Do not fetch the agent's hot memories."""
     max_memories: _builtins.int
     """Consider only this many, by score. 0 or more; default 0, no cap."""
+    distinct_content: _builtins.bool
+    """Of memories with the same trimmed text, consider only the best."""
     def __init__(
         self,
         *,
         skip_cold_memories: _builtins.bool = ...,
         skip_hot_memories: _builtins.bool = ...,
         max_memories: _builtins.int = ...,
+        distinct_content: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_memories", b"max_memories", "skip_cold_memories", b"skip_cold_memories", "skip_hot_memories", b"skip_hot_memories"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["distinct_content", b"distinct_content", "max_memories", b"max_memories", "skip_cold_memories", b"skip_cold_memories", "skip_hot_memories", b"skip_hot_memories"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -218,6 +230,7 @@ class AssembleContextResponse(_message.Message):
     MESSAGES_DROPPED_FIELD_NUMBER: _builtins.int
     DEGRADED_SOURCES_FIELD_NUMBER: _builtins.int
     TOKEN_LIMIT_FIELD_NUMBER: _builtins.int
+    EDITS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     assembled_context: _builtins.str
     """Directive, history, memories and tools, with one blank line between them."""
@@ -266,6 +279,10 @@ class AssembleContextResponse(_message.Message):
         """The lookups that failed or ran out of time: hot_memories, cold_memories."""
 
     @_builtins.property
+    def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___MessageEdit]:
+        """What trimming did, by index in recent_messages."""
+
+    @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Stable names for what the caller may not expect, such as unknown_model."""
 
@@ -291,11 +308,12 @@ class AssembleContextResponse(_message.Message):
         messages_dropped: _builtins.int = ...,
         degraded_sources: _abc.Iterable[_builtins.str] | None = ...,
         token_limit: _builtins.int = ...,
+        edits: _abc.Iterable[Global___MessageEdit] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["metrics", b"metrics"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembled_context", b"assembled_context", "degraded_sources", b"degraded_sources", "directive_tokens", b"directive_tokens", "encoding", b"encoding", "history_tokens", b"history_tokens", "memories_included", b"memories_included", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "messages_dropped", b"messages_dropped", "metrics", b"metrics", "nonce", b"nonce", "request_id", b"request_id", "score_schema", b"score_schema", "span_id", b"span_id", "token_limit", b"token_limit", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "trace_id", b"trace_id", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assembled_context", b"assembled_context", "degraded_sources", b"degraded_sources", "directive_tokens", b"directive_tokens", "edits", b"edits", "encoding", b"encoding", "history_tokens", b"history_tokens", "memories_included", b"memories_included", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "messages_dropped", b"messages_dropped", "metrics", b"metrics", "nonce", b"nonce", "request_id", b"request_id", "score_schema", b"score_schema", "span_id", b"span_id", "token_limit", b"token_limit", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "trace_id", b"trace_id", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -328,7 +346,7 @@ class MemoryUsed(_message.Message):
     """Trimmed and in lower case."""
     exclusion: _builtins.str
     """included; budget, for lack of room; or filter, for one that is blank, the lower-scored copy
-    of an id, beyond max_memories, or the loser of a conflict.
+    of an id or a text, beyond max_memories, or the loser of a conflict.
     """
     similarity: _builtins.float
     """From the memory service, -1 to 1; 0 for a caller's own memory."""
@@ -430,7 +448,9 @@ class ScoredMemory(_message.Message):
     last. No control characters or line breaks.
     """
     score: _builtins.float
-    """How much it is worth including: finite, 0 or more. Default: 1."""
+    """How much it is worth including: finite. A negative score ranks as it is, and is packed as 0.
+    Default: 1.
+    """
     def __init__(
         self,
         *,
@@ -463,8 +483,8 @@ class Message(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     EXTRA_JSON_FIELD_NUMBER: _builtins.int
     role: _builtins.str
-    """AssembleContext takes system, developer, user, assistant, tool, function, human, ai and
-    model. InjectDirective takes any.
+    """AssembleContext takes system, developer, user, assistant, tool, function, human, ai,
+    model, observation and ipython. InjectDirective takes any.
     """
     content: _builtins.str
     """The text. Absent stands for JSON's null. Must be empty when there are parts."""
@@ -473,7 +493,7 @@ class Message(_message.Message):
     name: _builtins.str
     """The speaker's or the function's name."""
     extra_json: _builtins.str
-    """The provider's other keys. Never parsed or rendered."""
+    """The provider's other keys. Never rendered or refused."""
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContentPart]:
         """The content, where the provider sends a list."""
@@ -517,7 +537,7 @@ class ContentPart(_message.Message):
     text: _builtins.str
     """What a prompt shows for the part."""
     extra_json: _builtins.str
-    """The provider's other keys, such as an image's data. Never parsed or rendered."""
+    """The provider's other keys, such as an image's data. Never rendered or refused."""
     def __init__(
         self,
         *,
@@ -550,7 +570,7 @@ class ToolCall(_message.Message):
     arguments: _builtins.str
     """Opaque text, usually JSON."""
     extra_json: _builtins.str
-    """The provider's other keys, such as a signature. Never parsed or rendered."""
+    """The provider's other keys, such as a signature. Never rendered or refused."""
     def __init__(
         self,
         *,
@@ -579,6 +599,7 @@ class InjectDirectiveRequest(_message.Message):
     MERGE_SYSTEM_FIELD_NUMBER: _builtins.int
     SKIP_IF_PRESENT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    HOIST_SYSTEM_FIELD_NUMBER: _builtins.int
     directive: _builtins.str
     """Goes in as given. A blank one changes nothing."""
     mode: _builtins.str
@@ -589,6 +610,8 @@ class InjectDirectiveRequest(_message.Message):
     """Change nothing when the directive already is where the mode puts it."""
     request_id: _builtins.str
     """Logged."""
+    hoist_system: _builtins.bool
+    """Move later system and developer messages to the end of the leading ones, in order."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """The conversation, oldest first."""
@@ -602,10 +625,11 @@ class InjectDirectiveRequest(_message.Message):
         merge_system: _builtins.bool = ...,
         skip_if_present: _builtins.bool = ...,
         request_id: _builtins.str = ...,
+        hoist_system: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive", "merge_system", b"merge_system", "messages", b"messages", "mode", b"mode", "request_id", b"request_id", "skip_if_present", b"skip_if_present"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive", "hoist_system", b"hoist_system", "merge_system", b"merge_system", "messages", b"messages", "mode", b"mode", "request_id", b"request_id", "skip_if_present", b"skip_if_present"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -621,6 +645,7 @@ class InjectDirectiveResponse(_message.Message):
     APPLIED_FIELD_NUMBER: _builtins.int
     MODE_FIELD_NUMBER: _builtins.int
     DIRECTIVE_PRESENT_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     applied: _builtins.bool
     """Whether the array changed."""
     mode: _builtins.str
@@ -631,6 +656,10 @@ class InjectDirectiveResponse(_message.Message):
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """Whatever was not edited is exactly as it came, unknown fields included."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Stable names for what the caller may not expect: unknown_mode."""
+
     def __init__(
         self,
         *,
@@ -638,11 +667,288 @@ class InjectDirectiveResponse(_message.Message):
         applied: _builtins.bool = ...,
         mode: _builtins.str = ...,
         directive_present: _builtins.bool = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "directive_present", b"directive_present", "messages", b"messages", "mode", b"mode"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "directive_present", b"directive_present", "messages", b"messages", "mode", b"mode", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___InjectDirectiveResponse: _TypeAlias = InjectDirectiveResponse  # noqa: Y015
+
+@_typing.final
+class PrepareChatRequest(_message.Message):
+    """A body that is about to go to a provider, and what to add to it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    API_FIELD_NUMBER: _builtins.int
+    BODY_FIELD_NUMBER: _builtins.int
+    DIRECTIVE_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    MEMORIES_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    MAX_MEMORY_TOKENS_FIELD_NUMBER: _builtins.int
+    MEMORY_PLACEMENT_FIELD_NUMBER: _builtins.int
+    NONCE_FIELD_NUMBER: _builtins.int
+    MERGE_SYSTEM_FIELD_NUMBER: _builtins.int
+    SKIP_IF_PRESENT_FIELD_NUMBER: _builtins.int
+    HOIST_SYSTEM_FIELD_NUMBER: _builtins.int
+    CACHE_BREAKPOINTS_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    ORG_ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    DIRECTIVE_VERSION_ID_FIELD_NUMBER: _builtins.int
+    PRINCIPAL_CONTEXT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    api: _builtins.str
+    """Required: openai_chat, openai_responses or anthropic_messages."""
+    body: _builtins.str
+    """The provider's request, as JSON text."""
+    directive: _builtins.str
+    """The operator's own, trusted instructions. Goes in as given. If present, even empty, none is
+    looked up.
+    """
+    mode: _builtins.str
+    """As in InjectDirectiveRequest. If blank, a directive that is looked up brings its own."""
+    model: _builtins.str
+    """Sets the budget in place of the body's model, for aliases. Not written to the body."""
+    max_input_tokens: _builtins.int
+    """Above 0: the limit on the whole request, taken as given. Default: from the model's window."""
+    max_memory_tokens: _builtins.int
+    """Above 0: the cap on memories, and the room held for them. Default: no cap, and a room of 10%
+    of the limit, up to 2,000.
+    """
+    memory_placement: _builtins.str
+    """end, the default, for after the history; or system, for after the directive."""
+    nonce: _builtins.str
+    """As in AssembleContextRequest."""
+    merge_system: _builtins.bool
+    """As in InjectDirectiveRequest."""
+    skip_if_present: _builtins.bool
+    """As in InjectDirectiveRequest."""
+    hoist_system: _builtins.bool
+    """As in InjectDirectiveRequest."""
+    cache_breakpoints: _builtins.bool
+    """Turn Anthropic's prompt cache on for a body that has no breakpoint."""
+    org_id: _builtins.str
+    """As in AssembleContextRequest."""
+    agent_id: _builtins.str
+    """As in AssembleContextRequest."""
+    session_id: _builtins.str
+    """The conversation. Logged."""
+    query: _builtins.str
+    """What to search memories for. Blank: the newest user message's text."""
+    directive_version_id: _builtins.str
+    """As in AssembleContextRequest."""
+    request_id: _builtins.str
+    """Logged and echoed."""
+    @_builtins.property
+    def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]:
+        """Candidates to add. If there are any, none are looked up."""
+
+    @_builtins.property
+    def options(self) -> Global___AssemblyOptions:
+        """Which memories to consider."""
+
+    @_builtins.property
+    def principal_context(self) -> Global___PrincipalContext:
+        """As in AssembleContextRequest."""
+
+    def __init__(
+        self,
+        *,
+        api: _builtins.str = ...,
+        body: _builtins.str = ...,
+        directive: _builtins.str | None = ...,
+        mode: _builtins.str = ...,
+        memories: _abc.Iterable[Global___ScoredMemory] | None = ...,
+        model: _builtins.str = ...,
+        max_input_tokens: _builtins.int = ...,
+        max_memory_tokens: _builtins.int = ...,
+        memory_placement: _builtins.str = ...,
+        nonce: _builtins.str = ...,
+        merge_system: _builtins.bool = ...,
+        skip_if_present: _builtins.bool = ...,
+        hoist_system: _builtins.bool = ...,
+        cache_breakpoints: _builtins.bool = ...,
+        options: Global___AssemblyOptions | None = ...,
+        org_id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        query: _builtins.str = ...,
+        directive_version_id: _builtins.str = ...,
+        principal_context: Global___PrincipalContext | None = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "directive", b"directive", "options", b"options", "principal_context", b"principal_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__directive: _TypeAlias = _typing.Literal["directive"]  # noqa: Y015
+    _WhichOneofArgType__directive: _TypeAlias = _typing.Literal["_directive", b"_directive"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__directive) -> _WhichOneofReturnType__directive | None: ...
+
+Global___PrepareChatRequest: _TypeAlias = PrepareChatRequest  # noqa: Y015
+
+@_typing.final
+class PrepareChatResponse(_message.Message):
+    """The body to send, and an account of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class HeadersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BODY_FIELD_NUMBER: _builtins.int
+    CHANGED_FIELD_NUMBER: _builtins.int
+    HEADERS_FIELD_NUMBER: _builtins.int
+    TOKENS_BEFORE_FIELD_NUMBER: _builtins.int
+    TOKENS_USED_FIELD_NUMBER: _builtins.int
+    TOKEN_LIMIT_FIELD_NUMBER: _builtins.int
+    TOKENS_EXACT_FIELD_NUMBER: _builtins.int
+    ENCODING_FIELD_NUMBER: _builtins.int
+    EDITS_FIELD_NUMBER: _builtins.int
+    MEMORIES_USED_FIELD_NUMBER: _builtins.int
+    NONCE_FIELD_NUMBER: _builtins.int
+    DIRECTIVE_PRESENT_FIELD_NUMBER: _builtins.int
+    MODE_FIELD_NUMBER: _builtins.int
+    DEGRADED_SOURCES_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    DIRECTIVE_TOKENS_FIELD_NUMBER: _builtins.int
+    HISTORY_TOKENS_FIELD_NUMBER: _builtins.int
+    MEMORY_TOKENS_FIELD_NUMBER: _builtins.int
+    TOOL_TOKENS_FIELD_NUMBER: _builtins.int
+    body: _builtins.str
+    """JSON text. When nothing changed, the request's own, byte for byte."""
+    changed: _builtins.bool
+    """Whether the body differs from the request's."""
+    tokens_before: _builtins.int
+    """What the provider would bill as input for the request's body, as best we can tell."""
+    tokens_used: _builtins.int
+    """The same for this body, and the sum of the four kinds of tokens below."""
+    token_limit: _builtins.int
+    """The limit that applied to tokens_used; 0 if there was none."""
+    tokens_exact: _builtins.bool
+    """Whether the model's own tokenizer counted, and nothing was estimated: tools, media, reasoning."""
+    encoding: _builtins.str
+    """The tokenizer that counted."""
+    nonce: _builtins.str
+    """The nonce that the genuine memory tags carry."""
+    directive_present: _builtins.bool
+    """Whether the body carries the directive, newly or from before."""
+    mode: _builtins.str
+    """The injection mode that was used."""
+    request_id: _builtins.str
+    """As in the request."""
+    directive_tokens: _builtins.int
+    """What injecting the directive added."""
+    history_tokens: _builtins.int
+    """The messages, the body's own system prompt included."""
+    memory_tokens: _builtins.int
+    """The memories and their notice."""
+    tool_tokens: _builtins.int
+    """The tools and the output schema."""
+    @_builtins.property
+    def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """To send with the body. Join each to any existing value with a comma."""
+
+    @_builtins.property
+    def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___MessageEdit]:
+        """What trimming did, by index."""
+
+    @_builtins.property
+    def memories_used(self) -> _containers.RepeatedCompositeFieldContainer[Global___MemoryUsed]:
+        """Every candidate: those included, in output order, then the rest by rank."""
+
+    @_builtins.property
+    def degraded_sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The lookups that failed or ran out of time: hot_memories, cold_memories."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Stable names for what the caller may not expect, such as unknown_model."""
+
+    def __init__(
+        self,
+        *,
+        body: _builtins.str = ...,
+        changed: _builtins.bool = ...,
+        headers: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        tokens_before: _builtins.int = ...,
+        tokens_used: _builtins.int = ...,
+        token_limit: _builtins.int = ...,
+        tokens_exact: _builtins.bool = ...,
+        encoding: _builtins.str = ...,
+        edits: _abc.Iterable[Global___MessageEdit] | None = ...,
+        memories_used: _abc.Iterable[Global___MemoryUsed] | None = ...,
+        nonce: _builtins.str = ...,
+        directive_present: _builtins.bool = ...,
+        mode: _builtins.str = ...,
+        degraded_sources: _abc.Iterable[_builtins.str] | None = ...,
+        request_id: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        directive_tokens: _builtins.int = ...,
+        history_tokens: _builtins.int = ...,
+        memory_tokens: _builtins.int = ...,
+        tool_tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "changed", b"changed", "degraded_sources", b"degraded_sources", "directive_present", b"directive_present", "directive_tokens", b"directive_tokens", "edits", b"edits", "encoding", b"encoding", "headers", b"headers", "history_tokens", b"history_tokens", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "mode", b"mode", "nonce", b"nonce", "request_id", b"request_id", "token_limit", b"token_limit", "tokens_before", b"tokens_before", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PrepareChatResponse: _TypeAlias = PrepareChatResponse  # noqa: Y015
+
+@_typing.final
+class MessageEdit(_message.Message):
+    """What trimming did to one message."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    TOKENS_SAVED_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """Its place in the array as it was sent, from 0."""
+    action: _builtins.str
+    """dropped; cleared, for tool results replaced by a placeholder; or clipped, for text cut short."""
+    tokens_saved: _builtins.int
+    """Its tokens before, less its tokens after."""
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        action: _builtins.str = ...,
+        tokens_saved: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "index", b"index", "tokens_saved", b"tokens_saved"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MessageEdit: _TypeAlias = MessageEdit  # noqa: Y015

@@ -51,6 +51,11 @@ class ContextAssemblyServiceStub:
                 request_serializer=ibex_dot_context_dot_v1_dot_context__pb2.InjectDirectiveRequest.SerializeToString,
                 response_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.InjectDirectiveResponse.FromString,
                 _registered_method=True)
+        self.PrepareChat = channel.unary_unary(
+                '/ibex.context.v1.ContextAssemblyService/PrepareChat',
+                request_serializer=ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatRequest.SerializeToString,
+                response_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatResponse.FromString,
+                _registered_method=True)
 
 
 class ContextAssemblyServiceServicer:
@@ -77,6 +82,14 @@ class ContextAssemblyServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def PrepareChat(self, request, context):
+        """Takes a provider's request body, and returns the body to send instead: with the directive,
+        with history fitted to the model's window, and with memories after it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ContextAssemblyServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -89,6 +102,11 @@ def add_ContextAssemblyServiceServicer_to_server(servicer, server):
                     servicer.InjectDirective,
                     request_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.InjectDirectiveRequest.FromString,
                     response_serializer=ibex_dot_context_dot_v1_dot_context__pb2.InjectDirectiveResponse.SerializeToString,
+            ),
+            'PrepareChat': grpc.unary_unary_rpc_method_handler(
+                    servicer.PrepareChat,
+                    request_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatRequest.FromString,
+                    response_serializer=ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -152,6 +170,33 @@ class ContextAssemblyService:
             '/ibex.context.v1.ContextAssemblyService/InjectDirective',
             ibex_dot_context_dot_v1_dot_context__pb2.InjectDirectiveRequest.SerializeToString,
             ibex_dot_context_dot_v1_dot_context__pb2.InjectDirectiveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PrepareChat(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ibex.context.v1.ContextAssemblyService/PrepareChat',
+            ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatRequest.SerializeToString,
+            ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatResponse.FromString,
             options,
             channel_credentials,
             insecure,

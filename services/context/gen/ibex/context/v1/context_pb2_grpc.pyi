@@ -44,6 +44,10 @@ class ContextAssemblyServiceStub:
     """Turns a directive, history, memories and tool schemas into one string, in that order."""
     InjectDirective: _grpc.UnaryUnaryMultiCallable[_context_pb2.InjectDirectiveRequest, _context_pb2.InjectDirectiveResponse]
     """Splices a directive into a message array, and returns all else as it came."""
+    PrepareChat: _grpc.UnaryUnaryMultiCallable[_context_pb2.PrepareChatRequest, _context_pb2.PrepareChatResponse]
+    """Takes a provider's request body, and returns the body to send instead: with the directive,
+    with history fitted to the model's window, and with memories after it.
+    """
 
 @_typing.type_check_only
 class ContextAssemblyServiceAsyncStub(ContextAssemblyServiceStub):
@@ -61,6 +65,10 @@ class ContextAssemblyServiceAsyncStub(ContextAssemblyServiceStub):
     """Turns a directive, history, memories and tool schemas into one string, in that order."""
     InjectDirective: _aio.UnaryUnaryMultiCallable[_context_pb2.InjectDirectiveRequest, _context_pb2.InjectDirectiveResponse]  # type: ignore[assignment]
     """Splices a directive into a message array, and returns all else as it came."""
+    PrepareChat: _aio.UnaryUnaryMultiCallable[_context_pb2.PrepareChatRequest, _context_pb2.PrepareChatResponse]  # type: ignore[assignment]
+    """Takes a provider's request body, and returns the body to send instead: with the directive,
+    with history fitted to the model's window, and with memories after it.
+    """
 
 class ContextAssemblyServiceServicer(metaclass=_abc_1.ABCMeta):
     """In the assembly messages, field numbers below 32 belong to the IBEX proxy's client: one that is
@@ -87,5 +95,15 @@ class ContextAssemblyServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_context_pb2.InjectDirectiveResponse, _abc.Awaitable[_context_pb2.InjectDirectiveResponse]]:
         """Splices a directive into a message array, and returns all else as it came."""
+
+    @_abc_1.abstractmethod
+    def PrepareChat(
+        self,
+        request: _context_pb2.PrepareChatRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_context_pb2.PrepareChatResponse, _abc.Awaitable[_context_pb2.PrepareChatResponse]]:
+        """Takes a provider's request body, and returns the body to send instead: with the directive,
+        with history fitted to the model's window, and with memories after it.
+        """
 
 def add_ContextAssemblyServiceServicer_to_server(servicer: ContextAssemblyServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -8,8 +8,8 @@ counts only guide the choice, and `sections` counts the string itself.
 
 from typing import NamedTuple
 
-from .formatter import PIECE_BREAK, SECTION_BREAK, Pieces
-from .tokens.tokenizers import Tokenizer
+from ..formatter import PIECE_BREAK, SECTION_BREAK, Pieces
+from ..tokens.tokenizers import Tokenizer
 
 
 class SectionTokens(NamedTuple):
@@ -23,7 +23,7 @@ class SectionTokens(NamedTuple):
 
 class PieceCosts:
     def __init__(self, pieces: Pieces, tokenizer: Tokenizer) -> None:
-        self.pieces = pieces
+        self.pieces, self.tokenizer = pieces, tokenizer
         self._count, self._adds_up = tokenizer.count, tokenizer.adds_up
         self._head = self._count(pieces.head)
         self._tools = self._count(pieces.tools)
@@ -43,6 +43,20 @@ class PieceCosts:
         notice = 0 if self.pieces.has_directive else self._head
         return notice + (0 if self.pieces.tools else self._after_history)
 
+    @property
+    def besides_history(self) -> int:
+        """What the string costs with no history and no memories."""
+        return self._tools + (self._head if self.pieces.has_directive else 0)
+
+    def dearest_nonce_extra(self) -> int:
+        """How much more the directive's notice could cost with another nonce of this length."""
+        head, nonce = self.pieces.head, self.pieces.nonce
+        if not self.pieces.has_directive:
+            return 0
+        # At worst each character is a token, and so is the quote on either side.
+        before, _, after = head.rpartition(f'"{nonce}"')
+        return max(0, self._count(before) + len(nonce) + 2 + self._count(after) - self._head)
+
     def of_messages(self, indexes: list[int]) -> int:
         """Each with the newline after it, which the conversation's last message doesn't have."""
         text = "".join([self.pieces.history[index] + PIECE_BREAK for index in sorted(indexes)])
@@ -51,7 +65,7 @@ class PieceCosts:
     def sections(self, kept: Pieces, history_tokens: int) -> SectionTokens:
         """The exact count of `kept`, whose messages cost `history_tokens` by `of_messages`."""
         if not self._adds_up:
-            return self._recount(kept)
+            return self.recount(kept)
         return SectionTokens(
             self._head if kept.has_directive or kept.memories else 0,
             history_tokens + (self._after_history if kept.memories or kept.tools else 0),
@@ -59,7 +73,7 @@ class PieceCosts:
             self._tools,
         )
 
-    def _recount(self, kept: Pieces) -> SectionTokens:
+    def recount(self, kept: Pieces) -> SectionTokens:
         """Each section costs what it adds to the count of the string up to there."""
         sections, tokens, text = kept.sections(), [0, 0, 0, 0], ""
         for index, section in enumerate(sections):

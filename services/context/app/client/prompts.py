@@ -1,0 +1,103 @@
+"""Providers' message dicts as messages for `AssembleContext`, showing all that a person would read.
+
+A part that is not plain text goes along in `extra_json`, so that the server can work out its cost.
+"""
+
+from ibex.context.v1 import context_pb2 as pb
+
+from ..errors import field_error
+from ..messages import ROLES
+from ..providers import APIS
+from ..providers.api import TEXT_TYPES, id_at, inner
+from ..providers.body import Json, compact, wrong_type
+from ..providers.content import Text, leaves, type_of
+from ..providers.describing import describe, words
+from .dicts import as_dict, string_at
+
+_SHOWN_KEYS = {"role", "content", "parts", "refusal", "tool_calls", "function_call", "name"}
+
+
+def to_prompt_message(value: object, path: str) -> pb.Message:
+    item = as_dict(value, path)
+    kind = type_of(item)
+    if kind in ROLES:  # LangChain's word for the role
+        item["role"] = item.get("role") or kind
+    elif kind not in ("", "message"):
+        return _from_item(item, path)
+
+    rest = {key: field for key, field in item.items() if key not in _SHOWN_KEYS}
+    message = pb.Message(
+        role=string_at(item, "role"),
+        name=string_at(item, "name"),
+        tool_call_id=string_at(item, "tool_call_id"),
+        tool_calls=[_call(call, f"{path}.tool_calls[]") for call in _calls(item, path)],
+        extra_json=compact(rest) if rest else "",
+    )
+    also = [item.get("parts"), item.get("refusal"), inner(item.get("audio"), "transcript")]
+    # Where both are given, `parts` repeats `content`.
+    _set_content(message, [item.get("content") or also[0], *also[1:]], f"{path}.content")
+    has_no_body = not (message.content or message.parts or message.tool_calls or "content" in item)
+    if has_no_body and any(isinstance(leaf, Text) for leaf in leaves(rest)):
+        raise field_error(path, "has text, but not under `content`, so it cannot be shown")
+    return message
+
+
+def _from_item(item: Json, path: str) -> pb.Message:
+    """One of the Responses API's calls, results or other items."""
+    shape = APIS["openai_responses"].shape(item, path)
+    if shape.role == "tool":
+        result = pb.Message(role="tool", tool_call_id=shape.answers[0])
+        if type_of(item) in ("function_call_output", "custom_tool_call_output"):
+            _set_content(result, [item.get("output")], f"{path}.output")
+        else:
+            result.parts.append(_part(item, path))
+        return result
+    if type_of(item) in ("function_call", "custom_tool_call"):
+        call = _call({"id": item.get("call_id"), "function": item}, path)
+        return pb.Message(role="assistant", tool_calls=[call])
+    if shape.calls:
+        call = pb.ToolCall(id=shape.calls[0], name=type_of(item), arguments=describe(item))
+        return pb.Message(role="assistant", tool_calls=[call])
+    if type_of(item) == "reasoning":
+        return pb.Message(role="assistant", extra_json=compact(item))
+    return pb.Message(role="assistant", parts=[_part(item, path)])
+
+
+def _set_content(message: pb.Message, contents: list[object], path: str) -> None:
+    parts: list[object] = []
+    for content in contents:
+        if not isinstance(content, str | list | None):
+            raise wrong_type(path, content, str, list)
+        parts += content if isinstance(content, list) else [content] if content else []
+    if len(parts) == 1 and isinstance(parts[0], str):
+        message.content = parts[0]
+    else:
+        message.parts.extend(_part(part, f"{path}[{index}]") for index, part in enumerate(parts))
+
+
+def _part(part: object, path: str) -> pb.ContentPart:
+    if isinstance(part, str):
+        return pb.ContentPart(type="text", text=part)
+    if not isinstance(part, dict):
+        raise wrong_type(path, part, dict, str)
+    kind, text = type_of(part), describe(part)
+    is_only_text = kind in TEXT_TYPES and text == part.get("text")
+    return pb.ContentPart(type=kind, text=text, extra_json="" if is_only_text else compact(part))
+
+
+def _calls(item: Json, path: str) -> list[object]:
+    calls = item.get("tool_calls")
+    if not isinstance(calls, list | None):
+        raise wrong_type(f"{path}.tool_calls", calls, list)
+    legacy = item.get("function_call")
+    return [*(calls or ()), *([{"function": legacy}] if legacy else ())]
+
+
+def _call(call: object, path: str) -> pb.ToolCall:
+    if not isinstance(call, dict):
+        raise wrong_type(path, call, dict)
+    function = call.get("custom" if type_of(call) == "custom" else "function")
+    if not isinstance(function, dict):
+        return pb.ToolCall(id=id_at(call, "id"), arguments=describe(call | {"type": "call"}))
+    arguments = words(function.get("arguments"), function.get("input"))
+    return pb.ToolCall(id=id_at(call, "id"), name=words(function.get("name")), arguments=arguments)

@@ -1,0 +1,153 @@
+"""A provider's request body as JSON. What is not edited is written back as the bytes it came as."""
+
+import json
+import re
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+from ..errors import ContextError, Reason, field_error
+
+Json = dict[str, Any]
+Encoded = bytes | msgspec.Raw
+
+MAX_DEPTH = 128
+# Three bytes of JSON can decode to a hundred in memory, so the body's size alone is no bound.
+MAX_VALUES = 1_000_000
+
+# A float stays as its digits. Integers of any size are exact already.
+_ANY = msgspec.json.Decoder(float_hook=msgspec.Raw)
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_DEPTH_CHANGE = {**dict.fromkeys(b"[{", 1), **dict.fromkeys(b"]}", -1)}
+_TYPE_NAMES = {
+    dict: "an object",
+    list: "a list",
+    str: "a string",
+    bool: "true or false",
+    type(None): "null",
+}
+
+
+class Body:
+    def __init__(self, text: str) -> None:
+        """Raises `ContextError` for anything but a JSON object within the bounds above."""
+        try:
+            data = text.encode()
+            if len(data) > MAX_VALUES and _has_more_than(data, b"[{,", MAX_VALUES):
+                rule = f"has more than {MAX_VALUES:,} JSON values"
+                raise field_error("body", rule, Reason.LIMIT_EXCEEDED)
+            self._fields: dict[str, Any] = _FIELDS.decode(data)
+        except RecursionError:
+            raise _too_deep("body") from None
+        except ValueError:
+            raise field_error("body", _why_not_an_object(text)) from None
+        self.edited = False
+
+    def check_depth(self, *, but: str) -> None:
+        """The items of the array `but` are checked one by one, as they are decoded."""
+        for key, value in self._fields.items():
+            if key != but:
+                _check_depth(value, "body", MAX_DEPTH - 1)
+
+    def __contains__(self, key: str) -> bool:
+        """A key that is null counts as absent."""
+        return self.raw(key) != b"null"
+
+    def raw(self, key: str) -> bytes:
+        return bytes(self._fields.get(key, b"null"))
+
+    def get(self, key: str, *kinds: type) -> Any:
+        """The decoded value, or None. Given `kinds`, a value of any other type is refused."""
+        value = decode(self.raw(key), f"body.{key}", MAX_DEPTH - 1)
+        if kinds and value is not None and type(value) not in kinds:
+            raise wrong_type(f"body.{key}", value, *kinds)
+        return value
+
+    def items(self, key: str) -> list[msgspec.Raw] | None:
+        """An array's items, still encoded. None if the value is not an array."""
+        try:
+            return _ITEMS.decode(self._fields.get(key, b"null"))
+        except msgspec.ValidationError:
+            return None
+
+    def set(self, key: str, value: object) -> None:
+        """None removes the key."""
+        if value is None:
+            del self._fields[key]
+        else:
+            self._fields[key] = msgspec.Raw(encode(value))
+        self.edited = True
+
+    def text(self) -> str:
+        return encode(self._fields).decode()
+
+
+def decode(data: Encoded, path: str, depth: int = MAX_DEPTH - 2) -> Any:
+    """`depth` is how deep the value may nest. The default is for an item of the body's array."""
+    _check_depth(data, path, depth)
+    try:
+        return _ANY.decode(data)
+    except msgspec.ValidationError:
+        raise field_error(path, "has a number with too many digits") from None
+    except ValueError:
+        raise field_error(path, "is not valid JSON") from None
+
+
+def encode(value: object) -> bytes:
+    return msgspec.json.encode(value)
+
+
+def compact(value: object) -> str:
+    """A string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def type_name(value: object) -> str:
+    if isinstance(value, int | float | msgspec.Raw) and not isinstance(value, bool):
+        return "a number"
+    return _TYPE_NAMES.get(type(value)) or f"a {type(value).__name__}"
+
+
+def wrong_type(path: str, value: object, *kinds: type) -> ContextError:
+    expected = " or ".join(_TYPE_NAMES.get(kind, "an integer") for kind in kinds)
+    return field_error(path, f"must be {expected}, not {type_name(value)}")
+
+
+def _why_not_an_object(text: str) -> str:
+    """The standard library says where JSON breaks by line and column, which msgspec doesn't."""
+    try:
+        value = json.loads(text)
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").partition(" (")[0]
+        return f"is not valid JSON at line {error.lineno}, column {error.colno}: {cause}"
+    except UnicodeEncodeError:
+        return "has a lone surrogate, such as half of an emoji, which UTF-8 cannot carry"
+    except (ValueError, RecursionError):
+        return "is not valid JSON: it has NaN or Infinity, or is nested too deeply"
+    return f"must be a JSON object, not {type_name(value)}"
+
+
+def _check_depth(data: Encoded, path: str, depth: int) -> None:
+    data = bytes(data)
+    if len(_only(data, b"[{")) > depth:
+        brackets = _only(_STRING.sub(b"", data), b"[]{}")
+        if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > depth:
+            raise _too_deep(path)
+
+
+def _has_more_than(data: bytes, marks: bytes, most: int) -> bool:
+    """Outside strings. Most bodies pass without the slower step of finding those."""
+    return len(_only(data, marks)) > most and len(_only(_STRING.sub(b"", data), marks)) > most
+
+
+def _only(data: bytes, kept: bytes) -> bytes:
+    return data.translate(None, bytes(range(256)).translate(None, kept))
+
+
+def _too_deep(path: str) -> ContextError:
+    return field_error(path, f"is nested more than {MAX_DEPTH} levels deep")

@@ -1,0 +1,56 @@
+"""A provider's part or item as the text that a person would read: no thinking or binary data."""
+
+from .api import TEXT_TYPES
+from .body import Json, compact
+from .content import Hidden, Leaf, Media, Text, leaves, leaves_at, type_of
+
+# A value under any other key is shown with that key, which says what it is.
+_BARE_KEYS = {"text", "content", "output", "refusal", "data", "value", "input", "arguments"}
+
+
+def describe(part: Json) -> str:
+    """Without its type, which the formatter shows."""
+    kind, text = type_of(part), part.get("text")
+    if part.get("thought") is True:  # Gemini's thinking
+        return ""
+    if kind in (*TEXT_TYPES, "") and text and isinstance(text, str):
+        return text
+    if kind.endswith("tool_use"):
+        return words(_bracketed(part.get("id")), part.get("name"), part.get("input"))
+    if kind.endswith("tool_result") and "content" in part:
+        text = _describe_result(part)
+    else:
+        # A part's own type already says that it is an image or a file.
+        text = _lines([leaf for leaf in leaves(part) if not (kind and isinstance(leaf, Media))])
+    error = "[error]" if part.get("is_error") else None
+    return words(_bracketed(part.get("tool_use_id")), error, text)
+
+
+def words(*values: object) -> str:
+    return " ".join(compact(value) for value in values if value not in (None, ""))
+
+
+def _describe_result(part: Json) -> str:
+    content = part["content"]
+    blocks = content if isinstance(content, list) else [content]
+    return "\n".join(
+        words(None if type_of(block) == "text" else _bracketed(type_of(block)), describe(block))
+        if type_of(block)
+        else _lines(list(leaves_at({"content": block}, "content")))
+        for block in blocks
+    )
+
+
+def _lines(content: list[Leaf]) -> str:
+    return "\n".join(_line(leaf) for leaf in content if not isinstance(leaf, Hidden))
+
+
+def _line(leaf: Text | Media) -> str:
+    if isinstance(leaf, Media):
+        return f"[{leaf.kind}]"
+    named = isinstance(leaf.key, str) and leaf.key not in _BARE_KEYS
+    return f"{leaf.key}: {leaf}" if named else str(leaf)
+
+
+def _bracketed(value: object) -> str:
+    return f"[{value}]" if value else ""

@@ -1,0 +1,1 @@
+"""Fitting an assembled string to its limit: what its pieces cost, and which of them stay."""

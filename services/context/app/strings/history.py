@@ -1,0 +1,139 @@
+"""AssembleContext's history as the trimming policies see it, and the edits that `stable` makes."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ..budget.oldest_first import Turn
+from ..budget.stable import Cut, Entry, task_of
+from ..formatter import PIECE_BREAK
+from ..messages import Message, role_of
+from ..providers.content import Text
+from ..providers.shortening import CLEARED, DROPPED, clip
+
+_CALL_ID = re.compile(r"^(\[[^\s\]]{1,128}\] )?.*", re.DOTALL)  # as the client starts a result
+_WORTH_CLIPPING = 48  # tokens
+
+
+def as_turns(messages: Sequence[Message], indexes: Iterable[int]) -> dict[int, Turn]:
+    turns = {}
+    # A tool that the provider runs may give its result in a later assistant message. The ids of
+    # such calls are in `extra_json`, so each gets an id of ours, and a result takes the latest.
+    unanswered: list[str] = []
+    for index in indexes:
+        message = messages[index]
+        role = role_of(message)
+        answers = "" if role == "assistant" else message.tool_call_id
+        calls = [call.id for call in message.tool_calls] if role == "assistant" else []
+        for part in message.parts:
+            if role != "assistant":
+                role = "tool" if role == "user" and part.is_tool_result else role
+            elif part.is_tool_use:
+                calls.append("")
+            elif part.type.endswith("_tool_use"):
+                unanswered.append(f"\0{index}")
+                calls.append(unanswered[-1])
+            elif part.type.endswith("_tool_result") and unanswered:
+                call = unanswered.pop()
+                answers = answers if call in calls else call
+        turns[index] = Turn(role, calls, answers)
+    return turns
+
+
+class StableHistory:
+    """The messages that have a piece, as `Entry` values, and their pieces once a cut is applied."""
+
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        pieces: Mapping[int, str],
+        render: Callable[[Message], str],
+        count: Callable[[str], int],
+    ) -> None:
+        self._messages, self._pieces, self._render, self._count = messages, pieces, render, count
+        self._indexes = list(pieces)
+        self.marker = count(DROPPED + PIECE_BREAK) + 1
+        self.entries = [self._entry(i, turn) for i, turn in as_turns(messages, pieces).items()]
+
+    def apply(self, cut: Cut) -> dict[int, str]:
+        pieces = dict(self._pieces)
+        for position, action in cut.actions.items():
+            index = self._indexes[position]
+            if action == "dropped":
+                del pieces[index]
+            elif action == "cleared":
+                pieces[index] = self._render(_cleared(self._messages[index]))
+            else:
+                pieces[index] = self._clipped(index, self.entries[position], cut.costs[position])
+        return pieces
+
+    def saved(self, position: int, pieces: dict[int, str]) -> int:
+        piece = pieces.get(self._indexes[position])
+        return self.entries[position].tokens - (self._count(piece + PIECE_BREAK) if piece else 0)
+
+    def with_marker(self, pieces: dict[int, str]) -> dict[int, str]:
+        """After the task, or else ahead of all that is left."""
+        if len(pieces) == len(self._pieces):
+            return pieces
+        if task := task_of(self.entries):
+            last = self._indexes[task[-1]]
+            return pieces | {last: pieces[last] + PIECE_BREAK + DROPPED}
+        first = next(iter(pieces))
+        return pieces | {first: DROPPED + PIECE_BREAK + pieces[first]}
+
+    def _entry(self, index: int, turn: Turn) -> Entry:
+        message = self._messages[index]
+        tokens = self._count(self._pieces[index] + PIECE_BREAK)
+        entry = Entry(turn.role, tokens, tokens, tokens, calls=turn.calls, answers=[turn.answers])
+        if turn.role == "tool":
+            entry.results = sum(part.is_tool_result for part in message.parts) or 1
+            entry.cleared = self._cost(_cleared(message))
+            if role_of(message) == "user" and not all(p.is_tool_result for p in message.parts):
+                entry.role = "user"
+        entry.pinned = any(part.type == "compaction" for part in message.parts)
+        if tokens > _WORTH_CLIPPING and turn.role != "system":
+            entry.unclippable = self._count(self._clipped(index, entry, 0) + PIECE_BREAK)
+        return entry
+
+    def _clipped(self, index: int, entry: Entry, most: int) -> str:
+        old = self._messages[index]
+        message = replace(
+            old,
+            parts=[replace(part) for part in old.parts],
+            tool_calls=[replace(call) for call in old.tool_calls],
+        )
+        only_results = entry.role == "user" and entry.results
+        slots: list[tuple[object, str]] = [(message, "content")]
+        slots += [(p, "text") for p in message.parts if p.is_tool_result or not only_results]
+        slots += [(call, "arguments") for call in message.tool_calls]
+        texts = [Text(_Fields(holder), key, True) for holder, key in slots if getattr(holder, key)]
+        clip(texts, entry.tokens, most, lambda: self._cost(message))
+        return self._render(message)
+
+    def _cost(self, message: Message) -> int:
+        return self._count(self._render(message) + PIECE_BREAK)
+
+
+class _Fields:
+    """Lets `clip` edit a dataclass's fields as it would a JSON object's."""
+
+    def __init__(self, target: object) -> None:
+        self._target = target
+
+    def __getitem__(self, name: str) -> object:
+        return getattr(self._target, name)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        setattr(self._target, name, value)
+
+
+def _cleared(message: Message) -> Message:
+    if role_of(message) == "tool":
+        return replace(message, content=CLEARED, parts=())
+    parts = [
+        replace(part, text=_CALL_ID.sub(r"\1", part.text) + CLEARED)
+        if part.is_tool_result
+        else part
+        for part in message.parts
+    ]
+    return replace(message, parts=parts)

@@ -1,0 +1,114 @@
+"""An agent run at a full window: how much each way of trimming leaves in the provider's cache.
+
+The peers only trim. PrepareChat, with no limit, then adds their memories and breakpoints, so that
+they get the same placement as we do. Neither peer takes the Responses API's items.
+"""
+
+import os
+import random
+from collections.abc import Callable
+from copy import deepcopy
+from statistics import mean
+
+os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+
+import litellm
+from langchain_core.messages import convert_to_messages, trim_messages
+from matplotlib import pyplot
+
+from benchmarks import workload
+from benchmarks.measuring import table
+from tests.support.conversations import MODELS, body_of
+from tests.support.prompt_caches import PromptCache, Usage
+from tests.support.provider_rules import APIS, problems
+from tests.support.servers import ROOT
+
+_STEPS, _LIMIT, _HELD = 150, 30_000, 2000
+_TASK = "TASK: find out why the nightly export is slow, and fix it."
+_PLOT = ROOT / "docs/cache.svg"
+
+Trimmer = Callable[[dict, str], dict]
+
+
+def main() -> None:
+    rows, curves = [], {}
+    trimmers = {"ibex-context": None, "LiteLLM": _by_litellm, "LangChain": _by_langchain}
+    for api in APIS:
+        for name, trimmer in trimmers.items():
+            if trimmer and api == "openai_responses":
+                continue
+            usages, row = _run(api, trimmer)
+            rows.append([f"`{api}`, {MODELS[api]}", name, *row, sum(u.cost for u in usages)])
+            if api == "openai_chat":
+                curves[name] = usages
+    ours = {row[0]: row[-1] for row in rows if row[1] == "ibex-context"}
+    table(
+        f"{_STEPS} steps under a limit of {_LIMIT:,} tokens",
+        ["API", "trimmed by", "from cache", "of the limit", "invalid", "task lost", "bill / ours"],
+        ([*row[:-1], f"{row[-1] / ours[row[0]]:.2f}"] for row in rows),
+    )
+    _plot(curves)
+
+
+def _run(api: str, trimmer: Trimmer | None) -> tuple[list[Usage], list[object]]:
+    prepare, rng = workload.assembler().prepare, random.Random(0)
+    steps, system = workload.agent_steps(rng, _STEPS), workload.prose(rng, 2000)
+    cache = PromptCache(api, MODELS[api])
+    usages, full, invalid, lost = [], [], 0, 0
+    for turn in range(1, _STEPS + 1):
+        body = body_of(api, _TASK, steps[:turn], system=system, tools=10)
+        must_trim = prepare(body, api=api).tokens_used > _LIMIT - _HELD
+        result = prepare(
+            trimmer(deepcopy(body), api) if trimmer else body,
+            api=api,
+            memories=workload.memories(rng, rng.randint(2, 8)),
+            max_input_tokens=0 if trimmer else _LIMIT,
+            cache_breakpoints=True,
+        )
+        usages.append(cache.send(result.body))
+        full += [(usages[-1], result.tokens_used)] * must_trim
+        invalid += bool(problems(api, result.body, check_types=False))
+        lost += _TASK not in str(result.body)
+    cached = sum(usage.read for usage, _ in full) / sum(usage.total for usage, _ in full)
+    return usages, [f"{cached:.0%}", f"{mean(t for _, t in full) / _LIMIT:.0%}", invalid, lost]
+
+
+def _room(body: dict, api: str) -> int:
+    """What is left for the array, beside the tools, the system prompt and the memories."""
+    rest = workload.assembler().prepare(body | {"messages": []}, api=api)
+    return _LIMIT - _HELD - rest.tokens_used
+
+
+def _by_litellm(body: dict, api: str) -> dict:
+    kept = litellm.utils.trim_messages(body["messages"], body["model"], max_tokens=_room(body, api))
+    return body | {"messages": kept}
+
+
+def _by_langchain(body: dict, api: str) -> dict:
+    messages = convert_to_messages(body["messages"])
+    for index, message in enumerate(messages):
+        message.id = str(index)
+    kept = trim_messages(
+        messages,
+        max_tokens=_room(body, api),
+        token_counter="approximate",
+        strategy="last",
+        include_system=True,
+        start_on=("human", "ai"),
+    )
+    return body | {"messages": [body["messages"][int(message.id)] for message in kept]}
+
+
+def _plot(curves: dict[str, list[Usage]]) -> None:
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ibex", "font.size": 9})
+    figure, axes = pyplot.subplots(1, len(curves), figsize=(9, 2.6), sharey=True, layout="tight")
+    for axis, (name, usages) in zip(axes, curves.items(), strict=True):
+        steps = range(1, len(usages) + 1)
+        read, rest = [u.read for u in usages], [u.total - u.read for u in usages]
+        labels, colors = ["from the cache", "at full price"], ["#9ecae1", "#d95f02"]
+        axis.stackplot(steps, read, rest, labels=labels, colors=colors, step="mid")
+        axis.set(title=name, xlabel="step", xlim=(1, len(usages)), ylim=(0, 1.25 * _LIMIT))
+        axis.spines[["top", "right"]].set_visible(False)
+    axes[0].set_ylabel("input tokens")
+    axes[0].legend(loc="upper left", ncols=2, frameon=False)
+    figure.savefig(_PLOT, metadata={"Date": None, "Creator": None})

@@ -1,0 +1,151 @@
+"""The count of what a provider bills, and the limit that it is held to."""
+
+import base64
+
+import pytest
+
+from tests.support.conversations import Call, Step, body_of, png, user
+from tests.support.counting import count_tokens
+from tests.support.provider_rules import APIS, ARRAY
+
+CHAT, RESPONSES, ANTHROPIC = APIS
+
+
+def tokens(text):
+    return count_tokens([text], "o200k_base")[0]
+
+
+@pytest.fixture
+def part_costs(prepare):
+    def cost(part, model, api=CHAT):
+        results = [
+            prepare({"model": model, ARRAY[api]: [{"role": "user", "content": c}]}, api)
+            for c in ([], [part])
+        ]
+        return results[1].tokens_used - results[0].tokens_used, results[1].warnings
+
+    return cost
+
+
+@pytest.mark.parametrize(("model", "reply"), [("gpt-4o", 3), ("gpt-5", 2), ("o3", 2)])
+def test_openai_text_is_exact(prepare, model, reply):
+    messages = [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "name": "ops", "content": "Hi"},
+    ]
+    result = prepare({"model": model, "messages": messages}, directive="Be kind.")
+    assert (
+        result.tokens_before
+        == 2 * 4 + tokens("Be brief.") + tokens("Hi") + tokens("ops") + 1 + reply
+    )
+    assert (result.directive_tokens, result.tokens_exact) == (4 + tokens("Be kind."), True)
+
+
+def test_openai_tools_are_counted_as_typescript(prepare):
+    shown = """namespace functions {
+
+// Runs check number 0 on one file.
+type tool_0 = (_: {
+// The file to work on, relative to the repository.
+path: string,
+}) => any;
+
+} // namespace functions"""
+    result = prepare(body_of(CHAT, "Hi", tools=1))
+    assert (result.tool_tokens, result.tokens_exact) == (tokens(shown) + 9, False)
+    assert (
+        prepare(body_of(CHAT, "Hi", tools=1, model="gpt-5")).tool_tokens == result.tool_tokens + 82
+    )
+
+
+def test_an_output_schema_is_charged(prepare):
+    schema = {"type": "object", "description": "word " * 100}
+    fields = {
+        CHAT: {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}},
+        RESPONSES: {"text": {"format": {"type": "json_schema", "schema": schema}}},
+        ANTHROPIC: {"output_config": {"format": {"type": "json_schema", "schema": schema}}},
+    }
+    assert all(prepare(body_of(api, "Hi", **fields[api]), api).tool_tokens > 100 for api in APIS)
+
+
+@pytest.mark.parametrize(
+    ("api", "model", "size", "expected"),
+    [
+        (CHAT, "gpt-4o", (1024, 1024), 85 + 4 * 170),
+        (CHAT, "gpt-4o", (2048, 4096), 85 + 6 * 170),
+        (CHAT, "gpt-4o-mini", (100, 100), 2833 + 5667),
+        (RESPONSES, "gpt-5", (600, 400), 70 + 2 * 140),
+        (RESPONSES, "o3", (500, 400), 75 + 150),
+        (RESPONSES, "gpt-5.6", (640, 320), 240),
+        (ANTHROPIC, "claude-sonnet-4-5", (280, 281), 110),
+        (ANTHROPIC, "claude-sonnet-4-5", (3000, 3000), 1568),
+        (ANTHROPIC, "claude-opus-4-7", (3000, 3000), 4784),
+        (CHAT, "claude-opus-4-7", (280, 280), 100),
+    ],
+)
+def test_an_inline_image_is_charged_by_its_size(part_costs, api, model, size, expected):
+    image = user(api, "", image=png(*size))["content"][1]
+    assert part_costs(image, model, api) == (expected, [])
+
+
+PDF = base64.b64encode(b"%PDF-1.4 /Type /Pages " + b"/Type /Page " * 3).decode()
+UNSEEN = ["estimated_media"]
+
+
+@pytest.mark.parametrize(
+    ("part", "expected"),
+    [
+        ({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}, (765, UNSEEN)),
+        ({"type": "image_url", "image_url": {"url": "data:image/png;base64,!"}}, (765, UNSEEN)),
+        (
+            {"type": "image_url", "image_url": {"url": "https://example.com", "detail": "low"}},
+            (85, []),
+        ),
+        (
+            {"type": "file", "file": {"file_data": f"data:application/pdf;base64,{PDF}"}},
+            (2400, UNSEEN),
+        ),
+        ({"type": "file", "file": {"file_data": "data:text/plain;base64,SGkgdGhlcmU="}}, (2, [])),
+        (
+            {"type": "hologram", "caption": "word " * 9 + "word", "frames": "QUJD" * 9999},
+            (775, UNSEEN),
+        ),
+    ],
+)
+def test_other_media(part_costs, part, expected):
+    assert part_costs(part, "gpt-4o") == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "earlier_counts"), [("claude-sonnet-4-5", False), ("claude-opus-4-5", True)]
+)
+def test_earlier_thinking_is_charged_where_the_model_keeps_it(prepare, model, earlier_counts):
+    def added(**step):
+        bodies = (
+            body_of(ANTHROPIC, "Hi", [Step("Yes.", thinking=t, **step)], model=model)
+            for t in ("", "word " * 100)
+        )
+        without, with_it = (prepare(body, ANTHROPIC).tokens_used for body in bodies)
+        return with_it - without
+
+    assert added(calls=[Call("c", "4")]) > 100
+    assert (added(user="And?") > 100) == earlier_counts
+
+
+@pytest.mark.parametrize(
+    ("fields", "limit"),
+    [
+        ({"model": "gpt-4o"}, 128_000 - 4096),
+        ({"model": "gpt-4o", "max_completion_tokens": 16_000}, 112_000),
+        ({"model": "gpt-5", "max_tokens": 16_000}, 272_000),
+        ({"model": "claude-haiku-4-5", "max_tokens": 50_000}, 135_000),
+        ({"model": "mystery"}, None),
+    ],
+)
+def test_the_limit(prepare, fields, limit):
+    body = body_of(CHAT, "Hi", **fields)
+    result = prepare(body)
+    assert (result.token_limit, result.warnings) == (limit, [] if limit else ["unknown_model"])
+    assert prepare(body, max_input_tokens=99).token_limit == 99
+    aliased = prepare(body, model="gpt-5.6")
+    assert (aliased.token_limit, aliased.changed) == (922_000, False)

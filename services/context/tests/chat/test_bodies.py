@@ -1,0 +1,124 @@
+"""Reading and writing a body: what survives, and what is refused."""
+
+import json
+
+import pytest
+
+from ibex_context import ContextError, ScoredMemory
+from tests.support.provider_rules import APIS, ARRAY
+
+BIG = "123456789012345678901234567890"
+HELLO = [{"role": "user", "content": "Hi"}]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_body_that_needs_nothing_comes_back_byte_for_byte(prepare, api):
+    message = '{"role":"user" , "content":"caf\\u00e9 \\/"}'
+    text = f' {{ "model" :"gpt-4o",\r\n\t"{ARRAY[api]}": [{message}], "t": 1.50 }}\n'
+    result = prepare(text, api, directive=" ")
+    assert (result.body, result.changed) == (text, False)
+    assert result.tokens_before == result.tokens_used == result.history_tokens
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_unknown_keys_and_long_numbers_survive_an_edit(prepare, api):
+    extras = f'"z":{BIG},"a":[0.{BIG},1.10,1E400,-{BIG}],"n":null'
+    future = '{"type":"hologram","depth":1.0}'
+    untouched = f'{{"role": "critic",  "content": [{future}], {extras}}}'
+    edited = f'{{{extras},"role":"user","content":[{future}]}}'
+    text = f'{{{extras},"{ARRAY[api]}":[{untouched},{edited}],"model":"gpt-4o"}}'
+    result = prepare(
+        text, api, directive="D", mode="user_prepend", memories=[ScoredMemory("m", "M")]
+    )
+    assert result.changed
+    assert result.body.count(extras) == 3
+    assert (result.body.count(future), untouched in result.body) == (2, True)
+    assert list(json.loads(result.body)) == list(json.loads(text))
+
+
+def test_each_form_of_body_comes_back_in_that_form(prepare):
+    body = {"messages": HELLO}
+    forms = [body, json.dumps(body), json.dumps(body).encode()]
+    assert [type(prepare(form, directive="D").body) for form in forms] == [dict, str, bytes]
+    assert body == {"messages": HELLO}
+
+
+def nested(depth):
+    return "[" * depth + "]" * depth
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "path", "said"),
+    [
+        ("", "{}", "api", "must be one of"),
+        ("openai_chat", "", "body", "line 1, column 1"),
+        ("openai_chat", '{\n"messages": [s3cr3t]}', "body", "line 2, column 14"),
+        ("openai_chat", '{"messages": [], "t": NaN}', "body", "NaN"),
+        ("openai_chat", '{"messages": ["s3cr3t\\ud83d"]}', "body", "lone surrogate"),
+        ("openai_chat", '{"messages": ["s3cr3t\ud83d"]}', "body", "lone surrogate"),
+        ("openai_chat", '["s3cr3t"]', "body", "object, not a list"),
+        ("openai_chat", "{}", "body.messages", "list, not null"),
+        ("openai_chat", '{"messages": "s3cr3t"}', "body.messages", "list, not a string"),
+        ("openai_chat", '{"messages": [7]}', "body.messages[0]", "object, not a number"),
+        (
+            "openai_chat",
+            '{"messages": [{"content": {}}]}',
+            "body.messages[0].content",
+            "not an object",
+        ),
+        ("openai_chat", '{"messages": [], "model": 4}', "body.model", "string, not a number"),
+        ("openai_chat", '{"messages": [], "tools": {}}', "body.tools", "list, not an object"),
+        ("openai_chat", '{"contents": []}', "body", "Gemini"),
+        ("openai_chat", '{"input": "s3cr3t"}', "body", "`input`"),
+        ("openai_chat", '{"system": "s3cr3t", "messages": []}', "body", "`system`"),
+        ("openai_responses", '{"messages": []}', "body", "`messages`"),
+        (
+            "anthropic_messages",
+            '{"messages": [{"role": "tool"}]}',
+            "body.messages[0]",
+            "another API",
+        ),
+        *(
+            pytest.param("openai_chat", text, path, said, id=name)
+            for name, text, path, said in [
+                ("deep key", f'{{"messages": [], "s3cr3t": {nested(128)}}}', "body", "128 levels"),
+                (
+                    "deep item",
+                    f'{{"messages": [{{"x": {nested(126)}}}]}}',
+                    "body.messages[0]",
+                    "128 levels",
+                ),
+                ("very deep", f'{{"messages": {nested(100_000)}}}', "body", "128 levels"),
+                ("many values", f'{{"messages": [{"0," * 1_000_001}0]}}', "body", "JSON values"),
+                (
+                    "many digits",
+                    f'{{"messages": [{{"x": {"9" * 5000}}}]}}',
+                    "body.messages[0]",
+                    "digits",
+                ),
+            ]
+        ),
+    ],
+)
+def test_a_bad_body_is_refused_with_its_cause(prepare, api, body, path, said):
+    with pytest.raises(ContextError, match=said) as caught:
+        prepare(body, api)
+    assert caught.value.details == {"field": path}
+    assert "s3cr3t" not in str(caught.value)
+
+
+def test_nesting_up_to_the_limit_and_brackets_in_text_are_accepted(prepare):
+    schema = '{"items":' * 120 + "{}" + "}" * 120
+    message = f'{{"role": "user", "content": "\\"{"[" * 2_000_000}", "x": {nested(125)}}}'
+    tool = f'{{"type": "function", "function": {{"name": "f", "parameters": {schema}}}}}'
+    text = f'{{"messages": [{message}], "tools": [{tool}], "y": {nested(127)}}}'
+    assert prepare(text, directive="D", mode="user_prepend").directive_present
+
+
+@pytest.mark.parametrize(
+    "option", [{"memory_placement": "top"}, {"max_input_tokens": -1}, {"nonce": "!"}]
+)
+def test_a_bad_option_is_refused(prepare, option):
+    with pytest.raises(ContextError) as caught:
+        prepare({"messages": HELLO}, **option)
+    assert (caught.value.reason, [caught.value.details["field"]]) == ("INVALID_FIELD", [*option])

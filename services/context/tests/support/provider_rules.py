@@ -1,0 +1,129 @@
+"""What each provider answers with an HTTP 400. It shares no code with the service."""
+
+import json
+from itertools import pairwise
+
+from tests.support.counting import count_tokens
+from tests.support.sdk_types import ITEM_TYPES, conforms
+
+ARRAY = {"openai_chat": "messages", "openai_responses": "input", "anthropic_messages": "messages"}
+APIS = list(ARRAY)
+
+
+def items_of(api, body):
+    items = body.get(ARRAY[api], [])
+    return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+
+def blocks(message):
+    content = message.get("content")
+    return content if isinstance(content, list) else []
+
+
+def strings(value, key=None):
+    """Every string in a JSON value, with the key that it is under."""
+    if isinstance(value, dict):
+        for name, field in value.items():
+            yield from strings(field, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from strings(item, key)
+    elif isinstance(value, str):
+        yield key, value
+
+
+def text_tokens(body):
+    """A floor on any provider's bill: the prose and the calls' arguments alone."""
+    prose = ("content", "text", "output", "arguments", "system", "instructions", "description")
+    return sum(count_tokens([text for key, text in strings(body) if key in prose], "o200k_base"))
+
+
+def problems(api, body, *, check_types=True):
+    items = items_of(api, body)
+    found = list(_RULES[api](body, items))
+    for index, item in enumerate(items):
+        if check_types and not conforms(item, ITEM_TYPES[api]):
+            found.append(f"item {index} is not of the SDK's type")
+        if item.get("content") in ("", []) and not item.get("tool_calls"):
+            found.append(f"item {index} is empty")
+        if any(not block["text"].strip() for block in blocks(item) if "text" in block):
+            found.append(f"item {index} has blank text")
+    for key, text in strings(items):
+        if key == "arguments":
+            try:
+                json.loads(text)
+            except ValueError:
+                found.append("arguments are not JSON")
+    return found
+
+
+def alternates(items):
+    """As strict chat templates demand: a user speaks first, and then only after the assistant."""
+    roles = [item.get("role") for item in items if item.get("role") not in ("system", "developer")]
+    return roles[:1] == ["user"] and all(
+        a == "assistant" for a, b in pairwise(roles) if b == "user"
+    )
+
+
+def _chat(_, messages):
+    waiting = set()
+    for message in messages:
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in waiting:
+                yield "a result has no call just before it"
+            waiting.discard(message["tool_call_id"])
+        else:
+            if waiting:
+                yield "a call has no result"
+            waiting = {call["id"] for call in message.get("tool_calls") or ()}
+    if waiting:
+        yield "a call has no result"
+
+
+def _responses(_, items):
+    waiting = set()
+    for item, following in zip(items, [*items[1:], {}], strict=False):
+        kind = item.get("type", "")
+        if kind.endswith("_call_output"):
+            if item["call_id"] not in waiting:
+                yield "a result has no call"
+            waiting.discard(item["call_id"])
+        elif "call_id" in item:
+            waiting.add(item["call_id"])
+        # The generated conversations give a reasoning item the id of the item after it.
+        elif kind == "reasoning" and following.get("id") != item["id"].removeprefix("rs_"):
+            yield "a reasoning item has lost the item that followed it"
+    if waiting:
+        yield "a call has no result"
+
+
+def _anthropic(body, messages):
+    if messages and messages[0]["role"] != "user":
+        yield "the first message is not the user's"
+    waiting, on_server = set(), set()
+    for message in messages:
+        if message["role"] == "system":
+            continue
+        kinds = [block["type"] for block in blocks(message)]
+        results = [b["tool_use_id"] for b in blocks(message) if b["type"] == "tool_result"]
+        if set(results) != waiting:
+            yield "calls and results do not match"
+        if set(kinds[: len(results)]) - {"tool_result"}:
+            yield "results are not first in their message"
+        waiting = {b["id"] for b in blocks(message) if b["type"] == "tool_use"}
+        for block in blocks(message):
+            if block["type"] == "server_tool_use":
+                on_server.add(block["id"])
+            elif block["type"].endswith("_tool_result"):
+                if block["tool_use_id"] not in on_server:
+                    yield "a server tool's result has no call"
+                on_server.discard(block["tool_use_id"])
+            elif block["type"] == "tool_result" and "cache_control" in json.dumps(blocks(block)):
+                yield "a breakpoint is inside a tool result"
+    if waiting or on_server:
+        yield "a call has no result"
+    if json.dumps(body).count('"cache_control": {') > 4:
+        yield "there are more than four breakpoints"
+
+
+_RULES = {"openai_chat": _chat, "openai_responses": _responses, "anthropic_messages": _anthropic}
