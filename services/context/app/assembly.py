@@ -15,6 +15,7 @@ from .providers.plain_messages import bill_messages
 from .strings.costs import PieceCosts
 from .strings.fitting import Fitting
 from .text import canonical
+from .tokens.cache import Counts
 from .tokens.models import Model, ModelTable
 
 DEFAULT_MEMORY_SHARE = 0.3
@@ -85,11 +86,11 @@ class Assembler:
         self._formatter, self._models, self._memory_share = formatter, models, memory_share
 
     def assemble(
-        self, request: AssembleRequest, memories_looked_up: bool = False
+        self, request: AssembleRequest, counts: Counts, memories_looked_up: bool = False
     ) -> AssembledContext:
         started = perf_counter()
         _check(request)
-        model = self._models.resolve(request.model)
+        model = counts.for_model(self._models.resolve(request.model))
         pieces = self._formatter.render(
             FormatRequest(
                 directive=request.directive,

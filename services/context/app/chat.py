@@ -18,6 +18,7 @@ from .providers.conversation import Conversation, newest_user_words
 from .providers.directive import inject_into
 from .providers.measuring import LimitCheck, no_limits
 from .text import canonical
+from .tokens.cache import Counts
 from .tokens.models import Model, ModelTable
 
 B = TypeVar("B")
@@ -85,13 +86,15 @@ class ChatPreparer:
     def __init__(self, formatter: ContextFormatter, models: ModelTable) -> None:
         self._formatter, self._models = formatter, models
 
-    def prepare(self, request: PrepareRequest, check: LimitCheck = no_limits) -> PreparedChat[str]:
+    def prepare(
+        self, request: PrepareRequest, counts: Counts, check: LimitCheck = no_limits
+    ) -> PreparedChat[str]:
         _check(request)
         # Edits are planned from the costs of pieces, which may add up a little differently once
         # they are joined. In the rare case that the result is too large, try again with slack.
         slack = 0
         while True:
-            result = self._attempt(request, check, slack)
+            result = self._attempt(request, counts, check, slack)
             excess = result.memory_tokens - (request.max_memory_tokens or UNLIMITED)
             if result.token_limit is not None and "history_on_provider" not in result.warnings:
                 excess = max(excess, result.tokens_used - result.token_limit)
@@ -99,7 +102,9 @@ class ChatPreparer:
                 return result
             slack = 2 * slack + excess
 
-    def _attempt(self, request: PrepareRequest, check: LimitCheck, slack: int) -> PreparedChat[str]:
+    def _attempt(
+        self, request: PrepareRequest, counts: Counts, check: LimitCheck, slack: int
+    ) -> PreparedChat[str]:
         api, body = find_api(request.api), Body(request.body)
         api.check(body)
         model = self._models.resolve(request.model or body.get("model", str) or "")
@@ -107,7 +112,7 @@ class ChatPreparer:
             FormatRequest(memories=PackedMemories(request.memories), nonce=request.nonce),
             model.tokenizer.control_tokens,
         )
-        conversation = Conversation(api, body, model, check)
+        conversation = Conversation(api, body, model, counts, check)
         tokens_before = conversation.tokens
         had_thinking = any(item.measure.has_reasoning for item in conversation.items)
 

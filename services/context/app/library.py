@@ -10,6 +10,7 @@ from .bodies import BodyForm, PrepareOptions, body_as_text, body_like, check_key
 from .chat import ChatPreparer, PreparedChat, PrepareRequest
 from .formatter import ContextFormatter
 from .markup.memory_tags import DEFAULT_NONCE_BYTES
+from .tokens.cache import CountCache, Counts
 from .tokens.models import ModelTable
 from .tokens.tokenizers import ENCODINGS
 
@@ -29,11 +30,12 @@ class ContextAssembler:
         formatter, models = ContextFormatter(nonce_bytes), ModelTable(models_file, encodings)
         self._assembler = Assembler(formatter, models, memory_share)
         self._preparer = ChatPreparer(formatter, models)
+        self._cache = CountCache()
         models.load_tokenizers()
 
     def assemble(self, request: AssembleRequest) -> AssembledContext:
         """Raises `ContextError` for a bad field, or a budget too small for what must be kept."""
-        return self._assembler.assemble(request)
+        return self._assembler.assemble(request, Counts(self._cache))
 
     def prepare(
         self, body: BodyForm, *, api: str = "openai_chat", **options: Unpack[PrepareOptions]
@@ -42,7 +44,7 @@ class ContextAssembler:
         check_keywords(options, PrepareOptions)
         given: Any = {name: value for name, value in options.items() if value is not None}
         result: Any = self._preparer.prepare(
-            PrepareRequest(api=api, body=body_as_text(body), **given)
+            PrepareRequest(api=api, body=body_as_text(body), **given), Counts(self._cache)
         )
         prepared: PreparedChat[BodyForm] = replace(result, body=body_like(body, result.body))
         return prepared

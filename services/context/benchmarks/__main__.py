@@ -4,7 +4,17 @@ import os
 import platform
 from pathlib import Path
 
-BENCHMARKS = ["caching", "latency", "overload", "restarts", "soak", "limits", "slow_stores"]
+BENCHMARKS = [
+    "caching",
+    "latency",
+    "next_turn",
+    "isolation",
+    "overload",
+    "restarts",
+    "soak",
+    "limits",
+    "slow_stores",
+]
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}")

@@ -43,7 +43,8 @@ async def _serve(answer: Callable[[bytes], bytes]) -> None:
     service = pb.DESCRIPTOR.services_by_name["ContextAssemblyService"]
     handlers = dict.fromkeys(service.methods_by_name, grpc.unary_unary_rpc_method_handler(handle))
     server = grpc.aio.server(
-        handlers=[grpc.method_handlers_generic_handler(service.full_name, handlers)]
+        options=[("grpc.max_receive_message_length", -1)],
+        handlers=[grpc.method_handlers_generic_handler(service.full_name, handlers)],
     )
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()

@@ -15,7 +15,7 @@ from ibex_context import inject
 from ibex_context.rpc.mapping import read_assemble_request, read_message
 from tests.support.counting import count_tokens
 from tests.support.release import Release
-from tests.support.servers import Server
+from tests.support.servers import DEFAULTS, Server
 
 OURS = "ibex-context"
 
@@ -35,7 +35,7 @@ def main() -> None:
 def over_grpc(title: str, method: str, requests: list) -> None:
     payloads = workload.payloads(requests)
     with ExitStack() as stack:
-        ours = stack.enter_context(Server())
+        ours = stack.enter_context(Server(**DEFAULTS))
         replies = list(map(caller(ours, method), payloads[:50]))
         reply_bytes = round(mean(map(len, replies)))
         bare = {"no-op floor": ("floor", reply_bytes)}
@@ -67,7 +67,7 @@ def over_grpc(title: str, method: str, requests: list) -> None:
 
 def large_against_typical(typical: list, large: list) -> None:
     pairs = list(zip(workload.payloads(typical), workload.payloads(large), strict=False))
-    with Server() as server:
+    with Server(**DEFAULTS) as server:
         call = caller(server, "AssembleContext")
         times = interleave(
             {"typical": lambda pair: call(pair[0]), "large": lambda pair: call(pair[1])}, pairs

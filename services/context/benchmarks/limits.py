@@ -8,7 +8,7 @@ import grpc
 
 from benchmarks.measuring import caller, megabytes, table
 from ibex.context.v1.context_pb2 import AssembleContextRequest as Request
-from tests.support.servers import Server
+from tests.support.servers import DEFAULTS, Server
 
 _MIB = 2**20
 _TEXT = 4 * _MIB - 100
@@ -47,7 +47,7 @@ _AWKWARD: dict[str, Callable[[int], Request]] = {
 def main() -> None:
     payloads = {name: build().SerializeToString() for name, build in _TOO_MUCH.items()}
     payloads["16 MiB of empty messages"] = b"\x42\x00" * (8 * _MIB)
-    with Server() as server:
+    with Server(**DEFAULTS) as server:
         rows = [[name, *_timed(server, payload)] for name, payload in payloads.items()]
     table("Just past a limit", ["limit", "status", "ms"], rows)
 
@@ -60,7 +60,7 @@ def main() -> None:
 
 def _cost(payload: bytes) -> str:
     # The limit on replies is raised so that all of the work is done and sent.
-    with Server(max_message_bytes=64 * _MIB) as server:
+    with Server(**DEFAULTS, max_message_bytes=64 * _MIB) as server:
         before = megabytes(server)
         status, milliseconds = _timed(server, payload, repeats=3)
         if status != "OK":

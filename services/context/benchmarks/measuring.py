@@ -38,9 +38,10 @@ def percentile(values: Sequence[float], percent: float) -> float:
 
 
 def megabytes(server: Server, kind: str = "VmHWM") -> float:
-    """Peak resident memory, or with `VmRSS` the present one. Linux only."""
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(rf"{kind}:\s*(\d+) kB", status)[1]) * 1024 / 1e6
+    """Of all its processes: the sum of their peaks, or with `VmRSS` the present sum. Linux only."""
+    pids = [server.process.pid, *server.workers()]
+    statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
+    return sum(int(re.search(rf"{kind}:\s*(\d+) kB", text)[1]) for text in statuses) * 1024 / 1e6
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -9,14 +9,14 @@ import uvloop
 from benchmarks import workload
 from benchmarks.load import Outcomes, capacity, open_loop, sender
 from ibex_context.client.channels import Target
-from tests.support.servers import Server, free_port, wait_for
+from tests.support.servers import DEFAULTS, Server, free_port, wait_for
 
 _RESTARTS, _DEADLINE = 6, 1.0
 
 
 def main() -> None:
     payloads = workload.payloads(workload.assemble_requests(200))
-    with Server() as server:
+    with Server(**DEFAULTS) as server:
         # One replica carries it all while the other restarts, and is sized for half its capacity.
         rate = uvloop.run(_capacity(server.addr, payloads)) / 2
     with ExitStack() as stack:
@@ -35,7 +35,7 @@ async def _capacity(addr: str, payloads: list[bytes]) -> float:
 
 async def _run(stack: ExitStack, payloads: list[bytes], rate: float) -> tuple[Outcomes, list[int]]:
     def start(addr: str) -> Server:
-        return stack.enter_context(Server(grpc_addr=addr, drain_seconds=1))
+        return stack.enter_context(Server(**DEFAULTS, grpc_addr=addr, drain_seconds=1))
 
     replicas = [start(f"127.0.0.1:{free_port()}") for _ in range(2)]
     target = Target("ipv4:" + ",".join(replica.addr for replica in replicas), round_robin=True)

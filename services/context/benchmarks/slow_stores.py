@@ -12,7 +12,7 @@ from benchmarks.measuring import percentile, table
 from benchmarks.overload import DEADLINE
 from ibex.context.v1 import context_pb2 as pb
 from tests.support import stores
-from tests.support.servers import Server
+from tests.support.servers import DEFAULTS, Server
 
 _RATE, _SECONDS = 50, 30
 _COMPOSE = {
@@ -37,14 +37,14 @@ def main() -> None:
         rows = []
         for name, delay in [("healthy", 0), ("hung", 1.5)]:
             memories.delays = {"hot": delay, "search": delay}
-            with Server(**stores.store_settings(redis, memories)) as server:
+            with Server(**DEFAULTS, **stores.store_settings(redis, memories)) as server:
                 calls = uvloop.run(_steady(server.addr, payloads))
                 rows.append([name, *_figures(calls), _lookups(server)])
         header = ["memory service", "OK in 45 ms", "p50 ms", "p99 ms", "codes", "failed lookups"]
         table(f"Default settings, {_RATE} calls/s for {_SECONDS} s", header, rows)
 
         memories.delays = {"hot": 0.5, "search": 0.5}
-        with Server(**stores.store_settings(redis, memories, **_COMPOSE)) as server:
+        with Server(**DEFAULTS, **stores.store_settings(redis, memories, **_COMPOSE)) as server:
             # Redis is held just inside its own limit of 500 ms: beyond it, each call fails closed.
             redis.client.client_pause(400)
             calls, seconds = uvloop.run(_burst(server.addr, payloads))

@@ -6,13 +6,13 @@ import uvloop
 from benchmarks import workload
 from benchmarks.load import Outcomes, closed_loop, sender
 from benchmarks.measuring import megabytes
-from tests.support.servers import Server
+from tests.support.servers import DEFAULTS, Server
 
 
 def main() -> None:
     # More distinct requests than the first reading sees, so that anything kept would show.
     payloads = workload.payloads(workload.assemble_requests(20_000))
-    with Server(metrics_addr="127.0.0.1:0") as server:
+    with Server(**DEFAULTS, metrics_addr="127.0.0.1:0") as server:
         early = uvloop.run(_resident_after(server, payloads, 10_000))
         late = uvloop.run(_resident_after(server, payloads, 90_000))
     print(

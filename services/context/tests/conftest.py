@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from ibex_context import AssembleRequest, ContextAssembler  # noqa: E402
-from tests.support.servers import Server  # noqa: E402
+from tests.support.servers import DEFAULTS, Server  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def server():
     """One server with default settings, shared by the tests that leave it as they found it."""
-    with Server() as running:
+    with Server(**DEFAULTS) as running:
         yield running
 
 

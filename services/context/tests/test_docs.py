@@ -11,7 +11,7 @@ import pytest
 from ibex_context.errors import Reason
 from ibex_context.settings import Settings
 from ibex_context.telemetry.metrics import Metrics
-from tests.support.servers import PATIENCE, ROOT, Server, environment, program
+from tests.support.servers import DEFAULTS, PATIENCE, ROOT, Server, environment, program
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 DEFAULT_ADDR = "127.0.0.1:9092"
@@ -34,7 +34,7 @@ def addr():
         settings = {"grpc_addr": ""}
     except OSError:
         settings = {}
-    with Server(**settings) as server:
+    with Server(**settings, **DEFAULTS) as server:
         yield server.addr
 
 
@@ -80,7 +80,7 @@ def test_the_format_page_shows_the_golden_output():
             "operations.md",
             [
                 metric.name.removeprefix("ibex_context_") + "_total" * (metric.type == "counter")
-                for metric in Metrics(lambda: 0).registry.collect()
+                for metric in Metrics((), (), int, int).registry.collect()
                 if metric.name.startswith("ibex_context_")
             ],
         ),

@@ -22,12 +22,13 @@ from tests.support.servers import Server, run_cli
         ("grpc_service_token", ","),
         ("metrics_addr", "9090"),
         ("drain_seconds", "nan"),
+        ("workers", "0"),
         ("encodings", "p50k_base"),
         ("models_file", "missing.toml"),
     ],
 )
 def test_a_bad_setting_stops_start_up_with_one_line(name, value):
-    done = run_cli("serve", **{name: value})
+    done = run_cli("serve", **{"grpc_addr": "127.0.0.1:0", name: value})
     assert done.returncode == 1
     [line] = done.stderr.splitlines()
     assert f"IBEX_CONTEXT_{name.upper()}: " in line

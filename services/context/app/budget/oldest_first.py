@@ -25,9 +25,7 @@ class History:
     """Starts with the messages that must be kept, and grows backwards as room allows."""
 
     def __init__(self, turns: Mapping[int, Turn], cost: Callable[[list[int]], int]) -> None:
-        """`cost` is asked only for messages that might be kept, so old ones are never counted."""
         self.kept, self._optional = group_turns(turns)
-        self.tokens = cost(self.kept)
         self._cost = cost
         self._next_cost: int | None = None
 
@@ -42,7 +40,6 @@ class History:
             taken += self._next_cost
             self.kept += self._optional.pop()
             self._next_cost = None
-        self.tokens += taken
         return taken
 
 

@@ -115,12 +115,12 @@ class _Replay:
         """The next request arrives, one step longer."""
         if self._newest and self._pinned.isdisjoint(self._newest):
             self._steps.append(self._newest)
-        self._newest = step
+        self._newest, quarter = step, self._room.limit // 4
         for index in step:
             entry = self._entries[index]
             self.tokens += entry.tokens
-            if entry.role != "system" and index != self._newest_plain:
-                self._clip(index, self._room.limit // 4, self._room.limit // 16)
+            if entry.tokens > quarter and entry.role != "system" and index != self._newest_plain:
+                self._clip(index, quarter, quarter // 4)
             # Not the newest user message: the next turn's replay would then cut elsewhere.
             if entry.role == "system" or index in self._task:
                 self._fixed += self.costs[index]
@@ -214,7 +214,8 @@ def _steps(entries: Sequence[Entry]) -> list[list[int]]:
         step = len(joined_to) - 1
         step_of.append(step)
         previous = previous if entry.role == "system" else entry.role
-        step_of_call.update((call, step) for call in entry.calls if call)
+        for call in filter(None, entry.calls):
+            step_of_call[call] = step
         for answer in entry.answers:
             earlier = step_of_call.get(answer, step)
             while joined_to[earlier] != step:

@@ -1,6 +1,7 @@
 """What each subcommand does."""
 
 import sys
+import time
 from argparse import Namespace
 from typing import TypeVar
 
@@ -11,8 +12,11 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from ibex.context.v1 import context_pb2 as pb
 
 from ..client.channels import TLS, Target, service_errors
-from ..errors import CommandError
+from ..errors import CommandError, ContextError
 from ..protocol import SERVICE
+from ..rpc.mapping import CODECS
+from ..service.calls import Job
+from ..service.operations import Operations
 from ..settings import Settings
 from .explain import describe_models, explain, notes
 from .request_file import read_memories, read_request, read_text
@@ -84,12 +88,15 @@ COMMANDS = {
 
 
 def _run(args: Namespace, settings: Settings, method: str, request: Message, kind: type[M]) -> M:
-    """Call the server at `--addr`, or else the same service in this process, with no stores."""
+    """Call the server at `--addr`, or else do a worker's job in this process, with no stores."""
     if args.addr:
         return _call(args, settings, f"{SERVICE}/{method}", request, kind)
-    from ..rpc.servicer import answer_in_process
-
-    return kind.FromString(answer_in_process(method, request.SerializeToString(), settings))
+    job = Job(CODECS[method], request.SerializeToString(), time.monotonic())
+    result = Operations(settings).run(job).result
+    if isinstance(result, ContextError):
+        raise result
+    assert isinstance(result, bytes)
+    return kind.FromString(result)
 
 
 def _call(args: Namespace, settings: Settings, method: str, request: Message, kind: type[M]) -> M:

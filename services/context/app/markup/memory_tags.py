@@ -32,6 +32,10 @@ def notice(nonce: str) -> str:
     )
 
 
+def block_start(nonce: str) -> str:
+    return f'<ibex_memory nonce="{nonce}"'
+
+
 def memory_blocks(
     memories: Sequence[ScoredMemory], nonce: str, control: ControlTokens
 ) -> list[str]:
@@ -41,9 +45,10 @@ def memory_blocks(
     # An id has no line breaks, so all of them can be escaped in one pass.
     ids = attribute("\n".join(memory.memory_id for memory in memories)).split("\n")
     categories = {name: attribute(canonical(name)) for name in {m.category for m in memories}}
+    start = block_start(nonce)
     # Quotes in a body stay: they cannot end it, and escaping them multiplies JSON's tokens.
     return [
-        f'<ibex_memory nonce="{nonce}" id="{memory_id}" category="{categories[memory.category]}">\n'
+        f'{start} id="{memory_id}" category="{categories[memory.category]}">\n'
         f"{control.escape(html.escape(memory.content, quote=False))}\n"
         "</ibex_memory>"
         for memory, memory_id in zip(memories, ids, strict=False)

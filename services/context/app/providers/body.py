@@ -10,7 +10,6 @@ import msgspec
 from ..errors import ContextError, Reason, field_error
 
 Json = dict[str, Any]
-Encoded = bytes | msgspec.Raw
 
 MAX_DEPTH = 128
 # Three bytes of JSON can decode to a hundred in memory, so the body's size alone is no bound.
@@ -22,6 +21,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_EVERY_BYTE = bytes(range(256))
 _DEPTH_CHANGE = {**dict.fromkeys(b"[{", 1), **dict.fromkeys(b"]}", -1)}
 _TYPE_NAMES = {
     dict: "an object",
@@ -47,11 +47,11 @@ class Body:
             raise field_error("body", _why_not_an_object(text)) from None
         self.edited = False
 
-    def check_depth(self, *, but: str) -> None:
-        """The items of the array `but` are checked one by one, as they are decoded."""
+    def check_depth(self, *, but: tuple[str, ...]) -> None:
+        """The keys `but` are large, and are checked only when they are decoded."""
         for key, value in self._fields.items():
-            if key != but:
-                _check_depth(value, "body", MAX_DEPTH - 1)
+            if key not in but:
+                _check_depth(bytes(value), "body", MAX_DEPTH - 1)
 
     def __contains__(self, key: str) -> bool:
         """A key that is null counts as absent."""
@@ -67,10 +67,10 @@ class Body:
             raise wrong_type(f"body.{key}", value, *kinds)
         return value
 
-    def items(self, key: str) -> list[msgspec.Raw] | None:
+    def items(self, key: str) -> list[bytes] | None:
         """An array's items, still encoded. None if the value is not an array."""
         try:
-            return _ITEMS.decode(self._fields.get(key, b"null"))
+            return list(map(bytes, _ITEMS.decode(self._fields.get(key, b"null"))))
         except msgspec.ValidationError:
             return None
 
@@ -86,7 +86,7 @@ class Body:
         return encode(self._fields).decode()
 
 
-def decode(data: Encoded, path: str, depth: int = MAX_DEPTH - 2) -> Any:
+def decode(data: bytes, path: str, depth: int = MAX_DEPTH - 2) -> Any:
     """`depth` is how deep the value may nest. The default is for an item of the body's array."""
     _check_depth(data, path, depth)
     try:
@@ -95,6 +95,12 @@ def decode(data: Encoded, path: str, depth: int = MAX_DEPTH - 2) -> Any:
         raise field_error(path, "has a number with too many digits") from None
     except ValueError:
         raise field_error(path, "is not valid JSON") from None
+
+
+def decode_again(data: bytes) -> Json:
+    """An object that `decode` has already accepted."""
+    value: Json = _ANY.decode(data)
+    return value
 
 
 def encode(value: object) -> bytes:
@@ -132,8 +138,7 @@ def _why_not_an_object(text: str) -> str:
     return f"must be a JSON object, not {type_name(value)}"
 
 
-def _check_depth(data: Encoded, path: str, depth: int) -> None:
-    data = bytes(data)
+def _check_depth(data: bytes, path: str, depth: int) -> None:
     if len(_only(data, b"[{")) > depth:
         brackets = _only(_STRING.sub(b"", data), b"[]{}")
         if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > depth:
@@ -146,7 +151,7 @@ def _has_more_than(data: bytes, marks: bytes, most: int) -> bool:
 
 
 def _only(data: bytes, kept: bytes) -> bytes:
-    return data.translate(None, bytes(range(256)).translate(None, kept))
+    return data.translate(None, _EVERY_BYTE.translate(None, kept))
 
 
 def _too_deep(path: str) -> ContextError:

@@ -9,17 +9,20 @@ from dataclasses import dataclass
 import msgspec
 
 from ..text import is_blank
+from ..tokens.cache import Counts
 from ..tokens.models import Model
 from .api import Api, is_text_part, message_role, objects
 from .billing import Billing
-from .body import Body, Encoded, Json, decode, encode, wrong_type
+from .body import Body, Json, decode, decode_again, encode, wrong_type
 from .content import type_of
 from .measuring import LimitCheck, Measure, measure, no_limits
+
+_MOST_CACHED_IDS = 16  # keeps every entry of the cache small
 
 
 @dataclass(slots=True, eq=False)
 class Item:
-    data: Encoded
+    data: bytes
     measure: Measure
     index: int | None = None
     """In the array as it was sent."""
@@ -36,15 +39,18 @@ class Item:
 
     def value(self) -> Json:
         """A fresh copy. Store changes with `Conversation.replace`."""
-        item: Json = decode(self.data, "body")
-        return item
+        return decode_again(self.data)
 
 
 class Conversation:
-    def __init__(self, api: Api, body: Body, model: Model, check: LimitCheck) -> None:
+    def __init__(
+        self, api: Api, body: Body, model: Model, counts: Counts, check: LimitCheck
+    ) -> None:
         self.api, self.body, self._check = api, body, check
         self.billing = Billing(model, api.vendor)
-        body.check_depth(but=api.items_key)
+        self._counts = counts
+        self._scope = counts.scope(api.name, model.tokenizer, model.exact, self.billing.family)
+        body.check_depth(but=(api.items_key, "tools"))
         self.tool_tokens = self._tool_tokens()
         budgeted = type_of(body.get("thinking")) == "enabled"
         self.fixed_tokens = self.tool_tokens + self.billing.reply_overhead(
@@ -58,7 +64,10 @@ class Conversation:
 
     @property
     def tokens(self) -> int:
-        return self.fixed_tokens + sum(item.tokens for item in self.items)
+        reasoning = [item.measure.reasoning for item in self.items if item.keeps_reasoning]
+        return (
+            self.fixed_tokens + sum([item.measure.tokens for item in self.items]) + sum(reasoning)
+        )
 
     def new_item(self, value: Json, *, in_system_field: bool = False) -> Item:
         data = encode(value)
@@ -85,26 +94,37 @@ class Conversation:
             body.set(api.items_key, content if stays_text else list(map(msgspec.Raw, array)))
         return body.text() if body.edited else None
 
-    def _measure(self, data: Encoded) -> Measure:
-        """For what we wrote ourselves, to which the limits on a request don't apply."""
-        return measure(data, "body", self.api, self.billing, no_limits)
+    def _measure(self, data: bytes, path: str = "body", check: LimitCheck = no_limits) -> Measure:
+        """The limits are for what was sent, and not for what we write."""
+        digest = hash((self._scope, data))
+        found: Measure | None = self._counts.get(digest)
+        if found is None:
+            found = measure(data, path, self.api, self.billing, check)
+            if len(found.calls) + len(found.answers) <= _MOST_CACHED_IDS:
+                self._counts.put(digest, found)
+        return found
 
     def _tool_tokens(self) -> int:
-        tools = self.api.tools(self.body)
-        self._check("body.tools", "max_tool_schemas", len(tools.tools))
-        self._text_bytes = sum(
-            len(self.body.raw(key)) for key in self.api.tool_keys if key in self.body
-        )
+        sent = [self.body.raw(key) for key in self.api.tool_keys]
+        self._text_bytes = sum(len(data) for data in sent if data != b"null")
         self._check("request text", "max_text_bytes", self._text_bytes)
-        return self.billing.tools(tools, in_chat=self.api.name == "openai_chat")
+        digest = hash((self._scope, *sent))
+        tokens: int | None = self._counts.get(digest)
+        if tokens is None:
+            tools = self.api.tools(self.body)
+            self._check("body.tools", "max_tool_schemas", len(tools.tools))
+            tokens = self.billing.tools(tools, in_chat=self.api.name == "openai_chat")
+            self._counts.put(digest, tokens)
+        return tokens
 
     def _read_system_field(self) -> list[Item]:
         key = self.api.system_key
         if not (key and (content := self.body.get(key, str, list))):
             return []
         data = encode({"role": "system", "content": content})
-        found = measure(data, f"body.{key}", self.api, self.billing, self._check)
+        found = self._measure(data, f"body.{key}", self._check)
         self._text_bytes += found.text_bytes
+        self._check("request text", "max_text_bytes", self._text_bytes)
         return [Item(data, found, in_system_field=True)]
 
     def _read_array(self) -> list[Item]:
@@ -113,18 +133,18 @@ class Conversation:
         self._check(path, "max_messages", len(array))
         items, parts = [], 0
         for index, data in enumerate(array):
-            found = measure(data, f"{path}[{index}]", self.api, self.billing, self._check)
+            found = self._measure(data, f"{path}[{index}]", self._check)
             items.append(Item(data, found, index))
             parts += found.parts
             self._text_bytes += found.text_bytes
-            self._check("body parts and tool calls", "max_parts", parts)
             self._check("request text", "max_text_bytes", self._text_bytes)
+        self._check("body parts and tool calls", "max_parts", parts)
         return items
 
-    def _array(self, path: str) -> list[Encoded]:
+    def _array(self, path: str) -> list[bytes]:
         self._was_text = False
         if (array := self.body.items(self.api.items_key)) is not None:
-            return list(array)
+            return array
         value = self.body.get(self.api.items_key)
         if not self.api.takes_text_input:
             raise wrong_type(path, value, list)

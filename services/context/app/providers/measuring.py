@@ -7,7 +7,7 @@ from ..markup.defusing import has_memory_tag
 from ..messages import Role
 from .api import Api, objects
 from .billing import Billing
-from .body import Encoded, decode, wrong_type
+from .body import decode, wrong_type
 from .content import Text, leaves, leaves_at
 from .shortening import CLEARED
 
@@ -41,7 +41,7 @@ class Measure:
     text_bytes: int
 
 
-def measure(data: Encoded, path: str, api: Api, billing: Billing, check: LimitCheck) -> Measure:
+def measure(data: bytes, path: str, api: Api, billing: Billing, check: LimitCheck) -> Measure:
     item = decode(data, path)
     if not isinstance(item, dict):
         raise wrong_type(path, item, dict)

@@ -10,11 +10,11 @@ from ..chat import PreparedChat, PrepareRequest
 from ..injection import Injection, InjectRequest, Splice
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, MessageEdit, ToolCall
-from ..service.calls import Call, Envelope
+from ..service.calls import Codec, Envelope, Job
 from ..settings import Settings
 from ..sources.lookups import Lookup, LookupOptions
 from ..telemetry.record import Counts, Ids
-from ..text import canonical
+from ..text import canonical, is_blank
 from .wire import decode
 
 _INT32_MAX = 2**31 - 1  # a million images would cost more
@@ -43,6 +43,7 @@ class AssembleCodec(_Codec):
                 memories=len(request.memories),
                 tool_schemas=len(request.tool_schemas),
             ),
+            messages_path="recent_messages",
             principal=_read_principal(request),
             lookups=_read_lookup_options(request),
         )
@@ -50,8 +51,8 @@ class AssembleCodec(_Codec):
     def request(self) -> AssembleRequest:
         return read_assemble_request(self._request, self._settings)
 
-    def reply(self, result: AssembledContext, call: Call) -> bytes:
-        lookups, timings = call.record.lookups, result.timings
+    def reply(self, result: AssembledContext, job: Job) -> bytes:
+        lookups, timings = job.lookups, result.timings
         waited = {lookup.source: round(1000 * lookup.seconds) for lookup in lookups}
         reply = pb.AssembleContextResponse(
             assembled_context=result.assembled_context,
@@ -81,7 +82,7 @@ class AssembleCodec(_Codec):
                 ranking_ms=round(timings.ranking_ms),
                 packing_ms=round(timings.packing_ms),
                 formatting_ms=round(timings.formatting_ms),
-                total_ms=round(1000 * (time.monotonic() - call.started)),
+                total_ms=round(1000 * (time.monotonic() - job.started)),
                 candidates_evaluated=len(result.memories_used),
             ),
         )
@@ -107,7 +108,7 @@ class InjectCodec(_Codec):
             hoist_system=request.hoist_system,
         )
 
-    def reply(self, result: Injection, _: Call) -> bytes:
+    def reply(self, result: Injection, job: Job) -> bytes:
         # The splice is applied to the request's own messages, so fields that this version doesn't
         # know come back too.
         return pb.InjectDirectiveResponse(
@@ -155,7 +156,7 @@ class PrepareCodec(_Codec):
             distinct_content=request.options.distinct_content,
         )
 
-    def reply(self, result: PreparedChat[str], call: Call) -> bytes:
+    def reply(self, result: PreparedChat[str], job: Job) -> bytes:
         reply = pb.PrepareChatResponse(
             body=result.body,
             changed=result.changed,
@@ -169,7 +170,7 @@ class PrepareCodec(_Codec):
             nonce=result.nonce,
             directive_present=result.directive_present,
             mode=result.mode,
-            degraded_sources=_degraded(call.record.lookups),
+            degraded_sources=_degraded(job.lookups),
             request_id=self._request.request_id,
             warnings=result.warnings,
             directive_tokens=result.directive_tokens,
@@ -179,6 +180,13 @@ class PrepareCodec(_Codec):
         )
         _write_memories_used(reply, result.memories_used)
         return reply.SerializeToString()
+
+
+CODECS: dict[str, type[Codec]] = {
+    "AssembleContext": AssembleCodec,
+    "InjectDirective": InjectCodec,
+    "PrepareChat": PrepareCodec,
+}
 
 
 def read_assemble_request(
@@ -238,6 +246,7 @@ def _read_lookup_options(request: _Budgeted) -> LookupOptions:
         skip_hot_memories=request.options.skip_hot_memories,
         skip_cold_memories=request.options.skip_cold_memories,
         query=request.query,
+        query_from_body=isinstance(request, pb.PrepareChatRequest) and is_blank(request.query),
         directive_version_id=request.directive_version_id,
     )
 

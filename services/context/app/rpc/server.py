@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import signal
-import sys
 from contextlib import suppress
 
 import grpc
@@ -12,67 +11,69 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ..protocol import SERVICE
+from ..service.admission import Admission
 from ..service.service import Service
+from ..service.workers import Workers
 from ..settings import Settings
-from ..sources.stores import Stores, open_stores
-from ..telemetry.logs import configure_logging, log
+from ..sources.stores import open_stores
+from ..telemetry.logs import LineWriter, configure_logging, log
 from ..telemetry.metrics import Metrics
 from ..telemetry.reporting import Reporter
 from .health import Health
 from .listening import export_metrics, listen
-from .servicer import Servicer
+from .mapping import CODECS
+from .servicer import METHODS, STATUSES, Servicer
 
 # How long calls in flight get to finish. Kubernetes allows 30 s in all by default.
 _GRACE_SECONDS = 10
-# The longest that the event loop waits for the long-work thread to give up the GIL. Python's
-# 5 ms, paid at every step of a call, would be most of a deadline.
-_SWITCH_SECONDS = 0.0005
+# What gRPC may hold of a request that admission has not yet asked for.
+_UNREAD_BYTES = 64 * 1024
 
 
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT."""
-    configure_logging(settings.log_level)
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    uvloop.run(_run(settings))
+    lines = configure_logging(settings.log_level)
+    try:
+        uvloop.run(_run(settings, lines))
+        log.info("stopped")
+    finally:
+        lines.close()
 
 
-async def _run(settings: Settings) -> None:
+async def _run(settings: Settings, lines: LineWriter) -> None:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    async with open_stores(settings, log.warning) as stores:
-        await _serve(settings, stores, signalled)
-    log.info("stopped")
-
-
-async def _serve(settings: Settings, stores: Stores, signalled: asyncio.Event) -> None:
-    service = Service(settings, stores)
-    service.models.load_tokenizers()
-    metrics = Metrics(lambda: service.admission.queued_calls)
+    workers = Workers(settings, list(CODECS.values()))
+    admission = Admission(workers, settings.max_message_bytes)
+    metrics = Metrics(METHODS, STATUSES, lambda: admission.calls, lambda: lines.dropped)
+    workers.on_replaced = metrics.worker_restarts.inc
     reporter = Reporter(metrics)
 
-    server = grpc.aio.server(options=_options(settings))
-    status = await _add_open_services(server)
-    server.add_generic_rpc_handlers([Servicer(service, settings, reporter)])
-    ports = {"addr": str(listen(server, settings))}
-    if settings.metrics_addr:
-        ports["metrics_addr"] = str(export_metrics(metrics.registry, settings.metrics_addr))
-    for warning in settings.warnings():
-        log.warning(warning)
+    async with open_stores(settings, log.warning) as stores:
+        server = grpc.aio.server(options=_options(settings))
+        status = await _add_open_services(server)
+        server.add_generic_rpc_handlers([Servicer(Service(admission, stores), settings, reporter)])
+        ports = {"addr": str(listen(server, settings))}
+        if settings.metrics_addr:
+            ports["metrics_addr"] = str(export_metrics(metrics.registry, settings.metrics_addr))
 
-    gc.freeze()  # otherwise each full collection scans every import, for tens of milliseconds
-    await server.start()
-    log.info("listening", **ports)
-    await signalled.wait()
+        async with workers.running():
+            for warning in settings.warnings():
+                log.warning(warning)
+            gc.freeze()  # otherwise each full collection scans every import
+            await server.start()
+            log.info("listening", **ports)
+            await signalled.wait()
 
-    signalled.clear()
-    await status.enter_graceful_shutdown()
-    log.info("draining", seconds=settings.drain_seconds)
-    with suppress(TimeoutError):  # a second signal cuts the delay short
-        await asyncio.wait_for(signalled.wait(), settings.drain_seconds)
-    status.end_watches()
-    await server.stop(_GRACE_SECONDS)
-    reporter.flush()
+            signalled.clear()
+            await status.enter_graceful_shutdown()
+            log.info("draining", seconds=settings.drain_seconds)
+            with suppress(TimeoutError):  # a second signal cuts the delay short
+                await asyncio.wait_for(signalled.wait(), settings.drain_seconds)
+            status.end_watches()
+            await server.stop(_GRACE_SECONDS)
+            reporter.flush()
 
 
 async def _add_open_services(server: grpc.aio.Server) -> Health:
@@ -90,6 +91,8 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         # On by default, which lets a second server share the port silently.
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", settings.max_message_bytes),
+        ("grpc.http2.lookahead_bytes", _UNREAD_BYTES),
+        ("grpc.http2.bdp_probe", 0),  # or gRPC would raise that to megabytes
         # Go clients may ping every 10 s, idle or not. By default gRPC disconnects them for it.
         ("grpc.keepalive_permit_without_calls", 1),
         ("grpc.http2.min_ping_interval_without_data_ms", 1000),

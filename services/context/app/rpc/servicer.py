@@ -4,7 +4,6 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -16,25 +15,23 @@ from ..service.calls import Call
 from ..service.checks import over_limit
 from ..service.service import Service
 from ..settings import Settings
-from ..sources.stores import NO_STORES
-from ..telemetry.logs import describe_failure
-from ..telemetry.record import CallRecord, Ids, Refusal
+from ..telemetry.record import CallRecord, Refusal, as_id, describe_failure
 from ..telemetry.reporting import Reporter
 from .auth import TokenCheck
-from .mapping import AssembleCodec, InjectCodec, PrepareCodec
+from .mapping import CODECS
 from .status import CODES, refuse
 from .wire import malformed
 
 _Context = grpc.aio.ServicerContext[Any, Any]
-_Operation = Callable[[Service, Any, Call], Coroutine[Any, Any, bytes]]
 
-# Each RPC's codec, and the method of the service that it goes to.
-METHODS: dict[str, tuple[Callable[[bytes, Settings], Any], _Operation]] = {
-    "AssembleContext": (AssembleCodec, Service.assemble),
-    "InjectDirective": (InjectCodec, Service.inject),
-    "PrepareChat": (PrepareCodec, Service.prepare),
-}
-
+METHODS = (*CODECS, "unknown")
+STATUSES = (
+    "OK",
+    "CANCELLED",
+    "DEADLINE_EXCEEDED",
+    "UNIMPLEMENTED",
+    *{c.name for c in CODES.values()},
+)
 # These need no token, in any version: grpcurl tries a newer reflection service first, and moves on
 # to ours only when told UNIMPLEMENTED.
 _OPEN_SERVICES = ("/grpc.health.", "/grpc.reflection.")
@@ -50,7 +47,7 @@ class Servicer(grpc.GenericRpcHandler):
         self._service, self._settings, self._reporter = service, settings, reporter
         self._check_token = TokenCheck(settings.grpc_service_token)
         self._unknown = self._handler("unknown")
-        self._handlers = {f"/{SERVICE}/{method}": self._handler(method) for method in METHODS}
+        self._handlers = {f"/{SERVICE}/{method}": self._handler(method) for method in CODECS}
 
     def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
         if details.method.startswith(_OPEN_SERVICES):
@@ -65,51 +62,26 @@ class Servicer(grpc.GenericRpcHandler):
         left = context.time_remaining()
         record = CallRecord(method)
         call = Call(record, math.inf if left is None else time.monotonic() + left)
-        refusal, arrived = None, self._service.admission.arrivals.note()
+        refusal = None
         try:
             self._check_token(_read_metadata(context, record))
-            if method in METHODS:
-                return await self._answer(method, context, call, arrived)
+            if method in CODECS:
+                reply = await self._service.answer(call, CODECS[method], partial(_receive, context))
+                if len(reply) > self._settings.max_message_bytes:
+                    raise over_limit("reply", "max_message_bytes", self._settings)
+                return reply
             record.code = "UNIMPLEMENTED"
         except (asyncio.CancelledError, GeneratorExit):
             expired = call.time_left() < _CLOCK_SLACK_SECONDS
             record.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
             raise
-        except BaseException as error:  # a panic in a Rust extension is no Exception
+        except Exception as error:
             refusal = _as_refusal(error, record)
         finally:
-            self._reporter.add(record, time.monotonic() - call.started)
-        try:
-            if refusal:
-                return await refuse(context, refusal)
-            return await context.abort(grpc.StatusCode.UNIMPLEMENTED, "no such method")
-        finally:
-            arrived()
-
-    async def _answer(
-        self, method: str, context: _Context, call: Call, arrived: Callable[[], None]
-    ) -> bytes:
-        if method != "InjectDirective":  # most injections are never queued
-            self._service.admission.check_room(call)
-        payload = await context.read()
-        arrived()
-        if not isinstance(payload, bytes):
-            # Usually the call has been cancelled, and gRPC is about to cancel this task.
-            await asyncio.sleep(_CANCELLATION_SECONDS)
-            raise malformed("must have a message")
-        call.size = len(payload)
-        codec, operation = METHODS[method]
-        reply = await operation(self._service, codec(payload, self._settings), call)
-        if len(reply) > self._settings.max_message_bytes:
-            raise over_limit("reply", "max_message_bytes", self._settings)
-        return reply
-
-
-def answer_in_process(method: str, payload: bytes, settings: Settings) -> bytes:
-    """One call with no server and no stores, for the commands."""
-    codec, operation = METHODS[method]
-    call = Call(CallRecord(method), size=len(payload))
-    return asyncio.run(operation(Service(settings, NO_STORES), codec(payload, settings), call))
+            self._reporter.add(record)
+        if refusal:
+            return await refuse(context, refusal)
+        return await context.abort(grpc.StatusCode.UNIMPLEMENTED, "no such method")
 
 
 def _read_metadata(context: _Context, record: CallRecord) -> list[str]:
@@ -119,16 +91,25 @@ def _read_metadata(context: _Context, record: CallRecord) -> list[str]:
     for key, value in metadata:
         if key == TOKEN_KEY:
             tokens.append(value)
-        elif key == "x-request-id":
-            record.note_ids(Ids(request_id=value))
+        elif key == "x-request-id" and value:
+            record.header_ids["request_id"] = as_id(value)
         elif key == "traceparent" and (trace := _TRACEPARENT.match(value)):
-            record.note_ids(Ids(trace_id=trace[1], span_id=trace[2]))
+            record.header_ids.update(trace_id=trace[1], span_id=trace[2])
     return tokens
 
 
-def _as_refusal(error: BaseException, record: CallRecord) -> ContextError:
+async def _receive(context: _Context) -> bytes:
+    payload = await context.read()
+    if not isinstance(payload, bytes):
+        # Usually the call has been cancelled, and gRPC is about to cancel this task.
+        await asyncio.sleep(_CANCELLATION_SECONDS)
+        raise malformed("must have a message")
+    return payload
+
+
+def _as_refusal(error: Exception, record: CallRecord) -> ContextError:
     if not isinstance(error, ContextError):
-        record.failure = describe_failure(error)
+        record.facts.failure = describe_failure(error)
         error = ContextError(Reason.INTERNAL, "internal error")
     record.code = CODES[error.reason].name
     record.refusal = Refusal(error.reason, error.details)

@@ -59,8 +59,11 @@ def _field_tags(payload: bytes, messages: int) -> Iterator[int]:
                 message_end = at + length
             else:
                 at += length
+        elif tag & 7 in _FIXED_SIZES:
+            at += _FIXED_SIZES[tag & 7]
         else:
-            at += _FIXED_SIZES.get(tag & 7, 0)
+            # Proto3 has no groups, and skipping one would hide the fields that follow it.
+            raise malformed("has a group, or a field of no known wire type")
 
 
 def _varint(payload: bytes, at: int) -> tuple[int, int]:

@@ -1,126 +1,193 @@
-"""Runs CPU work one call at a time, and takes only what it can finish in time.
+"""Decides which calls get memory and a worker, and refuses the rest while that is still cheap.
 
-Most work runs on the event loop itself. A thread would add no throughput under the GIL, and under
-load the two would spend their time handing it back and forth. Only long work gets a thread.
+A call passes two gates. It may wait at each for 40% of the time that it has left, and is refused
+as OVERLOADED after that. A gate with nobody waiting and room to spare refuses no one.
+
+**Reading.** A request's size is unknown until it has been read, so a call first reserves the
+largest size allowed, and then gives back what it didn't need. gRPC holds only 64 KiB of a request
+that we have not asked for. Calls with long deadlines may not use all of the memory, so slow senders
+cannot keep a hurried call out. A sender gets ten seconds, or one if others are waiting.
+
+**Working.** There are two queues. Requests up to 64 KiB are ordinary, and any worker takes them.
+Larger ones may be slow, so the first worker never takes those. This also sends a long conversation
+to a worker that has counted it before.
+
+Under overload, most of the cost of a call would be in reading it. So when the ordinary queue is
+already longer than a new call could wait, that call is refused before either gate. The length of
+the queue is judged by the median of recent jobs, which a few slow ones don't move.
 """
 
 import asyncio
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from typing import TypeVar
+import math
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from statistics import median_low
+from typing import Any
 
 from ..errors import ContextError, Reason
-from .arrivals import Arrivals
-from .calls import Call
-from .estimates import Estimates
+from .calls import Call, Job, Outcome
+from .workers import Worker, Workers
 
-T = TypeVar("T")
-
-# A request of this size holds up the loop, and so health checks and lookups, for about 5 ms.
-_SHORT_BYTES = 128 * 1024
-# Of the time that a call arrives with, how much it may be expected to spend queued. The rest is for
-# its own work, the way back, and the error in the estimate.
 _WAIT_SHARE = 0.4
-# Bounds on each queue's memory, for callers with distant deadlines or none.
-_MAX_CALLS = 1024
-_MAX_BYTES = 128 * 1024 * 1024
-# Work that never runs can't correct an estimate that is too high, so refusing it lowers that.
-_ESTIMATE_DECAY = 0.75
+_LONGEST_WAIT = 3600  # seconds, for a call with no deadline
+_MOST_CALLS = 1024
+# How many requests of the largest size the memory may hold, by the time that a call has left.
+_READS_BY_SECONDS_LEFT = ((0.25, 10), (2.5, 7), (math.inf, 5))
+_SEND_SECONDS, _CONTESTED_SEND_SECONDS = 10, 1
+_ORDINARY_BYTES = 64 * 1024
 
 
 class Admission:
-    """Three queues, so that neither a huge request nor a slow store delays an ordinary call."""
-
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        """`clock` times the work, for the estimates."""
-        self._short, self._long, self._at_stores = _Queue(), _Queue(), _Queue()
-        self._thread = ThreadPoolExecutor(1, "long-work")
-        self._clock = clock
-        self.arrivals = Arrivals()
-        self._estimates = Estimates()
+    def __init__(self, workers: Workers, max_request_bytes: int) -> None:
+        self._workers, self._largest = workers, max_request_bytes
+        self._bytes_of: dict[Call, int] = {}
+        self._bytes = 0
+        self._readers: dict[int, dict[Call, asyncio.Future[None]]] = {
+            reads: {} for _, reads in _READS_BY_SECONDS_LEFT
+        }
+        self._ordinary, self._large = _Queue(), _Queue()
+        workers.on_idle = self._start_jobs
 
     @property
-    def queued_calls(self) -> int:
-        return self._short.calls + self._long.calls + self._at_stores.calls
+    def calls(self) -> int:
+        return len(self._bytes_of)
 
-    def check_room(self, call: Call) -> None:
-        """Refuse a call that would queue too long. Its size need not be known yet."""
-        self._queue_of(call).check_room(call)
+    def expected_seconds(self, call: Call) -> float:
+        """Until this call's job would be done, if it were queued now."""
+        queue = self._queue_for(call.size)
+        return (len(queue.waiting) + 1) * queue.typical_seconds
 
-    def expected_seconds(self, call: Call, task: str) -> float:
-        """From now until this work would be done."""
-        return self._queue_of(call).wait + self._estimates.seconds(call, task)
-
-    def waiting_for_stores(self, call: Call) -> AbstractContextManager[None]:
-        return self._at_stores.holding(call, seconds=0)
-
-    async def run(self, work: Callable[[], T], call: Call, task: str) -> T:
-        """`task` names the sort of work, whose cost is learnt apart from the others'."""
-        queue, seconds = self._queue_of(call), self._estimates.seconds(call, task)
-        if queue.wait + seconds > call.time_left():
-            if not queue.calls:
-                self._estimates.learn(call, task, seconds * _ESTIMATE_DECAY)
-            raise _overloaded("the call would not finish in time")
-        with queue.holding(call, seconds):
-            async with queue.turn:
-                started = self._clock()
-                run = self._run_on_loop if queue is self._short else self._run_on_thread
-                result = await run(work, call)
-                self._estimates.learn(call, task, self._clock() - started)
-                return result
-
-    async def _run_on_loop(self, work: Callable[[], T], call: Call) -> T:
-        await self.arrivals.let_in()
-        check_not_expired(call)
-        return work()
-
-    async def _run_on_thread(self, work: Callable[[], T], call: Call) -> T:
-        check_not_expired(call)
-        running = asyncio.get_running_loop().run_in_executor(self._thread, work)
+    @contextmanager
+    def admitted(self, call: Call) -> Iterator[None]:
+        """Surrounds `read` and `run`."""
+        if self.calls >= _MOST_CALLS:
+            raise _overloaded("too many calls are waiting")
+        if queued := len(self._ordinary.waiting):
+            wait = queued * self._ordinary.typical_seconds / len(self._workers.all)
+            if wait >= call.time_left() * _WAIT_SHARE:
+                raise _overloaded("the call would not start in time")
+        self._bytes_of[call] = 0
         try:
-            return await asyncio.shield(running)
-        except asyncio.CancelledError:
-            # A thread can't be stopped, so the turn lasts until it is done.
-            await asyncio.gather(running, return_exceptions=True)
-            raise
+            yield
+        finally:
+            self._bytes -= self._bytes_of.pop(call)
+            self._start_readers()
 
-    def _queue_of(self, call: Call) -> "_Queue":
-        return self._short if call.size + call.fetched <= _SHORT_BYTES else self._long
+    async def read(self, call: Call, receive: Callable[[], Awaitable[bytes]]) -> bytes:
+        left = call.time_left()
+        reads = next(reads for seconds, reads in _READS_BY_SECONDS_LEFT if left <= seconds)
+        turn = self._readers[reads][call] = asyncio.get_running_loop().create_future()
+        self._start_readers()
+        try:
+            if not turn.done():
+                with _refusing_after(left * _WAIT_SHARE, turn.done, turn):
+                    await turn
+        finally:
+            self._readers[reads].pop(call, None)
+        payload = await self._receive_in_time(receive)
+        call.size = len(payload)
+        self._reserve(call, call.size)
+        self._start_readers()
+        return payload
+
+    async def run(self, call: Call, job: Job) -> Outcome:
+        """A job that has started runs to its end, and so still fills the worker's count cache."""
+        fetched = sum(lookup.result.characters for lookup in job.lookups)
+        queue, left = self._queue_for(call.size + fetched), call.time_left()
+        if left <= 0:
+            raise _overloaded("the deadline has passed")
+        done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        queue.waiting[done] = job
+        self._start_jobs()
+        if done not in queue.waiting:
+            return await done
+        # Refusing a call after its lookups would waste them, so it may wait for longer.
+        patience = left if job.lookups else left * _WAIT_SHARE
+        try:
+            with _refusing_after(patience, lambda: done not in queue.waiting, done):
+                return await done
+        finally:
+            queue.waiting.pop(done, None)
+
+    def _start_readers(self) -> None:
+        for reads, waiting in self._readers.items():
+            while waiting and self._bytes <= (reads - 1) * self._largest:
+                call = next(iter(waiting))
+                if not (turn := waiting.pop(call)).done():
+                    self._reserve(call, self._largest)
+                    turn.set_result(None)
+
+    def _reserve(self, call: Call, size: int) -> None:
+        self._bytes += size - self._bytes_of[call]
+        self._bytes_of[call] = size
+
+    async def _receive_in_time(self, receive: Callable[[], Awaitable[bytes]]) -> bytes:
+        loop = asyncio.get_running_loop()
+
+        step = _CONTESTED_SEND_SECONDS
+        timer: asyncio.TimerHandle
+
+        def check(waited: float) -> None:
+            nonlocal timer
+            if waited >= _SEND_SECONDS or any(self._readers.values()):
+                limit.reschedule(loop.time())
+            else:
+                timer = loop.call_later(step, check, waited + step)
+
+        timer = loop.call_later(step, check, step)
+        try:
+            async with asyncio.timeout(None) as limit:
+                return await receive()
+        except TimeoutError:
+            raise _overloaded("the request was sent too slowly") from None
+        finally:
+            timer.cancel()
+
+    def _start_jobs(self) -> None:
+        # While the first worker is being replaced, the next one stands in for it.
+        alive = [worker for worker in self._workers.all if worker.alive]
+        for worker in alive:
+            takes_large = worker is not alive[0] or len(self._workers.all) == 1
+            for queue in (self._large, self._ordinary) if takes_large else (self._ordinary,):
+                if worker.idle:
+                    queue.start_next(worker)
+
+    def _queue_for(self, size: int) -> "_Queue":
+        return self._ordinary if size <= _ORDINARY_BYTES else self._large
 
 
 class _Queue:
     def __init__(self) -> None:
-        self.turn = asyncio.Lock()  # first come, first served
-        self.calls = 0
-        self.wait = 0.0
-        self._bytes = 0
+        self.waiting: dict[asyncio.Future[Outcome], Job] = {}  # first come, first served
+        self._recent: deque[float] = deque([0.0], maxlen=15)
 
-    def check_room(self, call: Call) -> None:
-        if self.calls >= _MAX_CALLS or self._bytes >= _MAX_BYTES:
-            raise _overloaded("the queue is full")
-        if self.wait >= (call.deadline - call.started) * _WAIT_SHARE:
-            raise _overloaded("the call would not start in time")
+    @property
+    def typical_seconds(self) -> float:
+        return median_low(self._recent)
 
-    @contextmanager
-    def holding(self, call: Call, seconds: float) -> Iterator[None]:
-        self.check_room(call)
-        size = call.size + call.fetched
-        self.calls += 1
-        self._bytes += size
-        self.wait += seconds
-        try:
-            yield
-        finally:
-            self.calls -= 1
-            self._bytes -= size
-            self.wait = self.wait - seconds if self.calls else 0.0
+    def start_next(self, worker: Worker) -> None:
+        while self.waiting:
+            done = next(iter(self.waiting))
+            job = self.waiting.pop(done)
+            if not done.done():
+                worker.start(job, done, self._recent.append)
+                return
 
 
-def check_not_expired(call: Call) -> None:
-    if call.time_left() <= 0:
-        raise _overloaded("the deadline has passed")
+@contextmanager
+def _refusing_after(
+    seconds: float, has_started: Callable[[], bool], result: "asyncio.Future[Any]"
+) -> Iterator[None]:
+    def refuse() -> None:
+        if not (has_started() or result.done()):
+            result.set_exception(_overloaded("the call did not start in time"))
+
+    timer = asyncio.get_running_loop().call_later(min(seconds, _LONGEST_WAIT), refuse)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _overloaded(why: str) -> ContextError:

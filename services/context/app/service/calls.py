@@ -1,51 +1,68 @@
-"""What a transport hands to the service: a call's deadline and record, and its request."""
+"""What passes between a transport, the service and its workers."""
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol
 
-from ..sources.lookups import LookupOptions
-from ..telemetry.record import CallRecord, Counts, Ids
+from ..assembly import AssembleRequest
+from ..chat import PrepareRequest
+from ..errors import ContextError
+from ..injection import InjectRequest
+from ..settings import Settings
+from ..sources.lookups import Lookup, LookupKeys, LookupOptions, Source
+from ..telemetry.record import CallRecord, Counts, Facts, Ids
 
-Request_co = TypeVar("Request_co", covariant=True)
-Result_contra = TypeVar("Result_contra", contravariant=True)
 
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Call:
-    """Times are by `time.monotonic`."""
+    """A call as the event loop sees it. Times are by `time.monotonic`."""
 
     record: CallRecord
     deadline: float = math.inf
-    started: float = field(default_factory=time.monotonic)
     size: int = 0
     """The bytes of the encoded request."""
-    fetched: int = 0
-    """The characters that lookups have added to it."""
 
     def time_left(self) -> float:
         return self.deadline - time.monotonic()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Envelope:
     """The small fields of a request: enough to check it and to start its lookups."""
 
     ids: Ids
     counts: Counts
+    messages_path: str = "messages"
     principal: Ids | None = None
     """Whom the caller authenticated."""
     lookups: LookupOptions = field(default_factory=LookupOptions)
 
 
-class Codec(Protocol[Request_co, Result_contra]):
-    """One request in its transport's encoding, and the way to encode the reply.
+class Codec(Protocol):
+    """Decodes one RPC's request and encodes its reply. That is CPU work, so a worker does it."""
 
-    Decoding and encoding are CPU work like any other, so the service decides when they run. It
-    calls these once each, in this order.
-    """
-
+    def __init__(self, payload: bytes, settings: Settings) -> None: ...
     def envelope(self) -> Envelope: ...
-    def request(self) -> Request_co: ...
-    def reply(self, result: Result_contra, call: Call) -> bytes: ...
+    def request(self) -> AssembleRequest | InjectRequest | PrepareRequest: ...
+    def reply(self, result: Any, job: "Job") -> bytes: ...
+
+
+@dataclass(slots=True)
+class Job:
+    """The CPU work of a call."""
+
+    codec: type[Codec]
+    payload: bytes
+    started: float
+    stores: Sequence[Source] = ()
+    """What may still be looked up. If the request needs any of it, the job stops to say so."""
+    lookups: Sequence[Lookup] = ()
+
+
+@dataclass(slots=True)
+class Outcome:
+    facts: Facts
+    result: bytes | LookupKeys | ContextError
+    """The reply, or what to look up before the job is run again, or the refusal."""

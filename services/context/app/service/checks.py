@@ -11,10 +11,10 @@ from ..settings import PREFIX, Settings
 from .calls import Envelope
 
 
-def check_envelope(envelope: Envelope, messages_path: str, settings: Settings) -> None:
+def check_envelope(envelope: Envelope, settings: Settings) -> None:
     _check_principal(envelope)
     for count, path, setting in (
-        (envelope.counts.messages, messages_path, "max_messages"),
+        (envelope.counts.messages, envelope.messages_path, "max_messages"),
         (envelope.counts.memories, "memories", "max_memories"),
         (envelope.counts.tool_schemas, "tool_schemas", "max_tool_schemas"),
     ):

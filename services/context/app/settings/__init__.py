@@ -60,6 +60,7 @@ class Settings(BaseSettings):
 
     formatter_nonce_bytes: int = Field(default=DEFAULT_NONCE_BYTES, ge=1, le=MAX_NONCE_BYTES)
     grpc_addr: HostPort = Address("127.0.0.1", 9092)
+    workers: int = Field(default=2, ge=1, le=64)
     log_level: LogLevel = "info"
     include_history: bool | None = None  # see history_by_default
     trimming: Trimming = "oldest_first"

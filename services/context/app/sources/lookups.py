@@ -36,19 +36,23 @@ class LookupOptions:
     skip_hot_memories: bool = False
     skip_cold_memories: bool = False
     query: str = ""
+    query_from_body: bool = False
+    """Whether the query is to be the newest user message's text."""
     directive_version_id: str = ""
 
+    @property
+    def wants_search(self) -> bool:
+        return not (self.has_memories or self.skip_cold_memories)
+
     def keys(self, org_id: str, agent_id: str, stores: Container[Source]) -> LookupKeys | None:
-        """Only what the request lacks is looked up, and only when it says whose that is."""
+        """Only what the request lacks is looked up."""
         lacks: dict[Source, bool] = {
             "directive": not self.has_directive,
             "hot_memories": not (self.has_memories or self.skip_hot_memories),
-            "cold_memories": not (
-                self.has_memories or self.skip_cold_memories or is_blank(self.query)
-            ),
+            "cold_memories": self.wants_search and not is_blank(self.query),
         }
         sources = [source for source, lacking in lacks.items() if lacking and source in stores]
-        if not (sources and org_id and agent_id):
+        if not sources:
             return None
         for name, value in (("org_id", org_id), ("agent_id", agent_id)):
             if not _UUID.fullmatch(value):

@@ -67,9 +67,7 @@ class Stores:
     def __init__(self, sources: dict[Source, TimedSource], limit: float) -> None:
         """`limit` bounds all lookups together, in seconds."""
         self._sources, self._limit = sources, limit
-
-    def __contains__(self, source: object) -> bool:
-        return source in self._sources
+        self.sources = tuple(sources)
 
     async def look_up(self, keys: LookupKeys, seconds: float, lookups: list[Lookup]) -> None:
         """Adds each lookup to `lookups` as it ends, so that they can be reported even on failure.
@@ -94,9 +92,6 @@ class Stores:
         finally:
             for task in tasks:
                 task.cancel()
-
-
-NO_STORES = Stores({}, limit=0)
 
 
 @asynccontextmanager

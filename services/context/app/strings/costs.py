@@ -1,14 +1,16 @@
 """What each rendered piece adds to the token count of an assembled string.
 
-With OpenAI's tokenizers the counts add up exactly, because they always split between a newline
-and the label or tag that starts the next piece. The head ends in "." and a block in ">", and each
-of those is one token with or without the newlines after it. With any other tokenizer the pieces'
+With OpenAI's tokenizers the counts add up exactly, because they always split between a newline and
+the label or tag that starts the next piece. The head ends in "." and a block in ">", and each of
+those is one token with or without the newlines after it. With any other tokenizer the pieces'
 counts only guide the choice, and `sections` counts the string itself.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..formatter import PIECE_BREAK, SECTION_BREAK, Pieces
+from ..markup.memory_tags import block_start
 from ..tokens.tokenizers import Tokenizer
 
 
@@ -23,25 +25,28 @@ class SectionTokens(NamedTuple):
 
 class PieceCosts:
     def __init__(self, pieces: Pieces, tokenizer: Tokenizer) -> None:
-        self.pieces, self.tokenizer = pieces, tokenizer
-        self._count, self._adds_up = tokenizer.count, tokenizer.adds_up
+        self.pieces, self.tokenizer, self._count = pieces, tokenizer, tokenizer.count
         self._head = self._count(pieces.head)
         self._tools = self._count(pieces.tools)
+        self._lines: dict[str, int] = {}
         self._last = max(pieces.history, default=None)
-        self._after_history = 0
-        if self._last is not None:
-            last = pieces.history[self._last]
-            self._after_history = self._count(last + SECTION_BREAK) - self._count(last)
-        ending = "" if self._adds_up else PIECE_BREAK
+        # The start, with its fresh nonce, is counted apart, so that the rest can be cached.
+        start = block_start(pieces.nonce)
+        start_tokens, ending = self._count(start), "" if tokenizer.adds_up else PIECE_BREAK
         self.memories = {
-            index: self._count(block + ending) for index, block in pieces.memories.items()
+            index: start_tokens + self._count(block[len(start) :] + ending)
+            for index, block in pieces.memories.items()
         }
 
     @property
     def memory_overhead(self) -> int:
-        """What the first memory adds besides its block."""
-        notice = 0 if self.pieces.has_directive else self._head
-        return notice + (0 if self.pieces.tools else self._after_history)
+        """What the first memory adds besides its block: the notice, or a blank line."""
+        pieces = self.pieces
+        overhead = 0 if pieces.has_directive else self._head
+        if self._last is not None and not pieces.tools:
+            last = pieces.history[self._last]
+            overhead += self._line(last, SECTION_BREAK) - self._line(last, "")
+        return overhead
 
     @property
     def besides_history(self) -> int:
@@ -57,23 +62,32 @@ class PieceCosts:
         before, _, after = head.rpartition(f'"{nonce}"')
         return max(0, self._count(before) + len(nonce) + 2 + self._count(after) - self._head)
 
-    def of_messages(self, indexes: list[int]) -> int:
-        """Each with the newline after it, which the conversation's last message doesn't have."""
-        text = "".join([self.pieces.history[index] + PIECE_BREAK for index in sorted(indexes)])
-        return self._count(text.removesuffix(PIECE_BREAK) if self._last in indexes else text)
+    def of_messages(self, indexes: Iterable[int]) -> int:
+        """Each with the newline after it."""
+        return sum([self._line(self.pieces.history[index], PIECE_BREAK) for index in indexes])
 
-    def sections(self, kept: Pieces, history_tokens: int) -> SectionTokens:
-        """The exact count of `kept`, whose messages cost `history_tokens` by `of_messages`."""
-        if not self._adds_up:
-            return self.recount(kept)
+    def sections(self, kept: Pieces) -> SectionTokens:
+        """The exact count of the string that `kept` would make."""
+        if not self.tokenizer.adds_up:
+            return self._recount(kept)
+        history = 0
+        if kept.history:
+            *earlier, last = kept.history.values()
+            history = sum([self._line(piece, PIECE_BREAK) for piece in earlier])
+            history += self._line(last, SECTION_BREAK if kept.memories or kept.tools else "")
         return SectionTokens(
             self._head if kept.has_directive or kept.memories else 0,
-            history_tokens + (self._after_history if kept.memories or kept.tools else 0),
+            history,
             sum(map(self.memories.__getitem__, kept.memories)),
             self._tools,
         )
 
-    def recount(self, kept: Pieces) -> SectionTokens:
+    def _line(self, piece: str, ending: str) -> int:
+        if (text := piece + ending) not in self._lines:
+            self._lines[text] = self._count(text)
+        return self._lines[text]
+
+    def _recount(self, kept: Pieces) -> SectionTokens:
         """Each section costs what it adds to the count of the string up to there."""
         sections, tokens, text = kept.sections(), [0, 0, 0, 0], ""
         for index, section in enumerate(sections):

@@ -41,7 +41,7 @@ class Fitting:
 
         def attempt(slack: int) -> Fitted:
             history = History(turns, costs.of_messages)
-            needed = sum(costs.sections(pieces.only(set(history.kept), ()), history.tokens))
+            needed = sum(costs.sections(pieces.only(set(history.kept), ())))
             if needed > self.limit:
                 raise self._too_small(needed)
             room = self.limit - needed - self.taken_elsewhere - slack
@@ -49,7 +49,7 @@ class Fitting:
             kept = pieces.only(set(history.kept), set(chosen))
             dropped = (index for index in pieces.history if index not in kept.history)
             edits = [MessageEdit(index, "dropped", costs.of_messages([index])) for index in dropped]
-            return Fitted(kept, costs.sections(kept, history.tokens), edits)
+            return Fitted(kept, costs.sections(kept), edits)
 
         return self._until_it_fits(attempt)
 
@@ -74,10 +74,10 @@ class Fitting:
                 for position, action in sorted(cut.actions.items())
             ]
             trimmed = replace(pieces, history=history.with_marker(texts))
-            alone = costs.recount(trimmed.only(texts, ()))
+            alone = costs.sections(trimmed.only(texts, ()))
             chosen = self._memories(slack).choose(self.limit - sum(alone) - slack)
             kept = trimmed.only(texts, set(chosen))
-            return Fitted(kept, costs.recount(kept) if chosen else alone, edits)
+            return Fitted(kept, costs.sections(kept) if chosen else alone, edits)
 
         return self._until_it_fits(attempt)
 

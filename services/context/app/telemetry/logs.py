@@ -1,43 +1,77 @@
-"""Logging to standard error, set up so that callers' text has no way in."""
+"""Logging to standard error. It never blocks the server, and callers' text has no way in."""
 
 import logging
+import os
+import queue
 import sys
+import threading
 import time
-import traceback
 from datetime import UTC, datetime
-from pathlib import PurePath
 
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from .record import Failure, named_values
+from .record import describe_failure
 
 log: FilteringBoundLogger = structlog.get_logger()
 
+_MOST_LINES = 10_000  # waiting to be written
+_CLOSE_SECONDS = 1
 
-def configure_logging(level: str) -> None:
+
+class LineWriter:
+    """Writes on a thread of its own. A line that cannot be written is dropped and counted."""
+
+    def __init__(self) -> None:
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._overflowed = self._failed = 0  # one for each thread
+        self._thread = threading.Thread(target=self._write_all, name="log", daemon=True)
+        self._thread.start()
+
+    @property
+    def dropped(self) -> int:
+        return self._overflowed + self._failed
+
+    def msg(self, line: str) -> None:
+        if self._lines.qsize() < _MOST_LINES:
+            self._lines.put(line)
+        else:
+            self._overflowed += 1
+
+    debug = info = warning = error = msg
+
+    def close(self) -> None:
+        self._lines.put(None)
+        self._thread.join(_CLOSE_SECONDS)
+
+    def _write_all(self) -> None:
+        while (line := self._lines.get()) is not None:
+            try:
+                # Not through sys.stderr: a thread that is stuck in it would hold up the exit.
+                data = f"{line}\n".encode()
+                while data:
+                    data = data[os.write(sys.stderr.fileno(), data) :]
+            except (OSError, AttributeError):  # with standard error closed, sys.stderr is None
+                self._failed += 1
+
+
+def configure_logging(level: str) -> LineWriter:
     """JSON lines, or readable ones on a terminal."""
+    writer = LineWriter()
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
             _add_timestamp,
             structlog.dev.ConsoleRenderer(sort_keys=False, pad_event_to=0)
-            if sys.stderr.isatty()
+            if os.isatty(2)
             else structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda: writer,
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler()], force=True)
-
-
-def describe_failure(error: BaseException) -> Failure:
-    stack = [
-        f"{PurePath(frame.f_code.co_filename).name}:{line} {frame.f_code.co_name}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-    ]
-    return Failure(type(error).__name__, stack)
+    return writer
 
 
 def _add_timestamp(_logger: object, _level: str, line: EventDict) -> EventDict:
@@ -56,5 +90,5 @@ class _LibraryHandler(logging.Handler):
             "library warning",
             logger=record.name,
             at=f"{record.filename}:{record.lineno}",
-            **(named_values(describe_failure(error)) if error else {}),
+            **(vars(describe_failure(error)) if error else {}),
         )

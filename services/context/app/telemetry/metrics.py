@@ -1,11 +1,22 @@
-"""Prometheus metrics. Every label's values come from a fixed set of ours, never from a caller."""
+"""Prometheus metrics. Every label's values come from a fixed set of ours, never from a caller.
 
-from collections.abc import Callable
+Each series exists from start-up, at zero, so that a rate shows the first event too.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
+from typing import TypeVar, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 
 from ..errors import Reason, WarningName
-from .record import CallRecord
+from ..messages import Action
+from ..sources.lookups import Outcome, Source
+from .record import BudgetFacts, CallRecord
+
+M = TypeVar("M", Counter, Histogram)
 
 # Finest up to the IBEX proxy's deadline of 45 ms.
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.045, 0.1, 0.25, 0.5, 1, 2, 5)
@@ -13,50 +24,92 @@ _TOKENS = tuple(2**power for power in range(6, 21, 2))
 
 
 class Metrics:
-    def __init__(self, queued_calls: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        methods: Iterable[str],
+        codes: Iterable[str],
+        queued_calls: Callable[[], int],
+        dropped_log_lines: Callable[[], int],
+    ) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self._calls = self._counter("calls", "Finished calls", "method", "code")
-        self._seconds = self._histogram("call_seconds", "Time in the server", _SECONDS, "method")
-        self._refusals = self._counter("refusals", "Refused calls", "reason")
-        self._warnings = self._counter("warnings", "Warnings in replies", "warning")
-        self._tokens = self._histogram("prompt_tokens", "Tokens in a prompt", _TOKENS)
-        self._memories = self._counter("memories_dropped", "Candidates left out of a prompt")
-        self._messages = self._counter("messages_dropped", "Messages cut for the budget")
-        self._lookups = self._counter("lookups", "Store lookups", "source", "outcome")
-        self._lookup_seconds = self._histogram("lookup_seconds", "Time waited", _SECONDS, "source")
-        self._rejected = self._counter("results_rejected", "Malformed or foreign results", "source")
-        queue = Gauge(
-            "ibex_context_queued_calls", "Calls queued or running", registry=self.registry
-        )
+        self.registry.register(_DroppedLines(dropped_log_lines))
+        queue = Gauge("ibex_context_queued_calls", "Calls in the server", registry=self.registry)
         queue.set_function(queued_calls)
-        for reason in Reason:  # from zero, so that a rate shows the first refusal too
-            self._refusals.labels(reason)
-        for warning in WarningName:
-            self._warnings.labels(warning)
+        counter, histogram, sources = self._counter, self._histogram, get_args(Source)
+        self._calls = counter("calls", "Finished calls", method=methods, code=codes)
+        self._seconds = histogram("call_seconds", "Time in the server", _SECONDS, method=methods)
+        self._refusals = counter("refusals", "Refused calls", reason=Reason)
+        self._warnings = counter("warnings", "Warnings in replies", warning=WarningName)
+        self._tokens = histogram("prompt_tokens", "Tokens in a prompt", _TOKENS)
+        self._limits = histogram("token_limit", "The limit that applied", _TOKENS)
+        self._saved = counter("tokens_saved", "Tokens removed by trimming")
+        self._edits = counter("edits", "Messages trimmed", action=get_args(Action))
+        self._memories = counter("memories_dropped", "Candidates left out of a prompt")
+        self._messages = counter("messages_dropped", "Messages cut for the budget")
+        self._cache = counter("count_cache", "Looks in the count cache", result=("hit", "miss"))
+        self._lookups = counter(
+            "lookups", "Store lookups", source=sources, outcome=get_args(Outcome)
+        )
+        self._lookup_seconds = histogram("lookup_seconds", "Time waited", _SECONDS, source=sources)
+        self._rejected = counter("results_rejected", "Malformed or foreign results", source=sources)
+        self.worker_restarts = counter("worker_restarts", "Workers that died and were replaced")
 
-    def add(self, record: CallRecord, seconds: float) -> None:
+    def add(self, record: CallRecord) -> None:
         self._calls.labels(record.method, record.code).inc()
-        self._seconds.labels(record.method).observe(seconds)
+        self._seconds.labels(record.method).observe(record.ended - record.started)
         if record.refusal:
             self._refusals.labels(record.refusal.reason).inc()
-        elif record.budget:
-            self._tokens.observe(record.budget.tokens)
-            self._memories.inc(record.budget.memories_dropped)
-            self._messages.inc(record.budget.messages_dropped)
-        for warning in record.warnings:
+        elif record.facts.budget:
+            self._add_budget(record.facts.budget)
+        for warning in record.facts.warnings:
             self._warnings.labels(warning).inc()
         for lookup in record.lookups:
             self._lookups.labels(lookup.source, lookup.outcome).inc()
             self._lookup_seconds.labels(lookup.source).observe(lookup.seconds)
             self._rejected.labels(lookup.source).inc(lookup.result.rejected)
 
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(name, meaning, labels, "ibex_context", registry=self.registry)
+    def _add_budget(self, budget: BudgetFacts) -> None:
+        self._tokens.observe(budget.tokens)
+        if budget.token_limit:
+            self._limits.observe(budget.token_limit)
+        self._saved.inc(max(0, budget.tokens_saved))
+        self._memories.inc(budget.memories_dropped)
+        self._messages.inc(budget.messages_dropped)
+        for counter, label, amount in (
+            (self._edits, "dropped", budget.messages_dropped),
+            (self._edits, "cleared", budget.messages_cleared),
+            (self._edits, "clipped", budget.messages_clipped),
+            (self._cache, "hit", budget.count_cache_hits),
+            (self._cache, "miss", budget.count_cache_misses),
+        ):
+            if amount:
+                counter.labels(label).inc(amount)
+
+    def _counter(self, name: str, meaning: str, **labels: Iterable[str]) -> Counter:
+        return _started(
+            Counter(name, meaning, labels, "ibex_context", registry=self.registry), labels
+        )
 
     def _histogram(
-        self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str
+        self, name: str, meaning: str, buckets: tuple[float, ...], **labels: Iterable[str]
     ) -> Histogram:
-        return Histogram(
+        histogram = Histogram(
             name, meaning, labels, "ibex_context", registry=self.registry, buckets=buckets
         )
+        return _started(histogram, labels)
+
+
+def _started(metric: M, labels: dict[str, Iterable[str]]) -> M:
+    for values in product(*labels.values()) if labels else ():
+        metric.labels(*values)
+    return metric
+
+
+class _DroppedLines(Collector):
+    def __init__(self, count: Callable[[], int]) -> None:
+        self._count = count
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        meaning = "Log lines that could not be written"
+        yield CounterMetricFamily("ibex_context_log_lines_dropped", meaning, self._count())

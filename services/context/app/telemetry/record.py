@@ -1,15 +1,18 @@
 """All that is reported about one call. No field can hold a caller's text, apart from its ids."""
 
 import re
+import time
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from ..sources.lookups import Lookup
 
 _ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Ids:
     """Whose call this is, and how to follow it in logs."""
 
@@ -21,7 +24,7 @@ class Ids:
     session_id: str = ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Counts:
     """How much was sent. None is for what the RPC doesn't take."""
 
@@ -30,27 +33,28 @@ class Counts:
     tool_schemas: int | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class BudgetFacts:
+    model_entry: str | None
+    token_limit: int | None
     tokens: int
+    tokens_saved: int
     messages_dropped: int
+    messages_cleared: int
+    messages_clipped: int
     memories_included: int
     memories_dropped: int
+    count_cache_hits: int
+    count_cache_misses: int
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class InjectionFacts:
     mode: str
     applied: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Refusal:
-    reason: str
-    details: Mapping[str, str]
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Failure:
     """An unexpected exception's type and place. Its text and its locals may quote a request."""
 
@@ -58,28 +62,66 @@ class Failure:
     stack: list[str]
 
 
-@dataclass(slots=True)
-class CallRecord:
-    """Filled in as the call goes. What the call never reached stays None."""
+@dataclass
+class Facts:
+    """What a worker learns of a call. What the call never reached stays None."""
 
-    method: str
-    code: str = "OK"
     ids: dict[str, str] = field(default_factory=dict)
     counts: Counts | None = None
-    lookups: list[Lookup] = field(default_factory=list)
     budget: BudgetFacts | None = None
     injection: InjectionFacts | None = None
     warnings: Sequence[str] = ()
-    refusal: Refusal | None = None
     failure: Failure | None = None
 
     def note_ids(self, ids: Ids) -> None:
-        """An id is kept only if it looks like one."""
-        for name, value in named_values(ids).items():
-            if value:
-                self.ids[name] = str(value) if _ID.fullmatch(str(value)) else "(not an id)"
+        self.ids |= {name: as_id(value) for name, value in vars(ids).items() if value}
 
 
-def named_values(facts: Ids | Counts | BudgetFacts | InjectionFacts | Failure) -> dict[str, object]:
-    """The fields that are set."""
-    return {name: value for name in facts.__slots__ if (value := getattr(facts, name)) is not None}
+@dataclass
+class Refusal:
+    reason: str
+    details: Mapping[str, str]
+
+
+@dataclass
+class CallRecord:
+    """Filled in as the call goes. Times are by `time.monotonic`."""
+
+    method: str
+    started: float = field(default_factory=time.monotonic)
+    ended: float = 0
+    code: str = "OK"
+    header_ids: dict[str, str] = field(default_factory=dict)
+    facts: Facts = field(default_factory=Facts)
+    work: list[tuple[float, float]] = field(default_factory=list)
+    """When each of its jobs was queued, and when it ended."""
+    lookups: list[Lookup] = field(default_factory=list)
+    refusal: Refusal | None = None
+
+    def fields(self) -> dict[str, object]:
+        """By name, for a log line or a span."""
+        facts = self.facts
+        fields: dict[str, object] = {**self.header_ids, **facts.ids}
+        for group in filter(None, (facts.counts, facts.budget, facts.injection, facts.failure)):
+            fields |= {name: value for name, value in vars(group).items() if value is not None}
+        if facts.warnings:
+            fields["warnings"] = list(facts.warnings)
+        if self.refusal:
+            fields |= {"reason": self.refusal.reason, **self.refusal.details}
+        for lookup in self.lookups:
+            detail = f" ({lookup.detail})" if lookup.detail else ""
+            fields[f"{lookup.source}_lookup"] = lookup.outcome + detail
+        return fields
+
+
+def as_id(value: str) -> str:
+    """A caller's id is reported only if it looks like one."""
+    return value if _ID.fullmatch(value) else "(not an id)"
+
+
+def describe_failure(error: BaseException) -> Failure:
+    stack = [
+        f"{PurePath(frame.f_code.co_filename).name}:{line} {frame.f_code.co_name}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    return Failure(type(error).__name__, stack)

@@ -5,7 +5,7 @@ import time
 
 from .logs import log
 from .metrics import Metrics
-from .record import CallRecord, named_values
+from .record import CallRecord
 
 # Calls are reported in batches, so that no caller waits for its own line. A process that is killed
 # loses at most this much of its log.
@@ -15,36 +15,25 @@ _BATCH_SECONDS = 0.05
 class Reporter:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._finished: list[tuple[CallRecord, float, float]] = []
+        self._finished: list[CallRecord] = []
 
-    def add(self, record: CallRecord, seconds: float) -> None:
+    def add(self, record: CallRecord) -> None:
+        record.ended = time.monotonic()
         if not self._finished:
             asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
-        self._finished.append((record, seconds, time.time()))
+        self._finished.append(record)
 
     def flush(self) -> None:
         finished, self._finished = self._finished, []
-        for record, seconds, ended in finished:
-            self._metrics.add(record, seconds)
+        to_wall_clock = time.time() - time.monotonic()
+        for record in finished:
+            self._metrics.add(record)
             write = log.error if record.code == "INTERNAL" else log.info
-            write("request", **_log_fields(record, seconds), timestamp=ended)
-
-
-def _log_fields(record: CallRecord, seconds: float) -> dict[str, object]:
-    fields: dict[str, object] = {
-        "method": record.method,
-        "code": record.code,
-        "duration_ms": round(seconds * 1000, 3),
-        **record.ids,
-    }
-    for facts in (record.counts, record.budget, record.injection, record.failure):
-        if facts:
-            fields |= named_values(facts)
-    if record.warnings:
-        fields["warnings"] = list(record.warnings)
-    if record.refusal:
-        fields |= {"reason": record.refusal.reason, **record.refusal.details}
-    for lookup in record.lookups:
-        detail = f" ({lookup.detail})" if lookup.detail else ""
-        fields[f"{lookup.source}_lookup"] = lookup.outcome + detail
-    return fields
+            write(
+                "request",
+                method=record.method,
+                code=record.code,
+                duration_ms=round(1000 * (record.ended - record.started), 3),
+                **record.fields(),
+                timestamp=record.ended + to_wall_clock,
+            )

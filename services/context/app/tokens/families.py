@@ -2,7 +2,6 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -34,7 +33,7 @@ class Family:
     """What is added to those when the model must call a tool."""
     schema_prompt: int = 0
     """Hidden instructions that come with an output schema."""
-    image_tiles: Sequence[int] = ()
+    image_tiles: tuple[int, ...] = ()
     """An image's base cost and its cost for each tile, if it is billed by tiles and not patches."""
     most_image_tokens: int = 1568
     page_tokens: int = 800
@@ -55,6 +54,7 @@ def family_of(model: str) -> Family:
         too_old = "since" in rule and version and _numbers(version[1]) < _numbers(rule["since"])
         if not too_old and re.search(rule["match"], model):
             fields |= {key: value for key, value in rule.items() if key not in ("match", "since")}
+    fields["image_tiles"] = tuple(fields.get("image_tiles", ()))
     return Family(**fields)
 
 

@@ -17,6 +17,7 @@ from .families import OWN_WINDOWS, Family, family_of
 from .models_file import OperatorEntry, read_models_file
 from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer
 
+_MOST_REMEMBERED = 1024
 _ESTIMATING_ENCODING = "o200k_base"
 # Unlike "auto", "v3" or "claude-opus", which could be the start of any model's name.
 _NAMES_ONE_MODEL = re.compile(r"[a-z]{2}.*(\d|-latest$)")
@@ -73,6 +74,7 @@ class ModelTable:
         self._operators = {names.table_key(e.name): e for e in entries if "[" not in e.name}
         self._operators |= {entry.name: entry for entry in entries}
         self._windows = _windows()
+        self._resolved: dict[int, Model] = {}
         bundled = {_ESTIMATING_ENCODING, *encodings, *(e.encoding for e in entries if e.encoding)}
         self._tokenizers: dict[str | Path | None, Tokenizer] = {
             name: BundledTokenizer(name) for name in sorted(bundled)
@@ -87,6 +89,14 @@ class ModelTable:
             tokenizer.count(tokenizer.control_tokens.escape(""))
 
     def resolve(self, name: str) -> Model:
+        digest = hash(name)  # and not the name, which is a caller's text
+        if (model := self._resolved.get(digest)) is None:
+            if len(self._resolved) >= _MOST_REMEMBERED:
+                self._resolved = {}
+            model = self._resolved[digest] = self._search(name)
+        return model
+
+    def _search(self, name: str) -> Model:
         family = family_of(names.split_name(name)[1])
         keys = list(names.search_order(name))
         entry: str | None

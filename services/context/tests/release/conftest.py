@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from tests.support.release import Release
-from tests.support.servers import Server
+from tests.support.servers import DEFAULTS, Server
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +21,6 @@ def servers(release):
     """The release's server, and the checkout's."""
     with (
         Server(command=release.command, metrics_addr="127.0.0.1:0") as old,
-        Server(metrics_addr="127.0.0.1:0") as new,
+        Server(metrics_addr="127.0.0.1:0", **DEFAULTS) as new,
     ):
         yield old, new

@@ -1,6 +1,6 @@
 """A models file that was written for the release means the same now."""
 
-from tests.support.servers import Server
+from tests.support.servers import DEFAULTS, Server
 
 FORMAT_1 = """
 "Acme/Tiny" = { window = 2000 }
@@ -29,4 +29,4 @@ def test_each_name_gets_the_same_limit_and_tokenizer(release, tmp_path):
 
     old = answers(command=release.command)
     assert old["acme/tiny-v2"] == (900, "o200k_base", False)
-    assert answers() == old
+    assert answers(**DEFAULTS) == old

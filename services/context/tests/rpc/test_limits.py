@@ -116,3 +116,9 @@ def test_every_limit_can_be_reached_at_once(server):
         tool_schemas=["{}"] * 1_000,
     )
     assert reply.memories_included == 10_000
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_group_cannot_hide_fields_from_the_count(server, method):
+    payload = bytes.fromhex("7b42060affffffff077c") + b"\x42\x00" * 4_000_000
+    assert refusal(server.raw, method, payload)[1] == "MALFORMED_REQUEST"

@@ -12,11 +12,11 @@ from tests.support.servers import (
     PATIENCE,
     SERVICE,
     Server,
-    expecting_work_to_take,
     refusal,
     scrape,
     wait_for,
 )
+from tests.support.wire import stalled_senders
 
 
 def start(server, timeout=PATIENCE, **fields):
@@ -39,30 +39,40 @@ def test_a_burst_is_served_and_each_caller_sees_only_its_own_text(server, words)
     assert len({assembly.result().nonce for assembly in assemblies}) == 100
 
 
+QUEUED = "ibex_context_queued_calls"
 LONG = {"tool_schemas": [" " * 200_000]}
 
 
 def test_overload_is_refused_and_counted_while_health_answers(tmp_path):
-    prelude = GATED_ASSEMBLY + expecting_work_to_take(100)
-    with Server(prelude=prelude, metrics_addr="127.0.0.1:0") as server:
-        # A call may wait 40% of its deadline, so four of these get a place.
-        calls = [start(server, 900, directive=f"wait {tmp_path}/go", **LONG) for _ in range(20)]
-        wait_for(lambda: sum(call.done() for call in calls) == 16)
+    # With jobs that seem to take 100 s, and 40% of a deadline to wait, four calls get a place.
+    slow = "from ibex_context.service import admission\nadmission._Queue.typical_seconds = 100\n"
+    with Server(prelude=GATED_ASSEMBLY + slow, metrics_addr="127.0.0.1:0") as server:
+        calls = []
+        for number in range(1, 9):
+            calls.append(start(server, 900, directive=f"wait {tmp_path}/go"))
+            wait_for(lambda n=number: calls[-1].done() or scrape(server)[QUEUED] == n)
         check = health_pb2_grpc.HealthStub(server.channel).Check
         assert check(health_pb2.HealthCheckRequest(), timeout=PATIENCE).status == 1
         (tmp_path / "go").touch()
-        assert Counter(call.code().name for call in calls) == {"OK": 4, "RESOURCE_EXHAUSTED": 16}
+        refused = Counter(call.code().name for call in calls)["RESOURCE_EXHAUSTED"]
+        assert [call.code().name for call in calls[:5]] == ["OK"] * 5
         name = 'ibex_context_refusals_total{reason="OVERLOADED"}'
-        assert wait_for(lambda: scrape(server)[name] == 16)
-        assert server.assemble(directive="d", timeout=900).tokens_used > 0
+        assert wait_for(lambda: scrape(server)[name] == refused > 0)
+        assert server.assemble(directive="d").tokens_used > 0
+
+
+def test_only_a_few_stalled_senders_are_read(server):
+    with stalled_senders(server.addr, 20, 2**20, seconds=0.5) as unsent:
+        assert sum(left < 2**20 - 2**17 for left in unsent) <= 10
+        assert server.inject(directive="d", timeout=2.4).applied
 
 
 def test_a_client_that_cancels_leaves_no_work_behind(tmp_path):
     with Server(prelude=GATED_ASSEMBLY, metrics_addr="127.0.0.1:0") as server:
         running = start(server, directive=f"wait {tmp_path}/go", **LONG)
-        wait_for(lambda: scrape(server)["ibex_context_queued_calls"] == 1)
+        wait_for(lambda: scrape(server)[QUEUED] == 1)
         queued = start(server, directive=f"wait {tmp_path}/never", request_id="gone", **LONG)
-        wait_for(lambda: scrape(server)["ibex_context_queued_calls"] == 2)
+        wait_for(lambda: scrape(server)[QUEUED] == 2)
         queued.cancel()
         running.cancel()
         assert server.logged(request_id="gone")["code"] == "CANCELLED"

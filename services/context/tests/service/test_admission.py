@@ -1,46 +1,81 @@
+"""Admission, with workers that finish only when the test says so."""
+
 import asyncio
-import itertools
 import math
-import threading
 import time
-from contextlib import suppress
-from functools import partial
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from ibex_context import ContextError
+from ibex_context.service import admission as module
 from ibex_context.service.admission import Admission
-from ibex_context.service.calls import Call
+from ibex_context.service.calls import Call, Job
 from ibex_context.telemetry.record import CallRecord
-from tests.support.servers import PATIENCE
 
-SHORT, LONG = 100, 200_000  # bytes
-
-
-def call(size=LONG, seconds=math.inf):
-    return Call(CallRecord("m"), time.monotonic() + seconds, size=size)
+SMALL, LARGE, LARGEST = 100, 200_000, 1_000_000  # bytes
 
 
-class Busy:
-    """Admission whose long queue is held up until the block ends."""
+class Worker:
+    alive, job = True, None
 
-    async def __aenter__(self):
-        self.admission, self.release, self.ran = Admission(), threading.Event(), []
-        self.tasks, self.started = [], threading.Event()
-        await self.submit(call(), lambda: (self.started.set(), self.release.wait(PATIENCE)))
-        return self
+    @property
+    def idle(self):
+        return self.alive and not self.job
 
-    async def submit(self, call, work=None):
-        work = work or (lambda: self.ran.append(call))
-        self.tasks.append(asyncio.create_task(self.admission.run(work, call, "t")))
-        await asyncio.sleep(0)
+    def start(self, job, done, timed):
+        self.job, self.done, self.timed = job, done, timed
+
+
+class Rig:
+    def __init__(self, workers):
+        self.pool = SimpleNamespace(all=[Worker() for _ in range(workers)])
+        self.admission, self.tasks, self.reading = Admission(self.pool, LARGEST), [], []
+
+    async def submit(self, name, size=SMALL, seconds=math.inf, stalls=False):
+        call = Call(CallRecord("m"), time.monotonic() + seconds)
+
+        async def receive():
+            self.reading.append(name)
+            await asyncio.sleep(math.inf if stalls else 0)
+            return bytes(size)
+
+        async def answer():
+            with self.admission.admitted(call):
+                await self.admission.read(call, receive)
+                return await self.admission.run(call, Job(name, b"", 0))
+
+        self.tasks.append(asyncio.create_task(answer()))
+        await self.settle()
         return self.tasks[-1]
 
-    async def __aexit__(self, *_):
-        self.release.set()
-        await asyncio.gather(*self.tasks, return_exceptions=True)
-        assert self.admission.queued_calls == 0
-        assert self.admission.expected_seconds(call(), "other") == pytest.approx(LONG * 10e-9)
+    async def finish(self, index, seconds=0.001):
+        worker = self.pool.all[index]
+        job, worker.job = worker.job, None
+        worker.timed(seconds)
+        if not worker.done.done():
+            worker.done.set_result(job.codec)
+        self.pool.on_idle()
+        await self.settle()
+
+    async def settle(self):
+        for _ in range(8):
+            await asyncio.sleep(0)
+
+    @property
+    def running(self):
+        return [worker.job and worker.job.codec for worker in self.pool.all]
+
+
+@asynccontextmanager
+async def rig(workers=2):
+    made = Rig(workers)
+    yield made
+    for task in made.tasks:
+        task.cancel()
+    await asyncio.gather(*made.tasks, return_exceptions=True)
+    assert (made.admission.calls, made.admission._bytes) == (0, 0)
 
 
 def in_a_loop(test):
@@ -48,86 +83,106 @@ def in_a_loop(test):
 
 
 @in_a_loop
-async def test_the_expected_wait_decides_who_is_refused_at_once():
-    async with Busy() as busy:
-        huge = [call(10**7) for _ in range(10)]  # guessed at a second in all
-        for queued in huge:
-            await busy.submit(queued)
-        hurried = await busy.submit(call(seconds=2))
-        assert hurried.exception().reason == "OVERLOADED"
-        await busy.submit(patient := call(seconds=600))
-    assert busy.ran == [*huge, patient]
+async def test_large_work_never_takes_the_last_worker():
+    async with rig() as r:
+        for name in ("large 1", "large 2"):
+            await r.submit(name, LARGE)
+        assert r.running == [None, "large 1"]
+        await r.submit("small")
+        assert r.running == ["small", "large 1"]
+        r.pool.all[0].alive = False
+        await r.finish(1)
+        assert r.running[1] is None
+
+
+@in_a_loop
+async def test_a_single_worker_takes_everything():
+    async with rig(workers=1) as r:
+        await r.submit("large", LARGE)
+        assert r.running == ["large"]
+
+
+@in_a_loop
+async def test_the_queues_length_decides_who_is_refused_unread_and_an_idle_server_refuses_no_one():
+    async with rig(workers=1) as r:
+        for _ in range(9):
+            await r.submit("slow")
+            await r.finish(0, seconds=100)
+        for name in ("first", "second"):
+            assert not (await r.submit(name, seconds=200)).done()
+        assert (await r.submit("hurried", seconds=200)).exception().reason == "OVERLOADED"
+        assert not (await r.submit("patient", seconds=900)).done()
+        assert r.reading[-3:] == ["first", "second", "patient"]
+
+
+@in_a_loop
+async def test_a_few_slow_jobs_do_not_move_the_estimate():
+    async with rig(workers=1) as r:
+        for seconds in [1] * 10 + [500] * 5:
+            await r.submit("job")
+            await r.finish(0, seconds)
+        assert r.admission.expected_seconds(Call(CallRecord("m"))) == 1
 
 
 @in_a_loop
 async def test_expired_and_cancelled_work_is_never_started():
-    async with Busy() as busy:
-        expired = await busy.submit(expiring := call(seconds=600))
-        (await busy.submit(call())).cancel()
-        expiring.deadline = time.monotonic()
-    assert busy.ran == []
-    assert expired.exception().reason == "OVERLOADED"
+    async with rig(workers=1) as r:
+        running = await r.submit("running")
+        (await r.submit("cancelled")).cancel()
+        with pytest.raises(ContextError, match="overloaded"):
+            await (await r.submit("expires", seconds=0.01))
+        await r.submit("next")
+        running.cancel()
+        await r.settle()
+        assert r.running == ["running"]
+        await r.finish(0)
+        assert r.running == ["next"]
 
 
 @in_a_loop
-async def test_cancelled_work_keeps_its_turn_until_its_thread_is_done():
-    async with Busy() as busy:
-        await asyncio.to_thread(busy.started.wait, PATIENCE)
-        busy.tasks[0].cancel()
-        for _ in range(10):  # more passes of the loop than a cancellation takes
-            await asyncio.sleep(0)
-        assert busy.admission.queued_calls == 1
+async def test_requests_are_not_read_until_there_is_memory_for_the_largest():
+    async with rig() as r:
+        for number in range(8):
+            await r.submit(number, LARGEST)
+        assert r.reading == [0, 1, 2, 3, 4]
+        await r.finish(1)
+        assert r.reading == [0, 1, 2, 3, 4, 5]
+
+
+def test_stalled_senders_keep_no_hurried_call_out(monkeypatch):
+    monkeypatch.setattr(
+        Call, "time_left", lambda call: 0.2 if call.deadline < math.inf else math.inf
+    )
+
+    async def scenario():
+        async with rig() as r:
+            for number in range(20):
+                await r.submit(number, stalls=True)
+            await r.submit("hurried", seconds=1)
+            return r.running
+
+    assert asyncio.run(scenario()) == ["hurried", None]
+
+
+@pytest.mark.parametrize(
+    ("senders", "limit"), [(1, 0.02), (6, math.inf)], ids=["alone", "contested"]
+)
+def test_a_sender_that_stalls_is_refused(monkeypatch, senders, limit):
+    monkeypatch.setattr(module, "_CONTESTED_SEND_SECONDS", 0.01)
+    monkeypatch.setattr(module, "_SEND_SECONDS", limit)
+
+    async def scenario():
+        async with rig() as r:
+            for number in range(senders):
+                await r.submit(number, stalls=True)
+            await r.tasks[0]
+
+    with pytest.raises(ContextError, match="sent too slowly"):
+        asyncio.run(scenario())
 
 
 @in_a_loop
-async def test_short_work_does_not_wait_for_long_work():
-    async with Busy() as busy:
-        assert await busy.admission.run(lambda: "done", call(SHORT), "t") == "done"
-
-
-@pytest.mark.parametrize(("size", "most"), [(128 * 1024 + 1, 1023), (16 * 2**20, 8)])
-def test_the_queue_is_bounded_without_deadlines(size, most):
-    async def flood():
-        async with Busy() as busy:
-            for _ in range(most + 5):
-                await busy.submit(call(size))
-        return len(busy.ran)
-
-    assert asyncio.run(flood()) == most
-
-
-@in_a_loop
-async def test_an_estimate_that_is_too_high_does_not_refuse_for_ever():
-    admission, ran = Admission(), []
-    for number in range(100):  # guessed at 100 s, against 10
-        with suppress(ContextError):
-            await admission.run(partial(ran.append, number), call(10**10, seconds=10), "t")
-    assert 0 < ran[0] < 50
-    assert ran == list(range(ran[0], 100))
-
-
-@in_a_loop
-async def test_one_slow_call_does_not_move_the_estimate():
-    admission = Admission(clock=itertools.count(step=5).__next__)  # all work takes 5 s
-    before = admission.expected_seconds(call(), "t")
-    await admission.run(lambda: None, call(), "t")
-    assert admission.expected_seconds(call(), "t") == before
-    await admission.run(lambda: None, call(), "t")
-    assert admission.expected_seconds(call(), "t") == 5
-
-
-@in_a_loop
-async def test_a_call_that_never_sends_its_request_holds_nothing_up():
-    admission = Admission()
-    admission.arrivals.note()
-    work = admission.run(lambda: "done", call(SHORT), "t")
-    assert await asyncio.wait_for(work, PATIENCE) == "done"
-
-
-@in_a_loop
-async def test_calls_waiting_for_stores_are_bounded_apart_from_the_rest():
-    admission = Admission()
-    with admission.waiting_for_stores(call(128 * 2**20)):
-        with pytest.raises(ContextError, match="full"), admission.waiting_for_stores(call()):
-            pass
-        assert await admission.run(lambda: "done", call(), "t") == "done"
+async def test_the_number_of_calls_is_bounded():
+    async with rig() as r:
+        tasks = [await r.submit(number) for number in range(1030)]
+        assert sum(task.done() for task in tasks) == 6

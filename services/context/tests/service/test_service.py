@@ -1,23 +1,35 @@
 import asyncio
+from contextlib import nullcontext
 
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context.rpc.mapping import AssembleCodec
 from ibex_context.service.calls import Call
+from ibex_context.service.operations import Operations
 from ibex_context.service.service import Service
 from ibex_context.settings import Settings
-from ibex_context.sources.stores import Stores
 from ibex_context.telemetry.record import CallRecord
 from tests.support.stores import AGENT, ORG
 
 
-class RecordingStores(Stores):
-    def __init__(self):
-        super().__init__({"hot_memories": None}, limit=60)
+class Surroundings:
+    """Stands for admission and the stores: it runs jobs at once, and notes the time for lookups."""
 
-    async def look_up(self, keys, seconds, lookups):
-        self.seconds = seconds
+    sources = ("hot_memories",)
+
+    def __init__(self, expected_work):
+        self.expected_seconds = lambda _: expected_work
+        self.admitted = nullcontext
+
+    async def read(self, _, receive):
+        return await receive()
+
+    async def run(self, _, job):
+        return Operations(Settings()).run(job)
+
+    async def look_up(self, _keys, seconds, _lookups):
+        self.for_lookups = seconds
 
 
 @pytest.mark.parametrize(
@@ -27,9 +39,10 @@ class RecordingStores(Stores):
 )
 def test_lookups_get_what_the_deadline_can_spare(monkeypatch, expected_work, for_lookups):
     monkeypatch.setattr(Call, "time_left", lambda _: 1000)
-    stores, settings = RecordingStores(), Settings()
-    service = Service(settings, stores)
-    service.admission.expected_seconds = lambda *_: expected_work
-    payload = pb.AssembleContextRequest(org_id=ORG, agent_id=AGENT).SerializeToString()
-    asyncio.run(service.assemble(AssembleCodec(payload, settings), Call(CallRecord("m"))))
-    assert stores.seconds == pytest.approx(for_lookups)
+    around = Surroundings(expected_work)
+
+    async def receive():
+        return pb.AssembleContextRequest(org_id=ORG, agent_id=AGENT).SerializeToString()
+
+    asyncio.run(Service(around, around).answer(Call(CallRecord("m")), AssembleCodec, receive))
+    assert around.for_lookups == pytest.approx(for_lookups)

@@ -25,26 +25,25 @@ SERVICE = "ibex.context.v1.ContextAssemblyService"
 COMMAND = (sys.executable, "-m", "ibex_context")
 PATIENCE = 30  # seconds: bounds a hang, and measures nothing
 
-# After this prelude, assembling the directive "wait PATH" lasts until that file exists.
+# After this prelude, assembling the directive "wait PATH" lasts until that file exists. The
+# worker's process id goes in PATH.pid.
 GATED_ASSEMBLY = """
-import os, time
+import os, pathlib, time
 from ibex_context.assembly import Assembler
 
 def assemble(self, request, *args, original=Assembler.assemble):
-    while request.directive.startswith("wait ") and not os.path.exists(request.directive[5:]):
-        time.sleep(0.01)
+    if request.directive.startswith("wait "):
+        gate = pathlib.Path(request.directive[5:])
+        gate.with_suffix(".pid").write_text(str(os.getpid()))
+        while not gate.exists():
+            time.sleep(0.01)
     return original(self, request, *args)
 
 Assembler.assemble = assemble
 """
 
-
-def expecting_work_to_take(seconds):
-    """A prelude that fixes the server's estimate, so that no test has to be slow to raise it."""
-    return (
-        "from ibex_context.service.estimates import Estimates\n"
-        f"Estimates.seconds = lambda *_: {seconds}\n"
-    )
+# The settings that undo `Server`'s shortcuts.
+DEFAULTS = {"workers": "", "encodings": ""}
 
 
 def environment(**settings):
@@ -107,18 +106,23 @@ def scrape(server):
 
 
 class Server:
-    """`prelude` is Python that runs in the server first, to plant a fault."""
+    """`prelude` is Python that runs first, in the server and in each worker, to plant a fault.
 
-    def __init__(self, *, prelude=None, command=COMMAND, cwd=None, **settings):
-        if prelude:
-            script = f"{prelude}\nfrom ibex_context.cli import main\nraise SystemExit(main())"
-            command = (sys.executable, "-c", script)
+    To start quickly it has one worker and one tokenizer, unless the settings say otherwise.
+    """
+
+    def __init__(self, *, prelude=None, command=COMMAND, cwd=None, env=None, **settings):
         self._folder = tempfile.TemporaryDirectory()
+        quick = {"workers": 1, "encodings": "o200k_base"} if command == COMMAND else {}
+        env = environment(**{"grpc_addr": "127.0.0.1:0", **quick, **settings}) | (env or {})
+        if prelude:
+            Path(self._folder.name, "sitecustomize.py").write_text(prelude)
+            env["PYTHONPATH"] = self._folder.name
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [*command, "serve"],
-                env=environment(**{"grpc_addr": "127.0.0.1:0", **settings}),
+                env=env,
                 cwd=cwd,
                 stdout=log,
                 stderr=log,
@@ -159,6 +163,11 @@ class Server:
         return self.channel.unary_unary(f"/{SERVICE}/{method}")(
             payload, **{"timeout": PATIENCE, **options}
         )
+
+    def workers(self):
+        """Their process ids, the oldest first. Linux only."""
+        children = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [int(pid) for file in children for pid in file.read_text().split()]
 
     def output(self):
         return self._log.read_text()

@@ -36,15 +36,18 @@ PREPARE = {
 
 FAULT = """
 import logging
-from ibex_context.rpc import mapping
+from ibex_context.rpc import auth, mapping
 
 class Panic(BaseException): ...
 
 def read_message(message):
-    logging.getLogger("library").error("cannot read %s", message, exc_info=ValueError(message))
+    print(message, flush=True)
     raise {kind}(str(message))
 
-mapping.read_message = read_message
+def complain(*_):
+    logging.getLogger("library").error("cannot read %s", "s3cr3t", exc_info=ValueError("s3cr3t"))
+
+mapping.read_message, auth.TokenCheck.__call__ = read_message, complain
 """
 
 

@@ -110,16 +110,16 @@ def test_an_encoding_that_is_left_out_is_estimated_unless_the_file_names_it(tmp_
     assert resolved("mine", table) == ("qwen3.5", True, None)
 
 
-def test_the_server_loads_its_tokenizers_before_it_listens():
+def test_a_worker_loads_its_tokenizers_before_its_first_job():
     prelude = """
 import toktok
-from ibex_context.rpc import server
+from ibex_context.service.operations import Operations
 
-def listen(*args, original=server.listen):
+def run(*args, original=Operations.run):
     assert sorted(name for name, _ in toktok._CACHE) == ["o200k_base", "qwen3.5"]
     return original(*args)
 
-server.listen = listen
+Operations.run = run
 """
     with Server(prelude=prelude, encodings="o200k_harmony, Qwen3.5") as server:
         assert server.assemble(model="qwen3.5-27b").encoding == "qwen3.5"

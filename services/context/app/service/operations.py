@@ -1,0 +1,117 @@
+"""The CPU work of a call: decode, check, run the operation, encode. It does no I/O.
+
+A worker process runs this for the server, and the commands run it themselves.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from typing import TypeVar
+
+from ..assembly import AssembledContext, Assembler, AssembleRequest
+from ..chat import ChatPreparer, PreparedChat, PrepareRequest, newest_user_text
+from ..errors import ContextError, Reason, field_error
+from ..formatter import ContextFormatter
+from ..injection import InjectRequest, plan_injection
+from ..settings import Settings
+from ..sources.lookups import LookupKeys, LookupResult, combine
+from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure
+from ..text import is_blank
+from ..tokens.cache import CountCache, Counts
+from .calls import Codec, Envelope, Job, Outcome
+from .checks import body_limits, check_envelope, check_parts, check_text
+
+R = TypeVar("R", AssembleRequest, PrepareRequest)
+
+
+class Operations:
+    def __init__(self, settings: Settings) -> None:
+        self.models = settings.model_table()
+        self._settings, self._cache = settings, CountCache()
+        formatter = ContextFormatter(settings.formatter_nonce_bytes)
+        self._assembler = Assembler(formatter, self.models, settings.memory_share)
+        self._preparer = ChatPreparer(formatter, self.models)
+
+    def run(self, job: Job) -> Outcome:
+        facts = Facts()
+        try:
+            return Outcome(facts, self._run(job, facts))
+        except ContextError as error:
+            return Outcome(facts, error.with_traceback(None))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # a panic in a Rust extension is no Exception
+            facts.failure = describe_failure(error)
+            return Outcome(facts, ContextError(Reason.INTERNAL, "internal error"))
+
+    def _run(self, job: Job, facts: Facts) -> bytes | LookupKeys:
+        settings = self._settings
+        codec = job.codec(job.payload, settings)
+        envelope = codec.envelope()
+        facts.note_ids(envelope.ids)
+        facts.counts = envelope.counts
+        check_envelope(envelope, settings)
+        if keys := _keys_to_look_up(codec, envelope, job):
+            return keys
+
+        request = codec.request()
+        if isinstance(request, InjectRequest):
+            check_parts(request.messages, "messages", settings)
+            injection = plan_injection(request)
+            facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changes)
+            facts.warnings = injection.warnings
+            return codec.reply(injection, job)
+
+        found, counts = combine(job.lookups), Counts(self._cache, envelope.ids.org_id)
+        looked_up = any(lookup.source != "directive" for lookup in job.lookups)
+        result: AssembledContext | PreparedChat[str]
+        if isinstance(request, AssembleRequest):
+            check_parts(request.recent_messages, "recent_messages", settings)
+            check_text(request, len(job.payload), settings)
+            result = self._assembler.assemble(_with(found, request, envelope), counts, looked_up)
+        else:
+            limits = body_limits(request, settings)
+            request = replace(
+                request, mode=request.mode or found.mode, memories_looked_up=looked_up
+            )
+            result = self._preparer.prepare(_with(found, request, envelope), counts, limits)
+            facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
+        facts.budget, facts.warnings = _budget_facts(result, counts), result.warnings
+        return codec.reply(result, job)
+
+
+def _keys_to_look_up(codec: Codec, envelope: Envelope, job: Job) -> LookupKeys | None:
+    options, ids = envelope.lookups, envelope.ids
+    if not (job.stores and ids.org_id and ids.agent_id):
+        return None
+    if options.query_from_body and options.wants_search and "cold_memories" in job.stores:
+        request = codec.request()
+        assert isinstance(request, PrepareRequest)
+        options = replace(options, query=newest_user_text(request))
+    return options.keys(ids.org_id, ids.agent_id, job.stores)
+
+
+def _with(found: LookupResult, request: R, envelope: Envelope) -> R:
+    if found.directive is not None:
+        request = replace(request, directive=found.directive)
+    elif envelope.lookups.directive_version_id and is_blank(request.directive):
+        rule = "must not be blank when directive_version_id is set"
+        raise field_error("directive", rule, Reason.DIRECTIVE_MISSING)
+    return replace(request, memories=found.memories) if found.memories else request
+
+
+def _budget_facts(result: AssembledContext | PreparedChat[str], counts: Counts) -> BudgetFacts:
+    included = sum([used.exclusion == "included" for used in result.memories_used])
+    actions = Counter([edit.action for edit in result.edits])
+    return BudgetFacts(
+        model_entry=result.model_entry,
+        token_limit=result.token_limit,
+        tokens=result.tokens_used,
+        tokens_saved=sum([edit.tokens_saved for edit in result.edits]),
+        messages_dropped=actions["dropped"],
+        messages_cleared=actions["cleared"],
+        messages_clipped=actions["clipped"],
+        memories_included=included,
+        memories_dropped=len(result.memories_used) - included,
+        count_cache_hits=counts.hits,
+        count_cache_misses=counts.misses,
+    )

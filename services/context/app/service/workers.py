@@ -1,0 +1,165 @@
+"""The worker processes, as the event loop sees them. `worker.py` is the other end.
+
+Each is started fresh, since a fork of a process that runs gRPC is not safe. It does one job at a
+time. Jobs and outcomes cross a socket pair as pickles, each after its length.
+"""
+
+import asyncio
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from ..errors import CommandError, ContextError, Reason
+from ..settings import Settings
+from ..telemetry.logs import log
+from ..telemetry.record import Facts, Failure
+from .calls import Codec, Job, Outcome
+from .worker import LENGTH
+
+_RETRY_SECONDS = 1
+_BUFFER_BYTES = 2 * 1024 * 1024  # so that most jobs cross in one write; the kernel may allow less
+
+
+class Worker(asyncio.Protocol):
+    """A place for one process. If that dies, its job fails and another takes its place."""
+
+    def __init__(self, pool: "Workers") -> None:
+        self._pool = pool
+        self._process: subprocess.Popen[bytes] | None = None
+        self._received = bytearray()
+        self._on_message: Callable[[object], None] | None = None
+        self.alive = False
+
+    @property
+    def idle(self) -> bool:
+        return self.alive and self._on_message is None
+
+    def start(
+        self, job: Job, done: "asyncio.Future[Outcome]", timed: Callable[[float], None]
+    ) -> None:
+        began = time.monotonic()
+
+        def finish(outcome: object) -> None:
+            timed(time.monotonic() - began)
+            _resolve(done, outcome or _lost())
+
+        self._send(job, finish)
+
+    async def keep_running(self, first_start: "asyncio.Future[None]") -> None:
+        """Until it is cancelled. If the first process cannot start, `first_start` says why."""
+        try:
+            while True:
+                problem = await self._launch()
+                if problem and not first_start.done():
+                    first_start.set_exception(CommandError(problem))
+                    return
+                if not problem:
+                    self.alive = True
+                    _resolve(first_start, None)
+                    self._pool.on_idle()
+                    await self._ended.wait()
+                log.error("a worker is being replaced", status=self._stop(), problem=problem)
+                self._pool.on_replaced()
+                await asyncio.sleep(_RETRY_SECONDS if problem else 0)
+        finally:
+            self._stop()
+
+    def data_received(self, data: bytes) -> None:
+        self._received += data
+        header, body = self._received[: LENGTH.size], len(self._received) - LENGTH.size
+        if body >= 0 and LENGTH.unpack(header) == (body,):
+            received, self._received = self._received, bytearray()
+            self._deliver(pickle.loads(memoryview(received)[LENGTH.size :]))
+
+    def connection_lost(self, _: Exception | None) -> None:
+        self.alive = False
+        self._deliver(None)
+        self._ended.set()
+
+    async def _launch(self) -> str:
+        """Returns what went wrong, if anything."""
+        loop = asyncio.get_running_loop()
+        self._received, self._ended = bytearray(), asyncio.Event()
+        try:
+            ours, theirs = socket.socketpair()
+            for end in (ours, theirs):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+            with theirs:
+                # Its output is discarded, because a crash in a library may quote a request. -P
+                # keeps the current directory off its path. The count cache needs a random hash.
+                self._process = subprocess.Popen(  # noqa: ASYNC220
+                    [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    env=os.environ | {"PYTHONHASHSEED": "random", "OPENBLAS_NUM_THREADS": "1"},
+                )
+        except OSError as error:
+            return f"cannot start a worker: {error.strerror}"
+        self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
+        ready = loop.create_future()
+        self._send(self._pool.greeting, partial(_resolve, ready))
+        problem: str | None = await ready
+        return "a worker ended as it was starting" if problem is None else problem
+
+    def _send(self, message: object, on_message: Callable[[object], None]) -> None:
+        self._on_message = on_message
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        self._transport.writelines([LENGTH.pack(len(data)), data])
+
+    def _deliver(self, message: object) -> None:
+        on_message, self._on_message = self._on_message, None
+        if on_message:
+            on_message(message)
+        self._pool.on_idle()
+
+    def _stop(self) -> int | None:
+        self.alive = False
+        process, self._process = self._process, None
+        if not process:
+            return None
+        with process:
+            process.kill()
+        return process.returncode
+
+
+class Workers:
+    def __init__(self, settings: Settings, codecs: Sequence[type[Codec]]) -> None:
+        """`codecs` go to each worker as it starts, so that no request waits for their imports."""
+        self.greeting = settings, codecs
+        self.all = [Worker(self) for _ in range(settings.workers)]
+        self.on_idle: Callable[[], None] = lambda: None
+        self.on_replaced: Callable[[], None] = lambda: None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Enters once all have loaded their tokenizers. Raises `CommandError` if one cannot."""
+        starts = [asyncio.get_running_loop().create_future() for _ in self.all]
+        tasks = list(map(asyncio.create_task, map(Worker.keep_running, self.all, starts)))
+        try:
+            for result in await asyncio.gather(*starts, return_exceptions=True):
+                if result:
+                    raise result
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _resolve(future: "asyncio.Future[Any]", result: object) -> None:
+    if not future.done():  # its call may have been cancelled
+        future.set_result(result)
+
+
+def _lost() -> Outcome:
+    facts = Facts(failure=Failure("WorkerDied", []))
+    return Outcome(facts, ContextError(Reason.INTERNAL, "internal error: the worker ended"))

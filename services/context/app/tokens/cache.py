@@ -1,0 +1,76 @@
+"""Remembers token counts, so that a conversation's next turn counts only what is new.
+
+It holds digests and numbers, never text. A digest is Python's own 64-bit keyed hash, whose key is
+random for each process.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from .models import Model
+
+_ENTRIES = 32_768  # in each of two generations; at most about 30 MB in all
+_SHORTEST = 64  # characters: counting a shorter text is no slower than looking it up
+
+
+class CountCache:
+    """When the newer generation is full, the older goes. An entry that is used becomes new."""
+
+    def __init__(self) -> None:
+        self._newer: dict[int, Any] = {}
+        self._older: dict[int, Any] = {}
+
+    def get(self, digest: int) -> Any:
+        value = self._newer.get(digest)
+        if value is None and (value := self._older.get(digest)) is not None:
+            self.put(digest, value)
+        return value
+
+    def put(self, digest: int, value: object) -> None:
+        if len(self._newer) >= _ENTRIES:
+            self._newer, self._older = {}, self._newer
+        self._newer[digest] = value
+
+
+class Counts:
+    """One call's view of the cache. No org can see, even by timing, what another has sent."""
+
+    def __init__(self, cache: CountCache, org_id: str = "") -> None:
+        self._cache, self._org_id = cache, org_id.lower()
+        self.hits = self.misses = 0
+        self.put = cache.put
+
+    def scope(self, *settings: object) -> int:
+        """A number that stands for this org, and for all else that a count depends on."""
+        return hash((self._org_id, *settings))
+
+    def get(self, digest: int) -> Any:
+        """None means that the caller should count, and `put` the result."""
+        value = self._cache.get(digest)
+        if value is None:
+            self.misses += 1
+        else:
+            self.hits += 1
+        return value
+
+    def for_model(self, model: Model) -> Model:
+        """The same model, with a tokenizer that looks here first."""
+        return replace(model, tokenizer=_CachedTokenizer(model, self))
+
+
+class _CachedTokenizer:
+    def __init__(self, model: Model, counts: Counts) -> None:
+        tokenizer = model.tokenizer
+        self.name, self.adds_up = tokenizer.name, tokenizer.adds_up
+        self.control_tokens = tokenizer.control_tokens
+        self._count, self._counts, self._scope = tokenizer.count, counts, counts.scope(tokenizer)
+
+    def count(self, text: str) -> int:
+        if len(text) < _SHORTEST:
+            return self._count(text)
+        digest = hash((self._scope, text))
+        tokens: int | None = self._counts.get(digest)
+        if tokens is None:
+            tokens = self._count(text)
+            self._counts.put(digest, tokens)
+        return tokens

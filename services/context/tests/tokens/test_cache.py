@@ -1,0 +1,49 @@
+import gc
+import json
+
+from ibex_context import ContextFormatter
+from ibex_context.chat import ChatPreparer, PrepareRequest
+from ibex_context.tokens.cache import CountCache, Counts
+from ibex_context.tokens.models import ModelTable
+from tests.support.conversations import Call, Step, body_of
+
+PREPARER = ChatPreparer(ContextFormatter(), ModelTable())
+STEPS = [Step("s3cr3t", [Call(f"s3cr3t{n}", f"s3cr3t {n} " * 30)]) for n in range(21)]
+
+
+def prepare(cache, steps, org="", **fields):
+    counts, body = Counts(cache, org), json.dumps(body_of("openai_chat", "Task.", steps, **fields))
+    result = PREPARER.prepare(PrepareRequest(api="openai_chat", body=body, nonce="N"), counts)
+    return result, counts.misses
+
+
+def test_the_next_turn_counts_only_what_is_new_and_gets_the_same_answer():
+    cache = CountCache()
+    prepare(cache, STEPS[:20], tools=3)
+    result, misses = prepare(cache, STEPS, tools=3)
+    assert (result, misses) == (prepare(CountCache(), STEPS, tools=3)[0], 2)
+
+
+def test_nothing_is_shared_between_orgs_or_tokenizers():
+    cache = CountCache()
+    _, all_new = prepare(cache, STEPS, "a")
+    assert prepare(cache, STEPS, "b")[1] == prepare(cache, STEPS, "a", model="gpt-4")[1] == all_new
+
+
+def test_it_holds_no_text():
+    cache = CountCache()
+    prepare(cache, STEPS)
+    held, pending = [], [cache]
+    while pending:
+        held.append(pending.pop())
+        pending += (one for one in gc.get_referents(held[-1]) if not isinstance(one, type))
+    assert len(held) > 500
+    assert {one for one in held if isinstance(one, str | bytes)} <= {"user", "assistant", "tool"}
+
+
+def test_it_is_bounded_and_keeps_what_is_in_use():
+    cache = CountCache()
+    for number in range(200_000):
+        cache.put(number, number)
+        assert cache.get(0) == 0
+    assert sum(cache.get(number) is not None for number in range(130_000)) == 1
