@@ -32,7 +32,8 @@ test: $(UV) ## Run the tests; ARGS goes to pytest
 	$(RUN) pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
 		--ignore=$(TESTS)/release --ignore=$(TESTS)/slow $(ARGS)
 
-test-slow: $(UV) ## Run the slow end-to-end tests
+test-slow: $(UV) ## Run the slow end-to-end tests; the Go example needs its Debian packages
+	$(WITH_LITELLM) true
 	$(RUN) pytest $(TESTS)/slow $(ARGS)
 
 release-check: $(UV) ## Fail if anything that the last release offered has changed

@@ -8,3 +8,6 @@ lint:
 breaking:
   use:
     - FILE
+  except:
+    # The last release had no go_package. Remove this once a release has one.
+    - FILE_SAME_GO_PACKAGE

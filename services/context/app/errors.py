@@ -44,6 +44,10 @@ class ContextError(Exception):
         return self.message
 
 
+class FinalError(ContextError):
+    """A refusal whose status invites a retry, though one now would be refused too."""
+
+
 class CommandError(Exception):
     """A command cannot go on. The message is the one line that the operator sees."""
 

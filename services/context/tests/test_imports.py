@@ -23,7 +23,7 @@ CORE = [
     {"__init__"},
 ]
 SERVER = [{"settings"}, {"sources"}, {"telemetry"}, {"service"}, {"rpc"}]
-LAYERS = [*CORE, {"protocol"}, {"client"}, *SERVER, {"cli"}, {"__main__"}]
+LAYERS = [*CORE, {"protocol"}, {"client"}, *SERVER, {"cli", "integrations"}, {"__main__"}]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 TRANSPORT = {"grpc", "grpc_health", "grpc_reflection", "grpc_status", "google", "ibex"}
 

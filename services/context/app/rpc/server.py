@@ -73,7 +73,7 @@ async def _run(settings: Settings, lines: LineWriter) -> None:
                 await asyncio.wait_for(signalled.wait(), settings.drain_seconds)
             status.end_watches()
             await server.stop(_GRACE_SECONDS)
-            reporter.flush()
+            reporter.close()
 
 
 async def _add_open_services(server: grpc.aio.Server) -> Health:

@@ -37,7 +37,7 @@ STATUSES = (
 _OPEN_SERVICES = ("/grpc.health.", "/grpc.reflection.")
 _CANCELLATION_SECONDS = 0.05
 _CLOCK_SLACK_SECONDS = 0.005  # a caller's own deadline passes a little ahead of our copy
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f-]{2,64}")
 
 
 class Servicer(grpc.GenericRpcHandler):
@@ -93,8 +93,11 @@ def _read_metadata(context: _Context, record: CallRecord) -> list[str]:
             tokens.append(value)
         elif key == "x-request-id" and value:
             record.header_ids["request_id"] = as_id(value)
-        elif key == "traceparent" and (trace := _TRACEPARENT.match(value)):
+        elif key == "traceparent" and (trace := _TRACEPARENT.fullmatch(value)):
             record.header_ids.update(trace_id=trace[1], span_id=trace[2])
+            record.headers[key] = value
+        elif key == "tracestate" and value.isascii() and value.isprintable():
+            record.headers[key] = value
     return tokens
 
 

@@ -7,9 +7,10 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from ..errors import ContextError, Reason
+from ..errors import ContextError, FinalError, Reason
 
 _DOMAIN = "ibex.context.v1"
+_DO_NOT_RETRY = (("grpc-retry-pushback-ms", "-1"),)
 
 CODES: dict[str, grpc.StatusCode] = {
     Reason.MALFORMED_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
@@ -27,7 +28,8 @@ CODES: dict[str, grpc.StatusCode] = {
 
 async def refuse(context: grpc.aio.ServicerContext[Any, Any], error: ContextError) -> NoReturn:
     status = _status(error.reason, error.message, tuple(error.details.items()))
-    await context.abort(status.code, status.details, status.trailing_metadata)
+    trailers = (*status.trailing_metadata, *_DO_NOT_RETRY * isinstance(error, FinalError))
+    await context.abort(status.code, status.details, trailers)
 
 
 @lru_cache(maxsize=32)  # an overloaded server sends the same refusal many times a second

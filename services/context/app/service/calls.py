@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -56,8 +56,8 @@ class Job:
     codec: type[Codec]
     payload: bytes
     started: float
-    stores: Sequence[Source] = ()
-    """What may still be looked up. If the request needs any of it, the job stops to say so."""
+    stores: Mapping[Source, bool] = field(default_factory=dict)
+    """What may still be looked up, as in `Stores.sources`. The job stops to ask for it."""
     lookups: Sequence[Lookup] = ()
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from ..errors import ContextError
 from ..sources.lookups import LookupKeys
@@ -30,7 +31,7 @@ class Service:
             job = Job(codec, payload, call.record.started, self._stores.sources)
             while isinstance(result := await self._run(call, job), LookupKeys):
                 await self._look_up(call, result)
-                job.stores, job.lookups = (), call.record.lookups
+                job.stores, job.lookups = {}, call.record.lookups
             return result
 
     async def _run(self, call: Call, job: Job) -> bytes | LookupKeys:
@@ -48,4 +49,8 @@ class Service:
         left = call.time_left()
         to_finish = _FINISH_FACTOR * self._admission.expected_seconds(call)
         seconds = max(left - to_finish - _REPLY_SECONDS, left * _LEAST_LOOKUP_SHARE)
-        await self._stores.look_up(keys, seconds, call.record.lookups)
+        record = call.record
+        record.lookups_began = time.monotonic()
+        await self._stores.look_up(
+            replace(keys, headers=record.passed_on()), seconds, record.lookups
+        )

@@ -38,8 +38,9 @@ from .types import (
 PREFIX = "IBEX_CONTEXT_"
 MIB = 1024 * 1024
 
-# Kubernetes sets these in every pod beside a Service called ibex-context.
-_SERVICE_LINK = re.compile(PREFIX + r"(PORT(_\d+_.*)?|SERVICE_(HOST|PORT(_.*)?))")
+# Kubernetes sets the first two beside a Service called ibex-context. The LiteLLM callback reads
+# the third.
+_NOT_THE_SERVERS = re.compile(PREFIX + r"(PORT(_\d+_.*)?|SERVICE_(HOST|PORT(_.*)?)|LITELLM_.*)")
 
 _SHORTEST_GOOD_TOKEN = 32
 # A setting, and one that must be set with it.
@@ -82,7 +83,7 @@ class Settings(BaseSettings):
     timeout: Milliseconds | None = None  # another name for timeout_ms
     timeout_ms: Milliseconds = 45
     deadline_ms: Milliseconds = 40
-    directive_timeout_ms: Milliseconds = 5
+    directive_timeout_ms: Milliseconds = 25
     hot_timeout_ms: Milliseconds = 15
     cold_timeout_ms: Milliseconds = 45
 
@@ -99,6 +100,13 @@ class Settings(BaseSettings):
         if self.include_history is None:
             return not (self.redis_url or self.memory_base_url)
         return self.include_history
+
+    @property
+    def directive_store_url(self) -> str:
+        """IBEX's compose file gives the memory service with our prefix, but Redis without it."""
+        if self.redis_url:
+            return self.redis_url.get_secret_value()
+        return os.environ.get("REDIS_URL", "").strip() if self.memory_base_url else ""
 
     @property
     def lookups_ms(self) -> float:
@@ -133,7 +141,7 @@ class Settings(BaseSettings):
                 f"anyone who can reach {self.grpc_addr} can call: "
                 f"set {PREFIX}GRPC_SERVICE_TOKEN, or mutual TLS"
             )
-        if self.memory_base_url and not self.redis_url:
+        if self.memory_base_url and not self.directive_store_url:
             yield f"{PREFIX}REDIS_URL is not set: memories are looked up, but no directive"
         yield from _unknown_names()
 
@@ -153,7 +161,7 @@ def _unknown_names() -> Iterator[str]:
     known = [name.upper() for name in Settings.model_fields]
     for variable in sorted(map(str.upper, os.environ)):
         name = variable.removeprefix(PREFIX)
-        if name == variable or name in known or _SERVICE_LINK.fullmatch(variable):
+        if name == variable or name in known or _NOT_THE_SERVERS.fullmatch(variable):
             continue
         guesses = difflib.get_close_matches(name, known, n=1)
         hint = f"; did you mean {PREFIX}{guesses[0]}?" if guesses else ""

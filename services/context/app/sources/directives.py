@@ -12,6 +12,12 @@ from redis.exceptions import RedisError
 
 from .lookups import LookupKeys, LookupResult, StoreError
 
+# The same URL may go to Go programs. These options tune their client, and mean nothing to ours.
+_GO_REDIS_OPTION = re.compile(
+    r"((dial|read|write|pool|idle)_timeout|pool_(size|fifo)|(min|max)_(idle|active)_conns"
+    r"|conn_max_\w+|max_conn_age|idle_check_frequency|max_retries|(min|max)_retry_backoff"
+    r"|(read|write)_buffer_size|max_concurrent_dials|dialer_\w+|skip_verify|protocol)="
+)
 _MAX_CONNECTIONS = 128
 _MAX_ENVELOPE_BYTES = 1024 * 1024
 
@@ -26,6 +32,9 @@ class _Envelope(BaseModel, strict=True):
 class DirectiveStore:
     def __init__(self, url: str) -> None:
         """Raises TypeError or ValueError for a URL that could never work."""
+        base, _, query = url.partition("?")
+        options = [one for one in query.split("&") if not _GO_REDIS_OPTION.match(one)]
+        url = f"{base}?{'&'.join(options)}"
         # RESP2 suits every Redis. One retry replaces a connection that a restart has closed.
         pool = BlockingConnectionPool.from_url(
             url, max_connections=_MAX_CONNECTIONS, protocol=2, retry=Retry(NoBackoff(), 1)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -25,6 +25,7 @@ class LookupKeys:
     agent_id: str
     query: str
     directive_version_id: str
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,8 +45,8 @@ class LookupOptions:
     def wants_search(self) -> bool:
         return not (self.has_memories or self.skip_cold_memories)
 
-    def keys(self, org_id: str, agent_id: str, stores: Container[Source]) -> LookupKeys | None:
-        """Only what the request lacks is looked up."""
+    def keys(self, org_id: str, agent_id: str, stores: Mapping[Source, bool]) -> LookupKeys | None:
+        """Only what the request lacks is looked up. `stores` says which are optional."""
         lacks: dict[Source, bool] = {
             "directive": not self.has_directive,
             "hot_memories": not (self.has_memories or self.skip_hot_memories),
@@ -56,6 +57,8 @@ class LookupOptions:
             return None
         for name, value in (("org_id", org_id), ("agent_id", agent_id)):
             if not _UUID.fullmatch(value):
+                if all(stores[source] for source in sources):
+                    return None
                 raise field_error(name, "must be a UUID to be looked up")
         return LookupKeys(
             sources, org_id.lower(), agent_id.lower(), self.query, self.directive_version_id
@@ -97,7 +100,7 @@ class StoreError(Exception):
 
 
 def combine(lookups: Sequence[Lookup]) -> LookupResult:
-    """The directive, and all the memories, best first. Copies of an id share conflict groups."""
+    """The directive, and the memories, best first. An id is listed once, with all of its groups."""
     stored = next((one.result for one in lookups if one.source == "directive"), LookupResult())
     memories = [memory for lookup in lookups for memory in lookup.result.memories]
     groups: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
@@ -105,5 +108,7 @@ def combine(lookups: Sequence[Lookup]) -> LookupResult:
         groups[memory.memory_id] |= memory.conflict_groups
     # Ties go by id, so that the result doesn't depend on which lookup answered first.
     memories.sort(key=lambda memory: (-memory.score, memory.memory_id))
-    merged = [replace(memory, conflict_groups=groups[memory.memory_id]) for memory in memories]
-    return replace(stored, memories=merged)
+    best: dict[str, StoredMemory] = {}
+    for memory in memories:
+        best.setdefault(memory.memory_id, replace(memory, conflict_groups=groups[memory.memory_id]))
+    return replace(stored, memories=list(best.values()))

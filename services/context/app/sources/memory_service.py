@@ -1,6 +1,7 @@
 """The memory service's hot and cold lookups, over HTTP."""
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any
 
 import aiohttp
@@ -14,6 +15,8 @@ _MAX_RESULTS = 50  # the most that the service ever gives
 _MAX_QUERY_CHARACTERS = 10_000
 _MAX_REPLY_BYTES = 1024 * 1024
 _MAX_CONNECTIONS = 256
+_IDLE_SECONDS = 4  # the service closes a connection that has been idle for 5
+_RETRIES = 3
 _SIMILARITY_WEIGHT, _CONFIDENCE_WEIGHT = 0.85, 0.15  # the score called interim_v1
 
 # A constraint makes pydantic read the string as UTF-8, which refuses a lone surrogate.
@@ -43,7 +46,7 @@ class MemoryService:
         # Uncompressed, so that the cap on a reply is a cap on memory.
         headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS),
+            connector=aiohttp.TCPConnector(limit=_MAX_CONNECTIONS, keepalive_timeout=_IDLE_SECONDS),
             headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
             cookie_jar=aiohttp.DummyCookieJar(),  # cookies would leak between tenants
             auto_decompress=False,
@@ -66,10 +69,20 @@ class MemoryService:
         await self._session.close()
 
     async def _ask(self, method: str, path: str, keys: LookupKeys, **options: Any) -> LookupResult:
+        # A kept-alive connection may have been closed at the other end. A search changes nothing,
+        # so it is safe to send again, although aiohttp won't do that for a POST.
+        for _ in range(_RETRIES):
+            with suppress(aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                return await self._ask_once(method, path, keys, **options)
+        return await self._ask_once(method, path, keys, **options)
+
+    async def _ask_once(
+        self, method: str, path: str, keys: LookupKeys, **options: Any
+    ) -> LookupResult:
         async with self._session.request(
             method,
             f"{self._url}/{path}",
-            headers={"X-Ibex-Org-Id": keys.org_id},
+            headers={"X-Ibex-Org-Id": keys.org_id, **keys.headers},
             allow_redirects=False,
             **options,
         ) as response:

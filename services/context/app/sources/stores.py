@@ -4,10 +4,14 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING
 
-from ..errors import CommandError, ContextError, Reason
+from ..errors import CommandError, ContextError, FinalError, Reason
 from ..settings import PREFIX, Settings
 from .lookups import Lookup, LookupKeys, LookupResult, Source, StoreError
+
+if TYPE_CHECKING:
+    from .directives import DirectiveStore
 
 _CONNECT_SECONDS = 1.0
 # Cancelling a lookup closes its connection. If all were cancelled on time, a store that takes
@@ -64,10 +68,10 @@ class TimedSource:
 
 
 class Stores:
-    def __init__(self, sources: dict[Source, TimedSource], limit: float) -> None:
-        """`limit` bounds all lookups together, in seconds."""
-        self._sources, self._limit = sources, limit
-        self.sources = tuple(sources)
+    def __init__(self, sources: dict[Source, TimedSource], settings: Settings) -> None:
+        self._sources, self._limit = sources, settings.lookups_ms / 1000
+        self.sources = {name: name == "directive" and not settings.redis_url for name in sources}
+        """Whether each is optional, as a plain REDIS_URL is: it may be meant for others."""
 
     async def look_up(self, keys: LookupKeys, seconds: float, lookups: list[Lookup]) -> None:
         """Adds each lookup to `lookups` as it ends, so that they can be reported even on failure.
@@ -79,8 +83,10 @@ class Stores:
         async def one(source: Source) -> None:
             lookup = await self._sources[source].look_up(keys, min(seconds, self._limit))
             lookups.append(lookup)
-            if source == "directive" and lookup.outcome != "ok":
-                raise ContextError(
+            required = keys.directive_version_id or not self.sources[source]
+            if source == "directive" and required and lookup.outcome != "ok":
+                transient = lookup.outcome in ("timeout", "error")
+                raise (ContextError if transient else FinalError)(
                     Reason.DIRECTIVE_UNAVAILABLE,
                     f"directive: absent from the request, and its lookup failed ({lookup.outcome})",
                     {"field": "directive"},
@@ -99,11 +105,7 @@ async def open_stores(settings: Settings, warn: Callable[..., None]) -> AsyncIte
     """With none configured, nothing is imported or opened."""
     sources: dict[Source, TimedSource] = {}
     async with AsyncExitStack() as stack:
-        if settings.redis_url:
-            with _starting("REDIS_URL"):
-                from .directives import DirectiveStore
-
-                store = DirectiveStore(settings.redis_url.get_secret_value())
+        if store := _directive_store(settings, warn):
             stack.push_async_callback(store.close)
             sources["directive"] = TimedSource(
                 "directive", store.fetch, settings.directive_timeout_ms / 1000
@@ -132,7 +134,22 @@ async def open_stores(settings: Settings, warn: Callable[..., None]) -> AsyncIte
 
         for source in sources.values():
             stack.push_async_callback(source.close)
-        yield Stores(sources, settings.lookups_ms / 1000)
+        yield Stores(sources, settings)
+
+
+def _directive_store(settings: Settings, warn: Callable[..., None]) -> "DirectiveStore | None":
+    if not (url := settings.directive_store_url):
+        return None
+    try:
+        with _starting("REDIS_URL"):
+            from .directives import DirectiveStore
+
+            return DirectiveStore(url)
+    except CommandError:
+        if settings.redis_url:
+            raise
+        warn("REDIS_URL is not a URL that we can use, so no directive is looked up")
+        return None
 
 
 @contextmanager

@@ -67,7 +67,10 @@ class Fitting:
             room = Room(limit=self.limit, most=most, preferred=preferred, marker=history.marker)
             cut = trim(history.entries, room)
             if cut.needed is not None:
-                raise self._too_small(cut.needed + costs.besides_history + slack)
+                # That is from the pieces' counts. Trying it raises a higher number if it is short.
+                needed = max(cut.needed + costs.besides_history + slack, self.limit + 1)
+                replace(self, limit=needed).stable(hold_room=False)
+                raise self._too_small(needed)
             texts = history.apply(cut)
             edits = [
                 MessageEdit(indexes[position], action, history.saved(position, texts))

@@ -92,11 +92,19 @@ class CallRecord:
     ended: float = 0
     code: str = "OK"
     header_ids: dict[str, str] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
+    """The caller's trace headers, to pass on. They are not reported."""
     facts: Facts = field(default_factory=Facts)
     work: list[tuple[float, float]] = field(default_factory=list)
     """When each of its jobs was queued, and when it ended."""
     lookups: list[Lookup] = field(default_factory=list)
+    lookups_began: float = 0
     refusal: Refusal | None = None
+
+    def passed_on(self) -> dict[str, str]:
+        """The headers that let a store's log and spans be matched with this call."""
+        request_id = (self.header_ids | self.facts.ids).get("request_id", "")
+        return self.headers | ({"x-request-id": request_id} if _ID.fullmatch(request_id) else {})
 
     def fields(self) -> dict[str, object]:
         """By name, for a log line or a span."""

@@ -1,20 +1,27 @@
-"""Turns each finished call's record into a log line and metrics."""
+"""Turns each finished call's record into a log line, metrics and spans."""
 
 import asyncio
+import os
+import threading
 import time
+from typing import TYPE_CHECKING
 
 from .logs import log
 from .metrics import Metrics
 from .record import CallRecord
 
+if TYPE_CHECKING:
+    from .tracing import Tracing
+
 # Calls are reported in batches, so that no caller waits for its own line. A process that is killed
 # loses at most this much of its log.
 _BATCH_SECONDS = 0.05
+_CLOSE_SECONDS = 3  # for the last spans, if the collector is slow
 
 
 class Reporter:
     def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+        self._metrics, self._tracing = metrics, _start_tracing()
         self._finished: list[CallRecord] = []
 
     def add(self, record: CallRecord) -> None:
@@ -28,6 +35,8 @@ class Reporter:
         to_wall_clock = time.time() - time.monotonic()
         for record in finished:
             self._metrics.add(record)
+            if self._tracing:
+                self._tracing.add(record, to_wall_clock)
             write = log.error if record.code == "INTERNAL" else log.info
             write(
                 "request",
@@ -37,3 +46,30 @@ class Reporter:
                 **record.fields(),
                 timestamp=record.ended + to_wall_clock,
             )
+
+    def close(self) -> None:
+        self.flush()
+        if self._tracing:
+            closing = threading.Thread(target=self._tracing.close, daemon=True)
+            closing.start()
+            closing.join(_CLOSE_SECONDS)
+
+
+def _start_tracing() -> "Tracing | None":
+    def variable(name: str) -> str:
+        return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+    endpoint = variable("EXPORTER_OTLP_TRACES_ENDPOINT") or variable("EXPORTER_OTLP_ENDPOINT")
+    exporters = variable("TRACES_EXPORTER") or ("otlp" if endpoint else "")
+    if "otlp" not in exporters or variable("SDK_DISABLED") == "true":
+        return None
+    # The variables may be meant for the proxy beside us, so they never stop start-up.
+    try:
+        from .tracing import Tracing
+
+        return Tracing()
+    except ImportError:
+        log.warning("OTEL_* variables ask for traces, which need ibex-context[otel]")
+    except Exception as error:
+        log.warning("OTEL_* variables are not valid, so tracing is off", error=type(error).__name__)
+    return None

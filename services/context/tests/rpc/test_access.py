@@ -125,3 +125,20 @@ def test_bad_tls_settings_stop_start_up(pem, files, blamed):
     [line] = done.stderr.splitlines()
     assert done.returncode == 1
     assert blamed in line
+
+
+def test_certificates_are_reloaded_and_a_bad_pair_is_ignored(pem, tmp_path):
+    def install(name, *kinds):
+        for kind in kinds:
+            (tmp_path / kind).write_bytes((pem / f"{name}.{kind}").read_bytes())
+
+    def serves_as(name):
+        return served(server, TLS(ca_file=pem / "ca", server_name=f"{name}.example"))
+
+    install("server", "crt", "key")
+    with Server(tls_cert_file=tmp_path / "crt", tls_key_file=tmp_path / "key") as server:
+        install("client", "crt")
+        assert serves_as("server")
+        assert server.logged(level="warning")["event"].startswith("the old certificates stay")
+        install("client", "key")
+        assert (serves_as("client"), serves_as("server")) == (True, False)

@@ -19,8 +19,10 @@ from tests.support.servers import (
 from tests.support.wire import stalled_senders
 
 
-def start(server, timeout=PATIENCE, **fields):
-    return server.stub.AssembleContext.future(pb.AssembleContextRequest(**fields), timeout=timeout)
+def start(server, timeout=PATIENCE, metadata=None, **fields):
+    return server.stub.AssembleContext.future(
+        pb.AssembleContextRequest(**fields), timeout=timeout, metadata=metadata
+    )
 
 
 @pytest.mark.parametrize("words", [50, 20_000])
@@ -71,7 +73,9 @@ def test_a_client_that_cancels_leaves_no_work_behind(tmp_path):
     with Server(prelude=GATED_ASSEMBLY, metrics_addr="127.0.0.1:0") as server:
         running = start(server, directive=f"wait {tmp_path}/go", **LONG)
         wait_for(lambda: scrape(server)[QUEUED] == 1)
-        queued = start(server, directive=f"wait {tmp_path}/never", request_id="gone", **LONG)
+        queued = start(
+            server, directive=f"wait {tmp_path}/never", metadata=[("x-request-id", "gone")], **LONG
+        )
         wait_for(lambda: scrape(server)[QUEUED] == 2)
         queued.cancel()
         running.cancel()

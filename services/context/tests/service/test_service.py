@@ -16,11 +16,9 @@ from tests.support.stores import AGENT, ORG
 class Surroundings:
     """Stands for admission and the stores: it runs jobs at once, and notes the time for lookups."""
 
-    sources = ("hot_memories",)
-
     def __init__(self, expected_work):
         self.expected_seconds = lambda _: expected_work
-        self.admitted = nullcontext
+        self.admitted, self.sources = nullcontext, {"hot_memories": False}
 
     async def read(self, _, receive):
         return await receive()

@@ -1,10 +1,13 @@
+import json
 import signal
 
+import grpc
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
+from ibex.context.v1.context_pb2_grpc import ContextAssemblyServiceStub
 from tests.support.servers import Server, refusal, scrape, wait_for
-from tests.support.stores import KEY, METADATA, ORG, VERSION, envelope
+from tests.support.stores import AGENT, KEY, METADATA, ORG, VERSION, envelope
 
 UNAVAILABLE = ("UNAVAILABLE", "DIRECTIVE_UNAVAILABLE")
 
@@ -106,3 +109,42 @@ def test_a_lookup_that_runs_out_of_time_fails_closed(ask, redis, settings):
             assert refusal(ask, server)[2].endswith("(timeout)")
         finally:
             redis.process.send_signal(signal.SIGCONT)
+
+
+def test_a_miss_tells_a_retrying_client_to_stop(server, redis):
+    policy = {"maxAttempts": 3, "retryableStatusCodes": ["UNAVAILABLE"], "backoffMultiplier": 1}
+    policy |= {"initialBackoff": "0.001s", "maxBackoff": "0.001s"}
+    config = json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": policy}]})
+    request = pb.AssembleContextRequest(org_id=ORG, agent_id=AGENT)
+    with grpc.insecure_channel(server.addr, [("grpc.service_config", config)]) as channel:
+
+        def attempts():
+            redis.client.config_resetstat()
+            call = ContextAssemblyServiceStub(channel).AssembleContext
+            assert refusal(call, request, metadata=METADATA)[:2] == UNAVAILABLE
+            return redis.client.info("commandstats")["cmdstat_get"]["calls"]
+
+        redis.client.delete(KEY)
+        assert attempts() == 1
+        redis.client.lpush(KEY, "an error may pass")
+        assert attempts() == 3
+
+
+def test_the_plain_redis_url_of_ibexs_compose_file(ask, redis, settings):
+    env = {"REDIS_URL": f"{redis.url}?dial_timeout=3s&pool_size=10&protocol=3"}
+    with Server(**settings | {"redis_url": ""}, env=env) as server:
+        assert ask(server).assembled_context.startswith("Be brief.")
+        assert server.lines(level="warning") == []
+        redis.client.delete(KEY)
+        reply = ask(server)
+        assert (reply.memories_included, reply.degraded_sources) == (2, ["directive"])
+        assert refusal(ask, server, directive_version_id=VERSION)[:2] == UNAVAILABLE
+        assert (
+            ask(server, agent_id="not a UUID", memories=[{"content": "M"}]).memories_included == 1
+        )
+
+
+def test_a_stray_redis_url_stops_nothing(ask, settings):
+    with Server(**settings | {"redis_url": ""}, env={"REDIS_URL": "cache:s3cr3t"}) as server:
+        assert ask(server).memories_included == 2
+        assert "s3cr3t" not in server.output()

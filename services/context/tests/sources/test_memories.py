@@ -67,7 +67,6 @@ def test_scores_copies_and_conflicts(ask, memories):
         ("chained", "included"),  # its only rival was itself dropped
         ("negative", "included"),
         ("loser", "filter"),  # to a group that only the lower copy named
-        ("copy", "filter"),
     ]
     best = reply.memories_used[0]
     figures = [best.composite_score, best.similarity, best.relevance_score, best.confidence]
@@ -169,3 +168,10 @@ def test_a_slow_store_holds_up_no_call_that_does_not_use_it(ask, server, memorie
     assert not any(call.done() for call in waiting)
     memories.released.set()
     assert {call.result().memories_included for call in waiting} == {2}
+
+
+def test_a_connection_that_the_service_has_closed_does_not_lose_the_search(ask, memories):
+    ask()
+    memories.hang_ups = 1
+    reply = ask(options={"skip_hot_memories": True})
+    assert (fates(reply), memories.hang_ups) == ([("cold", "included")], 0)

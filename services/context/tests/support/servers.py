@@ -48,7 +48,7 @@ DEFAULTS = {"workers": "", "encodings": ""}
 
 def environment(**settings):
     """This process's environment, with exactly the given settings."""
-    env = {k: v for k, v in os.environ.items() if not k.startswith("IBEX_CONTEXT_")}
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("IBEX_CONTEXT_", "OTEL_"))}
     env.pop("GRPC_VERBOSITY", None)
     return env | {f"IBEX_CONTEXT_{name.upper()}": str(value) for name, value in settings.items()}
 
@@ -66,8 +66,8 @@ def run_cli(*args, stdin=b"", **settings):
     )
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
+def wait_for(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)

@@ -69,7 +69,8 @@ class Redis:
 class MemoryService:
     """`replies` maps "hot" and "search" to a list of results, or to (status, headers, body).
 
-    A lookup waits `delays[name]` seconds first, or until `reset`.
+    A lookup waits `delays[name]` seconds first, or until `reset`. The next `hang_ups` requests
+    get their connection closed instead of a reply.
     """
 
     def __init__(self):
@@ -83,6 +84,7 @@ class MemoryService:
         self.released = threading.Event()
         self.replies = {"hot": [result("hot")], "search": [result("cold")]}
         self.delays, self.requests, self.barrier = {}, [], None
+        self.headers, self.hang_ups = [], 0
 
     def __enter__(self):
         self.connections = []
@@ -125,6 +127,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, name, arguments):
         service = self.server.service
+        if service.hang_ups:
+            service.hang_ups -= 1
+            self.close_connection = True
+            return
+        service.headers.append(self.headers)
         service.requests.append((name, arguments))
         reply = service.replies[name]
         if urlsplit(self.path).path != f"/v1/memories/{name}":

@@ -1,3 +1,4 @@
+import json
 import re
 
 from tests.support.servers import Server, refusal, run_cli, scrape
@@ -64,3 +65,17 @@ def test_ids_come_from_the_request_or_else_from_headers(server):
     assert server.logged(request_id="from-request", trace_id="t")
     server.inject(metadata=[("traceparent", "junk")], request_id="no-trace")
     assert "trace_id" not in server.logged(request_id="no-trace")
+
+
+def test_every_series_exists_from_start_up_and_the_log_says_what_was_trimmed():
+    history = [{"role": role, "content": "word " * 200} for role in ["user", "assistant"] * 9]
+    body = json.dumps({"model": "openai/gpt-5.6-2026-12-01", "messages": history})
+    with Server(metrics_addr="127.0.0.1:0") as server:
+        at_start = scrape(server).keys()
+        refusal(server.prepare, body="")
+        reply = server.prepare(body=body, max_input_tokens=1000, mode="?", request_id="r")
+        line = server.logged(request_id="r")
+        assert scrape(server).keys() == at_start
+    assert (line["model_entry"], line["token_limit"]) == ("gpt-5.6", 1000)
+    assert line["tokens_saved"] == sum(edit.tokens_saved for edit in reply.edits) > 0
+    assert line["messages_dropped"] == len(reply.edits)

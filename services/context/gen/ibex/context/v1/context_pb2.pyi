@@ -276,7 +276,9 @@ class AssembleContextResponse(_message.Message):
 
     @_builtins.property
     def degraded_sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The lookups that failed or ran out of time: hot_memories, cold_memories."""
+        """The lookups that failed or ran out of time: hot_memories, cold_memories, and directive if its
+        store is only a plain REDIS_URL.
+        """
 
     @_builtins.property
     def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___MessageEdit]:
@@ -885,7 +887,9 @@ class PrepareChatResponse(_message.Message):
 
     @_builtins.property
     def degraded_sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The lookups that failed or ran out of time: hot_memories, cold_memories."""
+        """The lookups that failed or ran out of time: hot_memories, cold_memories, and directive if its
+        store is only a plain REDIS_URL.
+        """
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -1,0 +1,1 @@
+"""Ready-made ways for other proxies to call the service."""
