@@ -19,6 +19,6 @@ COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH IBEX_CONTEXT_GRPC_ADDR=0.0.0.0:9092
 USER 10001:10001
 EXPOSE 9092
-HEALTHCHECK --interval=10s --timeout=5s --start-period=10s CMD ["ibex-context", "health"]
+HEALTHCHECK --interval=10s --timeout=5s --start-period=20s CMD ["ibex-context", "health"]
 ENTRYPOINT ["ibex-context"]
 CMD ["serve"]

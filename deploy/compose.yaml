@@ -7,6 +7,7 @@ services:
     image: ibex-context
     environment:
       IBEX_CONTEXT_GRPC_SERVICE_TOKEN: ${IBEX_CONTEXT_GRPC_SERVICE_TOKEN:?set a service token}
+      IBEX_CONTEXT_WORKERS: "2" # mem_limit is for two
       IBEX_CONTEXT_METRICS_ADDR: 0.0.0.0:9093
     ports:
       - 127.0.0.1:9092:9092

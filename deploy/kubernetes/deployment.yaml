@@ -38,6 +38,8 @@ spec:
             - name: metrics
               containerPort: 9093
           env:
+            - name: IBEX_CONTEXT_WORKERS
+              value: "2"
             - name: IBEX_CONTEXT_DRAIN_SECONDS
               value: "5"
             - name: IBEX_CONTEXT_METRICS_ADDR
@@ -48,10 +50,10 @@ spec:
                   name: ibex-context
                   key: service-token
           resources:
-            # One process uses about one core. No CPU limit: being throttled breaks deadlines.
+            # One core for each worker. No CPU limit: being throttled breaks deadlines.
             requests:
-              cpu: "1"
-              memory: 320Mi
+              cpu: "2"
+              memory: 704Mi
             limits:
               memory: 1Gi
           securityContext:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ibex_context.errors import Reason
+from ibex_context.errors import Reason, WarningName
 from ibex_context.settings import Settings
 from ibex_context.telemetry.metrics import Metrics
 from tests.support.servers import DEFAULTS, PATIENCE, ROOT, Server, environment, program
@@ -75,7 +75,7 @@ def test_the_format_page_shows_the_golden_output():
     ("page", "names"),
     [
         ("settings.md", [name.upper() for name in Settings.model_fields]),
-        ("api.md", list(Reason)),
+        ("api.md", [*Reason, *WarningName]),
         (
             "operations.md",
             [
@@ -95,4 +95,6 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", PAGES[page].read_text()):
         text = (PAGES[page].parent / target).read_text()
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [
+            heading.lower().replace(" ", "-").replace("'", "") for heading in headings
+        ]

@@ -36,6 +36,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     prepare.add_argument(
         "--max-input-tokens", type=tokens, default=0, metavar="N", help="the limit"
     )
+    prepare.add_argument("--nonce", default="", help="for the memory tags; default: a fresh one")
     prepare.add_argument("--explain", action="store_true", help="show the budget and the edits")
     for command in (assemble, inject, prepare):
         command.add_argument(

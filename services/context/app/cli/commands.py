@@ -61,6 +61,7 @@ def _prepare(args: Namespace, settings: Settings) -> None:
         mode=args.mode,
         memories=read_memories(args.memories) if args.memories else (),
         model=args.model,
+        nonce=args.nonce,
         max_input_tokens=args.max_input_tokens,
     )
     reply = _run(args, settings, "PrepareChat", request, pb.PrepareChatResponse)

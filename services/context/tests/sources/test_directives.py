@@ -6,7 +6,7 @@ import pytest
 
 from ibex.context.v1 import context_pb2 as pb
 from ibex.context.v1.context_pb2_grpc import ContextAssemblyServiceStub
-from tests.support.servers import Server, refusal, scrape, wait_for
+from tests.support.servers import PATIENCE, Server, refusal, scrape, wait_for
 from tests.support.stores import AGENT, KEY, METADATA, ORG, VERSION, envelope
 
 UNAVAILABLE = ("UNAVAILABLE", "DIRECTIVE_UNAVAILABLE")
@@ -113,7 +113,7 @@ def test_a_lookup_that_runs_out_of_time_fails_closed(ask, redis, settings):
 
 def test_a_miss_tells_a_retrying_client_to_stop(server, redis):
     policy = {"maxAttempts": 3, "retryableStatusCodes": ["UNAVAILABLE"], "backoffMultiplier": 1}
-    policy |= {"initialBackoff": "0.001s", "maxBackoff": "0.001s"}
+    policy |= {"initialBackoff": "0.05s", "maxBackoff": "0.05s"}
     config = json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": policy}]})
     request = pb.AssembleContextRequest(org_id=ORG, agent_id=AGENT)
     with grpc.insecure_channel(server.addr, [("grpc.service_config", config)]) as channel:
@@ -121,7 +121,7 @@ def test_a_miss_tells_a_retrying_client_to_stop(server, redis):
         def attempts():
             redis.client.config_resetstat()
             call = ContextAssemblyServiceStub(channel).AssembleContext
-            assert refusal(call, request, metadata=METADATA)[:2] == UNAVAILABLE
+            assert refusal(call, request, timeout=PATIENCE, metadata=METADATA)[:2] == UNAVAILABLE
             return redis.client.info("commandstats")["cmdstat_get"]["calls"]
 
         redis.client.delete(KEY)
