@@ -13,6 +13,8 @@ TABLE_SOURCE := .tools/litellm-$(TABLE_VERSION)
 WINDOWS := services/context/app/tokens/windows.json
 GEN := services/context/gen
 TESTS := services/context/tests
+PYTEST := $(RUN) pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
+	--ignore=$(TESTS)/release
 
 .DEFAULT_GOAL := help
 .PHONY: help run test test-slow release-check lint proto proto-check models models-check \
@@ -29,12 +31,11 @@ run: $(UV) ## Serve on 127.0.0.1:9092
 	$(RUN) --no-dev ibex-context serve
 
 test: $(UV) ## Run the tests; ARGS goes to pytest
-	$(RUN) pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
-		--ignore=$(TESTS)/release --ignore=$(TESTS)/slow $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: $(UV) ## Run the slow end-to-end tests; the Go example needs its Debian packages
 	$(WITH_LITELLM) true
-	$(RUN) pytest $(TESTS)/slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 release-check: $(UV) ## Fail if anything that the last release offered has changed
 	$(RUN) pytest $(TESTS)/release $(ARGS)

@@ -17,7 +17,7 @@ from .providers.body import Body
 from .providers.conversation import Conversation, newest_user_words
 from .providers.directive import inject_into
 from .providers.measuring import LimitCheck, no_limits
-from .text import canonical
+from .text import canonical, has_lone_surrogate
 from .tokens.cache import Counts
 from .tokens.models import Model, ModelTable
 
@@ -96,7 +96,10 @@ class ChatPreparer:
         while True:
             result = self._attempt(request, counts, check, slack)
             excess = result.memory_tokens - (request.max_memory_tokens or UNLIMITED)
-            if result.token_limit is not None and "history_on_provider" not in result.warnings:
+            if (
+                result.token_limit is not None
+                and WarningName.HISTORY_ON_PROVIDER not in result.warnings
+            ):
                 excess = max(excess, result.tokens_used - result.token_limit)
             if excess <= 0:
                 return result
@@ -107,7 +110,8 @@ class ChatPreparer:
     ) -> PreparedChat[str]:
         api, body = find_api(request.api), Body(request.body)
         api.check(body)
-        model = self._models.resolve(request.model or body.get("model", str) or "")
+        named = self._models.resolve(body.get("model", str) or "")
+        model = self._models.resolve(request.model) if request.model else named
         pieces = self._formatter.render(
             FormatRequest(memories=PackedMemories(request.memories), nonce=request.nonce),
             model.tokenizer.control_tokens,
@@ -115,6 +119,8 @@ class ChatPreparer:
         conversation = Conversation(api, body, model, counts, check)
         tokens_before = conversation.tokens
         had_thinking = any(item.measure.has_reasoning for item in conversation.items)
+        if any(item.measure.breakpoints for item in conversation.items):
+            request = replace(request, cache_breakpoints=True)  # in case trimming drops them all
 
         injection, carrier_item = inject_into(conversation, _injection(request, request.directive))
         carrier = edits.Carrier(
@@ -139,7 +145,8 @@ class ChatPreparer:
 
         headers = None
         at_risk = had_thinking and (request.memories_in_use or conversation.changed)
-        if at_risk and model.family.binds_thinking and isinstance(api, AnthropicMessages):
+        binds = model.family.binds_thinking or named.family.binds_thinking
+        if at_risk and binds and isinstance(api, AnthropicMessages):
             headers = api.allow_changed_history(body)
 
         written, tokens = conversation.write(), conversation.tokens
@@ -187,6 +194,8 @@ def _check(request: PrepareRequest) -> None:
             "options.max_memories": request.max_memories,
         }
     )
+    if has_lone_surrogate(request.directive):
+        raise field_error("directive", "has a lone surrogate, which UTF-8 cannot carry")
     if canonical(request.memory_placement) not in ("", "end", "system"):
         raise field_error("memory_placement", "must be end or system")
 

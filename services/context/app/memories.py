@@ -56,6 +56,8 @@ def fits_in_a_tag(value: str) -> bool:
 
 def check_memories(memories: Iterable[ScoredMemory]) -> None:
     for index, memory in enumerate(memories):
+        if not hasattr(memory, "memory_id"):
+            raise field_error(f"memories[{index}]", "must be a ScoredMemory")
         if not fits_in_a_tag(memory.memory_id + memory.category):
             field = "category" if fits_in_a_tag(memory.memory_id) else "memory_id"
             raise field_error(

@@ -1,5 +1,9 @@
 """Small rules about strings that must mean the same everywhere."""
 
+import re
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 def is_blank(text: str) -> bool:
     return not text or text.isspace()
@@ -8,3 +12,8 @@ def is_blank(text: str) -> bool:
 def canonical(name: str) -> str:
     """The form in which roles, categories, modes and part types are compared."""
     return name.strip().lower()
+
+
+def has_lone_surrogate(text: str) -> bool:
+    """Half of an emoji, for one. UTF-8 cannot carry it."""
+    return bool(_SURROGATE.search(text))

@@ -4,6 +4,7 @@ The peers only trim. PrepareChat, with no limit, then adds their memories and br
 they get the same placement as we do. Neither peer takes the Responses API's items.
 """
 
+import logging
 import os
 import random
 from collections.abc import Callable
@@ -31,6 +32,7 @@ Trimmer = Callable[[dict, str], dict]
 
 
 def main() -> None:
+    logging.getLogger("LiteLLM").disabled = True  # it logs a traceback each time that it gives up
     rows, curves = [], {}
     trimmers = {"ibex-context": None, "LiteLLM": _by_litellm, "LangChain": _by_langchain}
     for api in APIS:

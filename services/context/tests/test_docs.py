@@ -13,6 +13,8 @@ from ibex_context.settings import Settings
 from ibex_context.telemetry.metrics import Metrics
 from tests.support.servers import DEFAULTS, PATIENCE, ROOT, Server, environment, program
 
+pytestmark = pytest.mark.slow
+
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 DEFAULT_ADDR = "127.0.0.1:9092"
 

@@ -1,8 +1,11 @@
+import os
+
 import pytest
 
+from ibex_context.cli import main
 from ibex_context.settings import Settings
 from ibex_context.settings.addresses import Address
-from tests.support.servers import Server, run_cli
+from tests.support.servers import Server, environment
 
 
 @pytest.mark.parametrize(
@@ -27,10 +30,10 @@ from tests.support.servers import Server, run_cli
         ("models_file", "missing.toml"),
     ],
 )
-def test_a_bad_setting_stops_start_up_with_one_line(name, value):
-    done = run_cli("serve", **{"grpc_addr": "127.0.0.1:0", name: value})
-    assert done.returncode == 1
-    [line] = done.stderr.splitlines()
+def test_a_bad_setting_stops_a_command_with_one_line(name, value, monkeypatch, capsys):
+    monkeypatch.setattr(os, "environ", environment(**{name: value}))
+    assert main(["models", "gpt-5.6"]) == 1
+    [line] = capsys.readouterr().err.splitlines()
     assert f"IBEX_CONTEXT_{name.upper()}: " in line
 
 

@@ -120,7 +120,8 @@ class _Replay:
             entry = self._entries[index]
             self.tokens += entry.tokens
             if entry.tokens > quarter and entry.role != "system" and index != self._newest_plain:
-                self._clip(index, quarter, quarter // 4)
+                # Three spared results of a quarter each would leave no room for the next step.
+                self._clip(index, quarter // 2 if entry.results else quarter, quarter // 4)
             # Not the newest user message: the next turn's replay would then cut elsewhere.
             if entry.role == "system" or index in self._task:
                 self._fixed += self.costs[index]
@@ -208,8 +209,10 @@ def _steps(entries: Sequence[Entry]) -> list[list[int]]:
     step_of: list[int] = []
     step_of_call: dict[Hashable, int] = {}
     previous = None
-    for entry in entries:
-        if not joined_to or (entry.role == "assistant" and previous != "assistant"):
+    # A final assistant message is a prefill. The model must still see what came just before it.
+    last_turn = max((i for i, e in enumerate(entries) if e.role in ("user", "tool")), default=0)
+    for index, entry in enumerate(entries):
+        if not joined_to or (entry.role == "assistant" != previous and index < last_turn):
             joined_to.append(len(joined_to))
         step = len(joined_to) - 1
         step_of.append(step)

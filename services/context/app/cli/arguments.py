@@ -1,10 +1,11 @@
 """The command line."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from importlib.metadata import version
 
 from ..providers import APIS
+from ..text import has_lone_surrogate
 
 
 def parse_arguments(argv: Sequence[str] | None) -> Namespace:
@@ -29,14 +30,22 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     inject = commands.add_parser("inject", help="run InjectDirective on a JSON request")
     prepare = commands.add_parser("prepare", help="run PrepareChat on a provider's request body")
     prepare.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
-    prepare.add_argument("--directive", metavar="TEXT", help="the instructions to inject")
-    prepare.add_argument("--mode", default="", help="how to inject them; default: system_first")
+    prepare.add_argument(
+        "--directive", type=text, metavar="TEXT", help="the instructions to inject"
+    )
+    prepare.add_argument(
+        "--mode", type=text, default="", help="how to inject them; default: system_first"
+    )
     prepare.add_argument("--memories", metavar="FILE", help="a JSON list of memories")
-    prepare.add_argument("--model", default="", help="set the budget by this, not the body's model")
+    prepare.add_argument(
+        "--model", type=text, default="", help="set the budget by this, not the body's model"
+    )
     prepare.add_argument(
         "--max-input-tokens", type=tokens, default=0, metavar="N", help="the limit"
     )
-    prepare.add_argument("--nonce", default="", help="for the memory tags; default: a fresh one")
+    prepare.add_argument(
+        "--nonce", type=text, default="", help="for the memory tags; default: a fresh one"
+    )
     prepare.add_argument("--explain", action="store_true", help="show the budget and the edits")
     for command in (assemble, inject, prepare):
         command.add_argument(
@@ -74,4 +83,10 @@ def seconds(text: str) -> float:
 def tokens(text: str) -> int:
     if not 0 <= (value := int(text)) < 2**31:
         raise ValueError(text)
+    return value
+
+
+def text(value: str) -> str:
+    if has_lone_surrogate(value):  # how Python holds bytes that are not in the locale's encoding
+        raise ArgumentTypeError("is not valid text")
     return value

@@ -8,12 +8,13 @@ from ibex.context.v1 import context_pb2 as pb
 from ..errors import field_error
 from ..messages import ROLES
 from ..providers import APIS
-from ..providers.api import TEXT_TYPES, id_at, inner
+from ..providers.api import TEXT_TYPES, id_at, inner, objects
 from ..providers.body import Json, compact, wrong_type
 from ..providers.content import Text, leaves, type_of
 from ..providers.describing import describe, words
 from .dicts import as_dict, string_at
 
+_TEXT_KEYS = {"text", "message", "value", "body"}
 _SHOWN_KEYS = {"role", "content", "parts", "refusal", "tool_calls", "function_call", "name"}
 
 
@@ -33,17 +34,23 @@ def to_prompt_message(value: object, path: str) -> pb.Message:
         tool_calls=[_call(call, f"{path}.tool_calls[]") for call in _calls(item, path)],
         extra_json=compact(rest) if rest else "",
     )
-    also = [item.get("parts"), item.get("refusal"), inner(item.get("audio"), "transcript")]
-    # Where both are given, `parts` repeats `content`.
-    _set_content(message, [item.get("content") or also[0], *also[1:]], f"{path}.content")
-    has_no_body = not (message.content or message.parts or message.tool_calls or "content" in item)
-    if has_no_body and any(isinstance(leaf, Text) for leaf in leaves(rest)):
-        raise field_error(path, "has text, but not under `content`, so it cannot be shown")
+    content, parts = item.get("content"), item.get("parts")
+    if content and content in map(describe, objects(parts)):  # the AI SDK gives its text twice
+        content = None
+    also = [item.get("refusal"), inner(item.get("audio"), "transcript")]
+    _set_content(message, [content, parts, *also], f"{path}.content")
+    if not (message.content or message.parts or message.tool_calls):
+        # Beside empty content, other keys are notes such as a time, unless they are named as text.
+        keys = {leaf.key for leaf in leaves(rest) if isinstance(leaf, Text)}
+        if keys & _TEXT_KEYS if "content" in item else keys:
+            raise field_error(path, "has text, but not under `content`, so it cannot be shown")
     return message
 
 
 def _from_item(item: Json, path: str) -> pb.Message:
     """One of the Responses API's calls, results or other items."""
+    if type_of(item) in (*TEXT_TYPES, "tool_result") and not item.get("role"):
+        raise field_error(path, "is a part, which must be in the `content` of a message")
     shape = APIS["openai_responses"].shape(item, path)
     if shape.role == "tool":
         result = pb.Message(role="tool", tool_call_id=shape.answers[0])

@@ -1,7 +1,6 @@
 """A client's arguments as requests, or a clear error that quotes none of them."""
 
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, TypedDict
@@ -12,6 +11,7 @@ from ..bodies import PrepareOptions, as_plain, body_as_text, check_keywords
 from ..errors import field_error
 from ..memories import ScoredMemory
 from ..providers.body import type_name, wrong_type
+from ..text import has_lone_surrogate
 from .dicts import to_proto
 from .prompts import to_prompt_message
 
@@ -25,7 +25,6 @@ _OUR_KEYS = {"content", "function", "input"}.union(
         for kind in (pb.Message, pb.ContentPart, pb.ToolCall, pb.ScoredMemory)
     )
 )
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _DEEPEST_SEARCH = 100
 
 
@@ -156,7 +155,7 @@ def _faults(value: object, path: str, depth: int = 0) -> Iterator[tuple[str, str
     if depth > _DEEPEST_SEARCH:
         yield path, "is nested too deeply"
     elif isinstance(value, str):
-        if _SURROGATE.search(value):
+        if has_lone_surrogate(value):
             yield path, "has a lone surrogate, which UTF-8 cannot carry"
     elif isinstance(value, Mapping):
         for key, item in value.items():

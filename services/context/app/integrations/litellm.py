@@ -37,7 +37,14 @@ _OTHER_KEYS = (
     *("thinking", "cache_control", "thread", "reasoning", "prompt_cache_options"),
     *("previous_response_id", "conversation"),
 )
-_INJECTION_OPTIONS = ("model", "directive", "mode", "merge_system", "hoist_system")
+_INJECTION_OPTIONS = (
+    "model",
+    "directive",
+    "mode",
+    "merge_system",
+    "hoist_system",
+    "skip_if_present",
+)
 
 
 class ContextHandler(CustomLogger):  # type: ignore[misc]
@@ -80,8 +87,10 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         try:
             prepared = await self._prepare(body, api, options, key, data)
         except ContextError as error:
-            _log.warning("ibex-context did not prepare a request: %s", error.reason or "no answer")
-            if not options.get("directive"):
+            _log.warning("ibex-context did not prepare a request: %s", error)
+            if options.get("directive_version_id") and not options["directive"]:
+                raise HTTPException(503, "the directive for this key is not available") from None
+            if not options["directive"]:
                 return data
             prepared = _with_directive_alone(body, api, options)
         for name in body.keys() - prepared.body.keys():
@@ -114,6 +123,9 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         for name in options.keys() - PrepareFields.__annotations__.keys():
             _log.warning("ibex-context has no option %r", name)
             del options[name]
+        # An empty directive stops a lookup, whose routine misses would fail the call.
+        if options.get("directive") or not options.get("directive_version_id"):
+            options["directive"] = str(options.get("directive") or "")
         return options
 
     def _real_model(self, alias: object, key: Any) -> str:

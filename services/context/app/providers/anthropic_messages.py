@@ -58,7 +58,10 @@ class AnthropicMessages(Api):
     def text_slot(self, item: Json) -> Slot | None:
         blocks = objects(item.get("content"))
         if blocks and type_of(blocks[-1]) == "tool_result":
-            return blocks[-1], "content"
+            # The provider rejects text beside these in one result, so it goes after the result.
+            kinds = set(map(type_of, objects(blocks[-1].get("content"))))
+            if kinds.isdisjoint(("tool_reference", "search_result")):
+                return blocks[-1], "content"
         return super().text_slot(item)
 
     def allow_changed_history(self, body: Body) -> dict[str, str] | None:

@@ -68,7 +68,11 @@ def _take_covering(conversation: Conversation, place: int) -> Json | None:
         if item.measure.breakpoints:
             value = item.value()
             blocks = objects(value.get("content"))
-            covering = blocks[len(_ahead_of_memories(blocks)) :] if position == place else blocks
+            covering = (
+                blocks[len(_ahead_of_memories(conversation, value)) :]
+                if position == place
+                else blocks
+            )
             if taken := [b.pop("cache_control") for b in covering if b.get("cache_control")]:
                 controls += taken
                 conversation.replace(item, value)
@@ -84,7 +88,7 @@ def _mark_last_block(
     item = conversation.items[position]
     value = item.value()
     blocks = objects(conversation.api.as_parts((value, "content")))
-    for block in reversed(_ahead_of_memories(blocks) if before_memories else blocks):
+    for block in reversed(_ahead_of_memories(conversation, value) if before_memories else blocks):
         if _can_carry(block):
             if not block.get("cache_control"):
                 block["cache_control"] = control
@@ -93,9 +97,10 @@ def _mark_last_block(
     return False
 
 
-def _ahead_of_memories(blocks: list[Json]) -> list[Json]:
-    """Memories go inside a final tool result, and after any other block."""
-    return blocks[:-1] if blocks and type_of(blocks[-1]) == "tool_result" else blocks
+def _ahead_of_memories(conversation: Conversation, message: Json) -> list[Json]:
+    """All of its blocks, unless the memories go inside the last."""
+    blocks, slot = objects(message.get("content")), conversation.api.text_slot(message)
+    return blocks if slot is None or slot[0] is message else blocks[:-1]
 
 
 def _can_carry(block: Any) -> bool:

@@ -103,6 +103,8 @@ def leaves(node: Json, editable: bool = True) -> Iterator[Leaf]:
         yield from _document(node, editable)
     else:
         signed = "signature" in node or kind == "compaction"
+        if node.get("status") == "error":  # Bedrock's `is_error`
+            yield Text(node, "status", editable=False)
         for key in node:
             if not (key in _STRUCTURE or key.endswith(("_id", "Id", "ignature"))):
                 yield from leaves_at(node, key, editable and not signed and key in _EDITABLE)
@@ -141,7 +143,9 @@ def type_of(node: object) -> str:
 
 
 def _is_data(key: str | int, value: Json) -> bool:
-    is_data = key in _DATA_KEYS or (key in ("content", "output", "result") and "type" not in value)
+    is_data = key in _DATA_KEYS
+    if key in ("content", "output", "result"):  # a part has a type, and something in it
+        is_data = "type" not in value or not any(leaves(value))
     return is_data and not _HOLDS_BINARY.search(compact(value))
 
 
@@ -165,6 +169,8 @@ def _document(node: Json, editable: bool) -> Iterator[Leaf]:
         yield Text(source, "data", editable)
     elif isinstance(source, dict) and "content" in source:
         yield from leaves_at(source, "content", editable)
+    elif isinstance(node.get("document"), dict):  # Cohere's
+        yield from leaves_at(node, "document", editable=False)
     elif node.get("text"):
         yield Text(node, "text", editable)
     else:

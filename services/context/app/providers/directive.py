@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from ..injection import Injection, InjectRequest, Splice, plan_injection
 from ..messages import ContentPart, Message
-from .api import BLANK_LINE, inner, is_text_part, message_role, objects
+from .api import BLANK_LINE, inner, is_text_part, message_role
 from .body import Json, compact
 from .content import type_of
 from .conversation import Conversation, Item
@@ -99,7 +99,8 @@ def _fold_into_system_field(conversation: Conversation, new: Item | None) -> lis
     if all(isinstance(one, str) for one in contents):
         content = BLANK_LINE.join(contents)
     else:
-        content = [part for one in contents for part in objects(api.as_parts(({"c": one}, "c")))]
+        parts = (part for one in contents for part in ([one] if isinstance(one, str) else one))
+        content = [api.text_part(part) if isinstance(part, str) else part for part in parts]
     folded = conversation.new_item({"role": "system", "content": content}, in_system_field=True)
     items[: len(leading)] = [folded]
     return leading

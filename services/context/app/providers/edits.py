@@ -11,7 +11,7 @@ from .api import BLANK_LINE
 from .body import Json
 from .content import Leaf, Text, leaves, leaves_at
 from .conversation import Conversation, Item
-from .shortening import CLEARED, DROPPED, clip
+from .shortening import CLEARED, DROPPED, clip, join_text_parts
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +131,7 @@ def insert_after_directive(conversation: Conversation, carrier: Carrier, text: s
 
 def _clip(conversation: Conversation, item: Item, most: int, protected: str) -> None:
     value, billing = item.value(), conversation.billing
+    join_text_parts(value)
     results = _results(conversation, value)
     if item.measure.role == "user" and item.measure.results:
         content = [leaf for slot in results for leaf in leaves_at(*slot)]

@@ -9,7 +9,7 @@ from .api import Api, objects
 from .billing import Billing
 from .body import decode, wrong_type
 from .content import Text, leaves, leaves_at
-from .shortening import CLEARED
+from .shortening import CLEARED, join_text_parts
 
 LimitCheck = Callable[[str, str, int], None]
 """Given a path, the name of a limit and an amount, raises `ContextError` if that is too much."""
@@ -49,6 +49,7 @@ def measure(data: bytes, path: str, api: Api, billing: Billing, check: LimitChec
     parts = objects(item.get("content")) + objects(item.get("output"))
     part_count = len(parts) + len(objects(item.get("tool_calls")))
     check("body parts and tool calls", "max_parts", part_count)
+    join_text_parts(item)  # as clipping would
     content = list(leaves(item))
     texts = [str(leaf) for leaf in content if isinstance(leaf, Text)]
     text_bytes = sum(len(text.encode()) for text in texts)

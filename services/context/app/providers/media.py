@@ -25,7 +25,7 @@ def media_tokens(media: Media, family: Family, count: Callable[[str], int]) -> t
     if media.kind == "image":
         header = io.BytesIO(_inline_bytes(media.data, _HEADER_CHARACTERS))
         width, height = imagesize.get(header, exif_rotation=False)
-        if width > 0 and height > 0:
+        if 0 < width < 2**32 and 0 < height < 2**32:
             return _image_tokens(width, height, media.detail, family), True
         return _image_tokens(*_UNSEEN_IMAGE, media.detail, family), media.detail == "low"
     data = _inline_bytes(media.data, len(media.data))

@@ -23,7 +23,8 @@ class OpenAIChat(Api):
         )
 
     def shape(self, item: Json, path: str) -> Shape:
-        content_of(item, path)
+        if any(type_of(part) in ("tool_use", "tool_result") for part in content_of(item, path)):
+            raise self.foreign("a `tool_use` or `tool_result` part", path)
         role = message_role(item)
         if role == "tool":
             return Shape(role, answers=[id_at(item, "tool_call_id")], results=[(item, "content")])

@@ -1,10 +1,11 @@
 """Clipping and clearing: the two ways to make a message shorter without breaking it."""
 
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
 from ..errors import ContextError
-from .body import compact, decode
+from .body import Json, compact, decode
 from .content import Text
 
 CLIPPED = "\n[… clipped to fit the context window …]\n"
@@ -13,6 +14,7 @@ DROPPED = "[Some earlier messages were left out to fit the context window.]"
 CLIPPED_TOKENS = 24
 """More than the marker costs with any tokenizer."""
 
+MANY_PARTS = 8
 _SHORTEST_VALUE = 100  # characters: an argument this short, such as a path, stays whole
 
 
@@ -40,6 +42,27 @@ def clip(
         tokens, before = cost(), tokens
         if tokens == before:  # what remains is not text, so small steps would take too long
             characters //= 2
+
+
+def join_text_parts(item: Json) -> None:
+    """Where there are many, make one of each run of plain text parts, which can then be clipped."""
+    for key in ("content", "output"):
+        if not isinstance(parts := item.get(key), list):
+            continue
+        for part in parts:
+            if isinstance(part, dict) and part.get("type") == "tool_result":
+                join_text_parts(part)
+        if len(parts) > MANY_PARTS:
+            item[key] = []
+            for is_plain, group in groupby(parts, _is_plain_text):
+                run = list(group)
+                joined = run[0] | {"text": "\n".join(p["text"] for p in run)} if is_plain else None
+                item[key] += [joined] if joined else run
+
+
+def _is_plain_text(part: Any) -> bool:
+    has_keys = isinstance(part, dict) and part.keys() == {"type", "text"}
+    return has_keys and part["type"] in ("text", "input_text") and isinstance(part["text"], str)
 
 
 def _longest_allowed(lengths: list[int], total: int) -> int:

@@ -14,8 +14,9 @@ def as_namespace(functions: Iterable[Json]) -> str:
         arguments = f"_: {_type(schema)}" if has_fields else ""
         lines += [*_comment(function), f"type {function.get('name')} = ({arguments}) => any;", ""]
         # A reference is shown in place of its name. Counting each one once keeps the work linear.
-        if isinstance(schema, dict) and isinstance(schema.get("$defs"), dict):
-            lines += map(_type, schema["$defs"].values())
+        for key in ("$defs", "definitions"):
+            if isinstance(schema, dict) and isinstance(schema.get(key), dict):
+                lines += map(_type, schema[key].values())
     return "\n".join([*lines, "} // namespace functions"])
 
 
@@ -24,7 +25,9 @@ def _type(schema: Any) -> str:
         return "any"
     if isinstance(values := schema.get("enum"), list):
         return " | ".join(f'"{v}"' if isinstance(v, str) else compact(v) for v in values)
-    if isinstance(options := schema.get("anyOf") or schema.get("oneOf"), list):
+    if isinstance(
+        options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"), list
+    ):
         return " | ".join(map(_type, options))
     if isinstance(properties := schema.get("properties"), dict):
         required = schema.get("required")

@@ -6,6 +6,8 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health, health_pb2
 
+from ..protocol import SERVICE
+
 
 class Health(health.aio.HealthServicer):
     """The standard servicer, with watches that can be ended: an open one would hold up shutdown."""
@@ -27,6 +29,12 @@ class Health(health.aio.HealthServicer):
                 watch.cancel()
                 self._watches.remove(watch)
         await context.abort(grpc.StatusCode.UNAVAILABLE, "the server is shutting down")
+
+    async def set_serving(self, serving: bool) -> None:
+        """Once shutdown has begun, this changes nothing."""
+        status = health_pb2.HealthCheckResponse
+        for name in ("", SERVICE):
+            await self.set(name, status.SERVING if serving else status.NOT_SERVING)
 
     def end_watches(self) -> None:
         self._ended = True

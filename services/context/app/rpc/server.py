@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import grpc
 import uvloop
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ..protocol import SERVICE
@@ -47,12 +47,13 @@ async def _run(settings: Settings, lines: LineWriter) -> None:
     workers = Workers(settings, list(CODECS.values()))
     admission = Admission(workers, settings.max_message_bytes)
     metrics = Metrics(METHODS, STATUSES, lambda: admission.calls, lambda: lines.dropped)
-    workers.on_replaced = metrics.worker_restarts.inc
+    workers.on_death = metrics.worker_restarts.inc
     reporter = Reporter(metrics)
 
     async with open_stores(settings, log.warning) as stores:
         server = grpc.aio.server(options=_options(settings))
-        status = await _add_open_services(server)
+        status = _add_open_services(server)
+        workers.on_change = lambda: status.set_serving(workers.any_alive)
         server.add_generic_rpc_handlers([Servicer(Service(admission, stores), settings, reporter)])
         ports = {"addr": str(listen(server, settings))}
         if settings.metrics_addr:
@@ -76,9 +77,8 @@ async def _run(settings: Settings, lines: LineWriter) -> None:
             reporter.close()
 
 
-async def _add_open_services(server: grpc.aio.Server) -> Health:
+def _add_open_services(server: grpc.aio.Server) -> Health:
     status = Health()
-    await status.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     reflection.enable_server_reflection(
         (SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME), server

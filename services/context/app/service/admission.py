@@ -33,7 +33,7 @@ _WAIT_SHARE = 0.4
 _LONGEST_WAIT = 3600  # seconds, for a call with no deadline
 _MOST_CALLS = 1024
 # How many requests of the largest size the memory may hold, by the time that a call has left.
-_READS_BY_SECONDS_LEFT = ((0.25, 10), (2.5, 7), (math.inf, 5))
+_READS_BY_SECONDS_LEFT = ((0.25, 10), (1.5, 8), (2.5, 7), (math.inf, 5))
 _SEND_SECONDS, _CONTESTED_SEND_SECONDS = 10, 1
 _ORDINARY_BYTES = 64 * 1024
 

@@ -17,7 +17,7 @@ LENGTH = struct.Struct("!Q")
 
 
 def main(descriptor: int) -> None:
-    # A signal to the whole process group must not end the jobs that the server is draining.
+    # A signal to every process of the service must not end the jobs that the server is draining.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_end_with_the_server, daemon=True).start()

@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -60,14 +60,20 @@ class Worker(asyncio.Protocol):
                 if problem and not first_start.done():
                     first_start.set_exception(CommandError(problem))
                     return
-                if not problem:
-                    self.alive = True
-                    _resolve(first_start, None)
-                    self._pool.on_idle()
-                    await self._ended.wait()
-                log.error("a worker is being replaced", status=self._stop(), problem=problem)
-                self._pool.on_replaced()
-                await asyncio.sleep(_RETRY_SECONDS if problem else 0)
+                if problem:
+                    log.error(
+                        "a worker could not be replaced", status=self._stop(), problem=problem
+                    )
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    continue
+                self.alive = True
+                _resolve(first_start, None)
+                await self._pool.on_change()
+                self._pool.on_idle()
+                await self._ended.wait()
+                log.error("a worker died, and is being replaced", status=self._stop())
+                self._pool.on_death()
+                await self._pool.on_change()
         finally:
             self._stop()
 
@@ -97,6 +103,7 @@ class Worker(asyncio.Protocol):
                 self._process = subprocess.Popen(  # noqa: ASYNC220
                     [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
                     pass_fds=[theirs.fileno()],
+                    start_new_session=True,  # so that Ctrl-C reaches only the server
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -137,7 +144,13 @@ class Workers:
         self.greeting = settings, codecs
         self.all = [Worker(self) for _ in range(settings.workers)]
         self.on_idle: Callable[[], None] = lambda: None
-        self.on_replaced: Callable[[], None] = lambda: None
+        self.on_death: Callable[[], None] = lambda: None
+        self.on_change: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
+        """After a worker has started or died."""
+
+    @property
+    def any_alive(self) -> bool:
+        return any(worker.alive for worker in self.all)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -9,7 +9,7 @@ from ..budget.stable import Cut, Entry, task_of
 from ..formatter import PIECE_BREAK
 from ..messages import Message, role_of
 from ..providers.content import Text
-from ..providers.shortening import CLEARED, DROPPED, clip
+from ..providers.shortening import CLEARED, DROPPED, MANY_PARTS, clip
 
 _CALL_ID = re.compile(r"^(\[[^\s\]]{1,128}\] )?.*", re.DOTALL)  # as the client starts a result
 _WORTH_CLIPPING = 48  # tokens
@@ -97,6 +97,8 @@ class StableHistory:
 
     def _clipped(self, index: int, entry: Entry, most: int) -> str:
         old = self._messages[index]
+        if len(old.parts) > MANY_PARTS and all(part.is_text for part in old.parts):
+            old = replace(old, content="\n".join(part.text for part in old.parts), parts=())
         message = replace(
             old,
             parts=[replace(part) for part in old.parts],

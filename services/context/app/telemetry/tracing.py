@@ -6,10 +6,11 @@ This module is imported only when the standard `OTEL_*` variables ask for traces
 import os
 from typing import Any
 
-from opentelemetry import propagate, trace
+from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ..protocol import SERVICE
 from .record import CallRecord
@@ -34,7 +35,7 @@ class Tracing:
         fields: Any = {f"ibex.{name}": value for name, value in record.fields().items()}
         span = self._tracer.start_span(
             f"{SERVICE}/{record.method}",
-            propagate.extract({"traceparent": _traceparent(record)}),
+            TraceContextTextMapPropagator().extract({"traceparent": _traceparent(record)}),
             trace.SpanKind.SERVER,
             {"rpc.system": "grpc", "rpc.method": record.method, "ibex.code": record.code, **fields},
             start_time=nanoseconds(record.started),

@@ -1,7 +1,8 @@
 """Remembers token counts, so that a conversation's next turn counts only what is new.
 
 It holds digests and numbers, never text. A digest is Python's own 64-bit keyed hash, whose key is
-random for each process.
+random for each process. That hashes a string's bytes in memory, which two strings of different
+lengths can share, so the length goes in too.
 """
 
 from dataclasses import replace
@@ -68,7 +69,7 @@ class _CachedTokenizer:
     def count(self, text: str) -> int:
         if len(text) < _SHORTEST:
             return self._count(text)
-        digest = hash((self._scope, text))
+        digest = hash((self._scope, text, len(text)))
         tokens: int | None = self._counts.get(digest)
         if tokens is None:
             tokens = self._count(text)

@@ -9,7 +9,8 @@ from typing import Any
 _TABLE = tomllib.loads(files(__package__).joinpath("families.toml").read_text("utf-8"))
 _VERSION = re.compile(r"(?:gpt|claude)-(?:[a-z]+-)?(\d{1,2}(?:\.\d{1,2})?)(?!\d)")
 
-OWN_WINDOWS: dict[str, int] = _TABLE["windows"]
+SEPARATE_MODELS: dict[str, int] = _TABLE["separate_models"]
+OWN_WINDOWS: dict[str, int] = _TABLE["windows"] | SEPARATE_MODELS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

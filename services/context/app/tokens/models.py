@@ -13,7 +13,7 @@ from statistics import median_low
 
 from ..text import is_blank
 from . import names
-from .families import OWN_WINDOWS, Family, family_of
+from .families import OWN_WINDOWS, SEPARATE_MODELS, Family, family_of
 from .models_file import OperatorEntry, read_models_file
 from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer
 
@@ -89,7 +89,7 @@ class ModelTable:
             tokenizer.count(tokenizer.control_tokens.escape(""))
 
     def resolve(self, name: str) -> Model:
-        digest = hash(name)  # and not the name, which is a caller's text
+        digest = hash((name, len(name)))  # as in cache.py, so that no caller's text is kept
         if (model := self._resolved.get(digest)) is None:
             if len(self._resolved) >= _MOST_REMEMBERED:
                 self._resolved = {}
@@ -97,7 +97,7 @@ class ModelTable:
         return model
 
     def _search(self, name: str) -> Model:
-        family = family_of(names.split_name(name)[1])
+        family = family_of(names.model_in(name))
         keys = list(names.search_order(name))
         entry: str | None
         if operators := self._operator_entry(name, keys):
@@ -117,7 +117,7 @@ class ModelTable:
         for key in (*names.stems(written), *names.stems(names.without_provider(written)), *keys):
             if key in self._operators:
                 return self._operators[key]
-            if key in OWN_WINDOWS:
+            if key in SEPARATE_MODELS:
                 break
         return None
 

@@ -12,7 +12,7 @@ from ..text import canonical
 
 _LONGEST_NAME = 256  # bounds the search
 _PROVIDER = re.compile(r"(?:.*/)?(?:ft:|(?:[a-z][a-z-]*\.)+)?")  # openai/, ft:, us-gov.anthropic.
-_PROVIDER_AND_COLON = re.compile(r"^(?!ft:)([a-z_-]+):(?=[a-z])")  # openai:gpt-4o
+_PROVIDER_AND_COLON = re.compile(r"^(?!ft:)([a-z_-]+):(?!latest$)(?=[a-z@])")  # openai:gpt-4o
 _WINDOW_HINT = re.compile(r"\[\w+\]$")  # [1m]
 # 4-5 and 3p5 are versions. 4-0613, 3-8b and 2024-08-06 are not.
 _VERSION_MARK = re.compile(r"(?<![\d.])(\d)[-p_](\d|[1-9]\d)(?=$|[-:@])")
@@ -30,6 +30,10 @@ def split_name(name: str) -> tuple[str, str]:
     name = _WINDOW_HINT.sub("", as_written(name))
     model = _PROVIDER.sub("", name, count=1)
     return name.removesuffix(model), _DOT_ZERO.sub("", _VERSION_MARK.sub(r"\1.\2", model))
+
+
+def model_in(name: str) -> str:
+    return split_name(_PROVIDER_AND_COLON.sub(r"\1/", as_written(name)))[1]
 
 
 def table_key(name: str) -> str:

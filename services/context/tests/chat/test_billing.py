@@ -89,6 +89,7 @@ def test_an_inline_image_is_charged_by_its_size(part_costs, api, model, size, ex
 
 
 PDF = base64.b64encode(b"%PDF-1.4 /Type /Pages " + b"/Type /Page " * 3).decode()
+ABSURD = base64.b64encode(b"P1\n" + b"9" * 400 + b" 5\n").decode()
 UNSEEN = ["estimated_media"]
 
 
@@ -96,6 +97,7 @@ UNSEEN = ["estimated_media"]
     ("part", "expected"),
     [
         ({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}, (765, UNSEEN)),
+        ({"type": "image_url", "image_url": {"url": f"data:;base64,{ABSURD}"}}, (765, UNSEEN)),
         ({"type": "image_url", "image_url": {"url": "data:image/png;base64,!"}}, (765, UNSEEN)),
         (
             {"type": "image_url", "image_url": {"url": "https://example.com", "detail": "low"}},

@@ -71,6 +71,12 @@ def nested(depth):
         ("openai_chat", '{"contents": []}', "body", "Gemini"),
         ("openai_chat", '{"input": "s3cr3t"}', "body", "`input`"),
         ("openai_chat", '{"system": "s3cr3t", "messages": []}', "body", "`system`"),
+        (
+            "openai_chat",
+            '{"messages": [{"content": [{"type": "tool_use"}]}]}',
+            "body.messages[0]",
+            "another API",
+        ),
         ("openai_responses", '{"messages": []}', "body", "`messages`"),
         (
             "anthropic_messages",
@@ -116,7 +122,13 @@ def test_nesting_up_to_the_limit_and_brackets_in_text_are_accepted(prepare):
 
 
 @pytest.mark.parametrize(
-    "option", [{"memory_placement": "top"}, {"max_input_tokens": -1}, {"nonce": "!"}]
+    "option",
+    [
+        {"memory_placement": "top"},
+        {"max_input_tokens": -1},
+        {"nonce": "!"},
+        {"directive": "\ud83d"},
+    ],
 )
 def test_a_bad_option_is_refused(prepare, option):
     with pytest.raises(ContextError) as caught:

@@ -65,6 +65,12 @@ APPEND, PREPEND = {"mode": "system_append"}, {"mode": "user_prepend"}
             {"merge_system": True},
             {"input": [say("system", [text("D\n\nI", "input_text"), text("S", "input_text")])]},
         ),
+        (
+            ANTHROPIC,
+            {"system": ["S"], "messages": []},
+            {},
+            {"system": [text("D"), text("S")], "messages": []},
+        ),
         (ANTHROPIC, {"messages": [HI]}, {}, {"messages": [HI], "system": "D"}),
         (ANTHROPIC, {"system": "S", "messages": []}, APPEND, {"system": "S\n\nD", "messages": []}),
         (
@@ -91,6 +97,7 @@ def test_the_directive_goes_in_once(prepare, api, body, options, expected):
 RESULT = {"type": "tool_result", "tool_use_id": "c", "content": "4"}
 OUTPUT = {"type": "function_call_output", "call_id": "c", "output": "4"}
 SCREEN = {"type": "computer_call_output", "call_id": "c", "output": {"type": "computer_screenshot"}}
+FOUND = RESULT | {"content": [{"type": "tool_reference", "tool_name": "f"}]}
 PREFILL = say("assistant", "So")
 
 
@@ -101,6 +108,7 @@ PREFILL = say("assistant", "So")
         (CHAT, [HI, say("tool", "4")], [HI, say("tool", f"4\n\n{M}")]),
         (CHAT, [say("user", [text("Hi")])], [say("user", [text("Hi"), text(M)])]),
         (CHAT, [RULES, PREFILL], [RULES, say("user", M), PREFILL]),
+        (ANTHROPIC, [say("user", [FOUND])], [say("user", [FOUND, text(M)])]),
         (RESPONSES, "Hi", f"Hi\n\n{M}"),
         (RESPONSES, [OUTPUT], [OUTPUT | {"output": f"4\n\n{M}"}]),
         (RESPONSES, [HI, SCREEN], [HI, SCREEN, say("user", M)]),
@@ -228,6 +236,7 @@ FAIL = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "error
             {"directive": "D"},
             {"type": "enabled", "budget_tokens": 2000, **DROP},
         ),
+        ({}, {"directive": "D", "model": "alias"}, {"type": "adaptive", **DROP}),
         ({}, {}, None),
         ({"model": "claude-opus-5"}, {"directive": "D"}, None),
         ({"messages": [HI]}, {"directive": "D"}, None),

@@ -203,3 +203,34 @@ def test_history_at_the_provider_is_not_trimmed(prepare, field):
     body = body_of("openai_responses", "TASK", work(20), **field)
     result = prepare(body, "openai_responses", max_input_tokens=100)
     assert (result.changed, result.warnings) == (False, ["history_on_provider"])
+
+
+def test_large_results_do_not_move_the_cut_on_every_turn(prepare):
+    steps = work(40, 2500)
+    bodies = (body_of("openai_chat", "TASK", steps[:turn]) for turn in range(5, 41))
+    arrays = [prepare(body, max_input_tokens=8000).body["messages"] for body in bodies]
+    assert sum(new[: len(old)] != old for old, new in pairwise(arrays)) <= 9
+
+
+def test_many_small_parts_are_clipped_as_one_text(prepare, assemble):
+    parts = [{"type": "text", "text": f"P{n} {words(9)}"} for n in range(2000)]
+    body = body_of(ANTHROPIC, "TASK", [Step("a", user="Go on."), *work(1)])
+    body["messages"][1]["content"] = body["messages"][-1]["content"][0]["content"] = parts
+    prepared = json.dumps(prepare(body, ANTHROPIC, max_input_tokens=4000).body)
+    fields = {"recent_messages": plain(body["messages"]), "max_context_tokens": 4000}
+    for text in (prepared, assemble(**fields, trimming="stable").assembled_context):
+        assert [text.count(f"P{n} ") for n in (0, 1000, 1999)] == [2, 0, 2]
+
+
+def test_a_prefill_does_not_make_the_newest_result_old(prepare):
+    body = body_of("openai_chat", "TASK", work(1, 400), system=words(1600))
+    body["messages"].append({"role": "assistant", "content": "{"})
+    assert [edit.action for edit in prepare(body, max_input_tokens=2000).edits] == ["clipped"]
+
+
+def test_caching_stays_on_when_the_only_breakpoint_is_dropped(prepare):
+    body = body_of(ANTHROPIC, "TASK", [Step(words(99), user="Go on.") for _ in range(30)])
+    body["messages"][1]["content"][0]["cache_control"] = {"type": "ephemeral"}
+    assert "cache_control" in str(
+        prepare(body, ANTHROPIC, max_input_tokens=1000).body["messages"][-1]
+    )

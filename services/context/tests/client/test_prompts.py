@@ -81,6 +81,10 @@ BEDROCK_RESULT = {"toolUseId": "t", "content": [{"json": {"status": "sent", "id"
         (said({"type": "input_text", "text": "hi"}), "user: hi"),
         (said({"type": "output_text", "text": "hi"}, role="assistant"), "assistant: hi"),
         ({"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}, ""),
+        ({"role": "user", "content": "See:", "parts": [{"text": "Hi"}]}, "user: See:\nHi"),
+        ({"role": "user", "content": "Hi", "parts": [text("Hi")]}, "user: Hi"),
+        (said({"type": "document", "document": {"data": "4 C"}}), "user: [document] 4 C"),
+        (said({"type": "t", "output": {"type": "a", "id": 7}}), 'user: [t] {"type":"a","id":7}'),
         (said("Hello"), "user: Hello"),
         (
             said(
@@ -101,6 +105,8 @@ def test_text_is_shown(show, item, shown):
     [
         ({"role": "user", "text": "Hi"}, "m[0]"),
         ({"role": "user", "content": {"text": "Hi"}}, "m[0].content"),
+        ({"role": "user", "content": None, "text": "Hi"}, "m[0]"),
+        (text("Hi"), "m[0]"),
         (said(7), "m[0].content[0]"),
         ({"content": "Hi"}, "recent_messages[0].role"),
     ],

@@ -10,12 +10,15 @@ FORMAT_1 = """
 "gpt-4o" = { encoding = "cl100k_base" }
 "gpt-4" = { window = 6_000, encoding = "cl100k_base" }
 "o3" = {}
+"gpt-5" = { window = 50_000, encoding = "o200k_base" }
+"gpt-35-turbo" = { window = 9_000 }
 
 ["azure/gpt-4.1"]
 window = 100_000
 """
 NAMES = """acme/tiny-v2 acme-1 acme-1-2 acme-1.2 acme-1-3 vllm/acme-1:q4 gpt-4o gpt-4o-mini
-azure/gpt-4o-2024-08-06 gpt-4-0613 gpt-4-turbo gpt-4-32k o3-mini gpt-4.1 azure/gpt-4.1-mini"""
+azure/gpt-4o-2024-08-06 gpt-4-0613 gpt-4-turbo gpt-4-32k o3-mini gpt-4.1 azure/gpt-4.1-mini
+gpt-5-pro gpt-5-chat gpt-35-turbo-16k"""
 
 
 def test_each_name_gets_the_same_limit_and_tokenizer(release, tmp_path):

@@ -77,6 +77,7 @@ def served(server, tls):
     return False
 
 
+@pytest.mark.slow
 def test_tls(pem):
     trusting = TLS(ca_file=pem / "ca", server_name="server.example")
 
@@ -93,6 +94,7 @@ def test_tls(pem):
         assert not served(server, TLS(ca_file=pem / "ca", server_name="other.example"))
 
 
+@pytest.mark.slow
 def test_mutual_tls(pem):
     def presenting(name):
         files = {"cert_file": pem / f"{name}.crt", "key_file": pem / f"{name}.key"} if name else {}
@@ -127,6 +129,7 @@ def test_bad_tls_settings_stop_start_up(pem, files, blamed):
     assert blamed in line
 
 
+@pytest.mark.slow
 def test_certificates_are_reloaded_and_a_bad_pair_is_ignored(pem, tmp_path):
     def install(name, *kinds):
         for kind in kinds:

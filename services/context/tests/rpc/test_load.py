@@ -18,6 +18,8 @@ from tests.support.servers import (
 )
 from tests.support.wire import stalled_senders
 
+pytestmark = pytest.mark.slow
+
 
 def start(server, timeout=PATIENCE, metadata=None, **fields):
     return server.stub.AssembleContext.future(

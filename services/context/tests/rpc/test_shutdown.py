@@ -6,6 +6,8 @@ from ibex.context.v1 import context_pb2 as pb
 from ibex_context.client import Client
 from tests.support.servers import GATED_ASSEMBLY, PATIENCE, Server, run_cli, scrape, wait_for
 
+pytestmark = pytest.mark.slow
+
 Status = health_pb2.HealthCheckResponse
 
 

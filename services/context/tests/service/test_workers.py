@@ -5,9 +5,13 @@ import signal
 from pathlib import Path
 
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from ibex.context.v1 import context_pb2 as pb
 from tests.support.servers import GATED_ASSEMBLY, PATIENCE, Server, refusal, scrape, wait_for
+
+pytestmark = pytest.mark.slow
 
 LARGE = {"tool_schemas": [" " * 200_000]}
 
@@ -62,3 +66,18 @@ def test_a_call_that_is_given_up_still_warms_the_cache_for_its_own_org(tmp_path)
             server.assemble(recent_messages=history, org_id=org, request_id=org)
         assert server.logged(request_id="a")["count_cache_hits"] >= 49
         assert server.logged(request_id="b")["count_cache_hits"] == 0
+
+
+def test_health_fails_while_no_worker_can_start(tmp_path):
+    def serving():
+        return HealthStub(server.channel).Check(HealthCheckRequest(), timeout=PATIENCE).status == 1
+
+    file = tmp_path / "models.toml"
+    file.touch()
+    with Server(models_file=file) as server:
+        file.write_text("broken")
+        os.kill(server.workers()[0], signal.SIGKILL)
+        server.logged(event="a worker could not be replaced")
+        assert not serving()
+        file.write_text("")
+        assert wait_for(serving)

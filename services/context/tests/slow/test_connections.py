@@ -3,8 +3,12 @@
 import socket
 import time
 
+import pytest
+
 from tests.support.servers import PATIENCE, Server
 from tests.support.wire import GOAWAY, PING, PREFACE, SETTINGS, frame
+
+pytestmark = pytest.mark.slow
 
 
 def frames(server, pings):

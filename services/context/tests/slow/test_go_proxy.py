@@ -8,6 +8,8 @@ import pytest
 from tests.support.agent import STEPS, TASK, run_agent
 from tests.support.servers import ROOT, Server, program
 
+pytestmark = pytest.mark.slow
+
 API, MODEL = "anthropic_messages", "claude-opus-5-5"
 
 

@@ -6,11 +6,14 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
+import openai
 import pytest
 
 from tests.support.agent import REJECTED, STEPS, TASK, run_agent
 from tests.support.provider_rules import APIS
 from tests.support.servers import ROOT, Server, environment, free_port, program, wait_for
+
+pytestmark = pytest.mark.slow
 
 DIRECTIVE = "Never restart a node."
 ALIAS = {"openai_chat": "fast", "openai_responses": "fast", "anthropic_messages": "smart"}
@@ -23,6 +26,8 @@ from ibex_context.integrations.litellm import ContextHandler
 async def auth(request, api_key):
     team = {"ibex_context": {"directive": "The team's rule.", "mode": "system_append"}}
     own = {"ibex_context": {"directive": "The key's rule."}} if api_key == "sk-own" else {}
+    if api_key == "sk-stored":
+        own = {"ibex_context": {"directive": None, "directive_version_id": "v1"}}
     return UserAPIKeyAuth(api_key=api_key, metadata=own, team_metadata=team)
 
 class WithMemories(ContextHandler):
@@ -153,5 +158,7 @@ def test_metadata_memories_and_a_late_server(tmp_path, provider):
         assert system_messages() == (["Be brief.", "The team's rule."], True)
         assert system_messages(key="sk-own") == (["Be brief.", "The key's rule."], True)
         assert system_messages(user="broken") == (["Be brief.", "The team's rule."], False)
+        with pytest.raises(openai.InternalServerError, match="not available"):
+            system_messages(key="sk-stored")
         server.process.send_signal(signal.SIGSTOP)
         assert system_messages() == (["Be brief.", "The team's rule."], False)

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.servers import ROOT, Server
 
+pytestmark = pytest.mark.slow
+
 SOURCES = ["pyproject.toml", "README.md", "services/context/app", "services/context/gen"]
 
 

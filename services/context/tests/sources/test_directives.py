@@ -67,6 +67,7 @@ def test_a_failed_directive_does_not_wait_for_memories(ask, redis, memories):
     assert refusal(ask, timeout=15)[:2] == UNAVAILABLE
 
 
+@pytest.mark.slow
 def test_down_and_back(ask, redis, settings):
     ask()
     redis.stop()
@@ -102,6 +103,7 @@ def test_slow_and_back_with_no_reply_going_to_the_wrong_call(ask, redis, server)
         assert ask().assembled_context.startswith("Be brief.")
 
 
+@pytest.mark.slow
 def test_a_lookup_that_runs_out_of_time_fails_closed(ask, redis, settings):
     with Server(**settings | {"directive_timeout_ms": "20ms"}) as server:
         redis.process.send_signal(signal.SIGSTOP)
@@ -130,6 +132,7 @@ def test_a_miss_tells_a_retrying_client_to_stop(server, redis):
         assert attempts() == 3
 
 
+@pytest.mark.slow
 def test_the_plain_redis_url_of_ibexs_compose_file(ask, redis, settings):
     env = {"REDIS_URL": f"{redis.url}?dial_timeout=3s&pool_size=10&protocol=3"}
     with Server(**settings | {"redis_url": ""}, env=env) as server:
@@ -144,6 +147,7 @@ def test_the_plain_redis_url_of_ibexs_compose_file(ask, redis, settings):
         )
 
 
+@pytest.mark.slow
 def test_a_stray_redis_url_stops_nothing(ask, settings):
     with Server(**settings | {"redis_url": ""}, env={"REDIS_URL": "cache:s3cr3t"}) as server:
         assert ask(server).memories_included == 2

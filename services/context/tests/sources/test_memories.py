@@ -145,6 +145,7 @@ def test_down_and_back(ask, server, memories):
 
 
 @pytest.mark.parametrize("setting", ["cold_timeout_ms", "timeout", "deadline_ms"])
+@pytest.mark.slow
 def test_each_setting_ends_a_lookup_that_hangs(ask, memories, settings, setting):
     with Server(**settings | {setting: "50ms"}) as server:
         memories.delays["search"] = 60

@@ -117,6 +117,7 @@ def test_doubtful_ids_reach_no_store(ask, redis, memories, fields, code, reason)
         ),
     ],
 )
+@pytest.mark.slow
 def test_an_unsafe_or_broken_store_setting_stops_start_up(given, said):
     done = run_cli(
         "serve", **{"grpc_service_token": SERVICE_TOKEN, "grpc_addr": "127.0.0.1:0"} | given
@@ -130,6 +131,7 @@ NO_EXTRA = "import sys; sys.modules.update(redis=None, aiohttp=None)"
 
 
 @pytest.mark.parametrize(("name", "scheme"), [("redis_url", "redis"), ("memory_base_url", "http")])
+@pytest.mark.slow
 def test_a_store_without_the_extra_is_a_clear_error(name, scheme):
     given = {name: f"{scheme}://127.0.0.1:1", "grpc_service_token": SERVICE_TOKEN}
     with pytest.raises(AssertionError, match=rf"{name.upper()}: needs the sources extra"):

@@ -14,6 +14,8 @@ from tests.support.servers import PATIENCE, SERVICE, Server, refusal
 from tests.support.stores import AGENT, METADATA, ORG
 from tests.telemetry.test_privacy import ASSEMBLE, FAULT, INJECT, MARKER, PREPARE
 
+pytestmark = pytest.mark.slow
+
 TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 HEADERS = {
     "traceparent": f"00-{TRACE}-{SPAN}-01",

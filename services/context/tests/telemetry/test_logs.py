@@ -9,6 +9,8 @@ import pytest
 from ibex_context.client import Client
 from tests.support.servers import COMMAND, PATIENCE, environment, scrape, wait_for
 
+pytestmark = pytest.mark.slow
+
 SHORT_QUEUE = """
 from ibex_context.cli import main
 from ibex_context.telemetry import logs

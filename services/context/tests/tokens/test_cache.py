@@ -47,3 +47,10 @@ def test_it_is_bounded_and_keeps_what_is_in_use():
         cache.put(number, number)
         assert cache.get(0) == 0
     assert sum(cache.get(number) is not None for number in range(130_000)) == 1
+
+
+def test_strings_with_the_same_bytes_in_memory_are_not_confused():
+    table, twin = ModelTable(), lambda text: text.encode().decode("utf-16-le")
+    assert (table.resolve(twin("gpt-4o")).window, table.resolve("gpt-4o").window) == (None, 128_000)
+    count = Counts(CountCache()).for_model(table.resolve("gpt-4o")).tokenizer.count
+    assert count("a" * 4000) < count(twin("a" * 4000))

@@ -34,6 +34,8 @@ def resolved(name, table=TABLE):
         ("gpt-4-0613", ("cl100k_base", True, 8192 - 1228)),
         ("gpt-3.5-turbo", ("cl100k_base", True, 16_385 - 2457)),
         ("gpt-3.5-turbo-instruct", ("cl100k_base", True, 4096 - 614)),
+        ("azure/gpt-35-turbo-16k", ("cl100k_base", True, 16_385 - 2457)),
+        ("openai:o3", ("o200k_base", True, 200_000 - 4096)),
         ("gpt-5.6-sol", ("o200k_base", True, 922_000 - 4096)),
         ("gpt-5-6-sol", ("o200k_base", True, 922_000 - 4096)),
         ("gpt-5.1-codex-max", ("o200k_base", True, 272_000 - 4096)),
