@@ -16,6 +16,9 @@ TESTS := services/context/tests
 PYTEST := $(RUN) pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
 	--ignore=$(TESTS)/release
 
+# The tests start hundreds of processes, each of which would otherwise compile every import again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .PHONY: help run test test-slow release-check lint proto proto-check models models-check \
 	deploy-check bench image image-check

@@ -20,7 +20,7 @@ _HEALTH_DEADLINE = 1  # Kubernetes' default
 def main() -> None:
     payloads = workload.payloads(workload.assemble_requests(2000))
     with Server(**DEFAULTS) as server:
-        rows = [uvloop.run(_measure(server.addr, payloads, times)) for times in (3, 5, 10)]
+        rows = [uvloop.run(_measure(server.addr, payloads, times)) for times in (2, 3, 5, 10)]
     table("Overload", list(rows[0]), [list(row.values()) for row in rows])
 
 

@@ -1,5 +1,6 @@
 """Refusals as gRPC statuses: the one place where a reason gets its code."""
 
+import asyncio
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -29,7 +30,10 @@ CODES: dict[str, grpc.StatusCode] = {
 async def refuse(context: grpc.aio.ServicerContext[Any, Any], error: ContextError) -> NoReturn:
     status = _status(error.reason, error.message, tuple(error.details.items()))
     trailers = (*status.trailing_metadata, *_DO_NOT_RETRY * isinstance(error, FinalError))
-    await context.abort(status.code, status.details, trailers)
+    try:
+        await context.abort(status.code, status.details, trailers)
+    except grpc.aio.InternalError:  # the call has just expired, which is not worth a warning
+        raise asyncio.CancelledError from None
 
 
 @lru_cache(maxsize=32)  # an overloaded server sends the same refusal many times a second

@@ -31,6 +31,7 @@ from .workers import Worker, Workers
 
 _WAIT_SHARE = 0.4
 _LONGEST_WAIT = 3600  # seconds, for a call with no deadline
+_TOO_LATE_SECONDS = 0.002  # no reply could be back in less
 _MOST_CALLS = 1024
 # How many requests of the largest size the memory may hold, by the time that a call has left.
 _READS_BY_SECONDS_LEFT = ((0.25, 10), (1.5, 8), (2.5, 7), (math.inf, 5))
@@ -43,6 +44,7 @@ class Admission:
         self._workers, self._largest = workers, max_request_bytes
         self._bytes_of: dict[Call, int] = {}
         self._bytes = 0
+        self._hurried_unread: set[Call] = set()
         self._readers: dict[int, dict[Call, asyncio.Future[None]]] = {
             reads: {} for _, reads in _READS_BY_SECONDS_LEFT
         }
@@ -63,14 +65,20 @@ class Admission:
         """Surrounds `read` and `run`."""
         if self.calls >= _MOST_CALLS:
             raise _overloaded("too many calls are waiting")
-        if queued := len(self._ordinary.waiting):
-            wait = queued * self._ordinary.typical_seconds / len(self._workers.all)
-            if wait >= call.time_left() * _WAIT_SHARE:
-                raise _overloaded("the call would not start in time")
+        left = call.time_left()
+        # Hurried calls that are still being read will soon be in the queue. Others may be stalled.
+        ahead = len(self._ordinary.waiting) + len(self._hurried_unread)
+        busy = ahead or not any(worker.idle for worker in self._workers.all)
+        wait = (1 + ahead / len(self._workers.all)) * self._ordinary.typical_seconds
+        if left <= _TOO_LATE_SECONDS or (busy and wait >= left * _WAIT_SHARE):
+            raise _overloaded("the call would not start in time")
+        if left <= _READS_BY_SECONDS_LEFT[0][0]:
+            self._hurried_unread.add(call)
         self._bytes_of[call] = 0
         try:
             yield
         finally:
+            self._hurried_unread.discard(call)
             self._bytes -= self._bytes_of.pop(call)
             self._start_readers()
 
@@ -87,6 +95,7 @@ class Admission:
             self._readers[reads].pop(call, None)
         payload = await self._receive_in_time(receive)
         call.size = len(payload)
+        self._hurried_unread.discard(call)
         self._reserve(call, call.size)
         self._start_readers()
         return payload

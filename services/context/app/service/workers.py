@@ -103,7 +103,7 @@ class Worker(asyncio.Protocol):
                 self._process = subprocess.Popen(  # noqa: ASYNC220
                     [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
                     pass_fds=[theirs.fileno()],
-                    start_new_session=True,  # so that Ctrl-C reaches only the server
+                    process_group=0,  # so that Ctrl-C reaches only the server
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

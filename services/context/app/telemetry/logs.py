@@ -45,14 +45,17 @@ class LineWriter:
         self._thread.join(_CLOSE_SECONDS)
 
     def _write_all(self) -> None:
-        while (line := self._lines.get()) is not None:
+        closing = False
+        while not closing:
+            batch = [self._lines.get(), *(self._lines.get() for _ in range(self._lines.qsize()))]
+            closing = None in batch
+            data = "".join(f"{line}\n" for line in batch if line).encode()
             try:
                 # Not through sys.stderr: a thread that is stuck in it would hold up the exit.
-                data = f"{line}\n".encode()
                 while data:
                     data = data[os.write(sys.stderr.fileno(), data) :]
             except (OSError, AttributeError):  # with standard error closed, sys.stderr is None
-                self._failed += 1
+                self._failed += data.count(b"\n")
 
 
 def configure_logging(level: str) -> LineWriter:

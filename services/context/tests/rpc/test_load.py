@@ -59,7 +59,7 @@ def test_overload_is_refused_and_counted_while_health_answers(tmp_path):
         assert check(health_pb2.HealthCheckRequest(), timeout=PATIENCE).status == 1
         (tmp_path / "go").touch()
         refused = Counter(call.code().name for call in calls)["RESOURCE_EXHAUSTED"]
-        assert [call.code().name for call in calls[:5]] == ["OK"] * 5
+        assert [call.code().name for call in calls[:4]] == ["OK"] * 4
         name = 'ibex_context_refusals_total{reason="OVERLOADED"}'
         assert wait_for(lambda: scrape(server)[name] == refused > 0)
         assert server.assemble(directive="d").tokens_used > 0

@@ -108,8 +108,8 @@ async def test_the_queues_length_decides_who_is_refused_unread_and_an_idle_serve
         for _ in range(9):
             await r.submit("slow")
             await r.finish(0, seconds=100)
-        for name in ("first", "second"):
-            assert not (await r.submit(name, seconds=200)).done()
+        assert not (await r.submit("first", seconds=200)).done()
+        assert not (await r.submit("second", seconds=900)).done()
         assert (await r.submit("hurried", seconds=200)).exception().reason == "OVERLOADED"
         assert not (await r.submit("patient", seconds=900)).done()
         assert r.reading[-3:] == ["first", "second", "patient"]
@@ -130,7 +130,7 @@ async def test_expired_and_cancelled_work_is_never_started():
         running = await r.submit("running")
         (await r.submit("cancelled")).cancel()
         with pytest.raises(ContextError, match="overloaded"):
-            await (await r.submit("expires", seconds=0.01))
+            await (await r.submit("expires", seconds=0.02))
         await r.submit("next")
         running.cancel()
         await r.settle()
