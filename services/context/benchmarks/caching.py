@@ -103,14 +103,18 @@ def _by_langchain(body: dict, api: str) -> dict:
 
 def _plot(curves: dict[str, list[Usage]]) -> None:
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ibex", "font.size": 9})
-    figure, axes = pyplot.subplots(1, len(curves), figsize=(9, 2.6), sharey=True, layout="tight")
+    figure, axes = pyplot.subplots(
+        1, len(curves), figsize=(9, 2.8), sharey=True, layout="constrained"
+    )
     for axis, (name, usages) in zip(axes, curves.items(), strict=True):
         steps = range(1, len(usages) + 1)
         read, rest = [u.read for u in usages], [u.total - u.read for u in usages]
         labels, colors = ["from the cache", "at full price"], ["#9ecae1", "#d95f02"]
         axis.stackplot(steps, read, rest, labels=labels, colors=colors, step="mid")
-        axis.set(title=name, xlabel="step", xlim=(1, len(usages)), ylim=(0, 1.25 * _LIMIT))
+        axis.set(title=name, xlabel="step", xlim=(1, len(usages)), ylim=(0, 1.1 * _LIMIT))
         axis.spines[["top", "right"]].set_visible(False)
     axes[0].set_ylabel("input tokens")
-    axes[0].legend(loc="upper left", ncols=2, frameon=False)
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+    )
     figure.savefig(_PLOT, metadata={"Date": None, "Creator": None})

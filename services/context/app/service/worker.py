@@ -14,8 +14,6 @@ from ..errors import CommandError
 from .operations import Operations
 
 LENGTH = struct.Struct("!Q")
-# When cores are short, the event loop goes first: it must refuse calls before they expire.
-_NICENESS = 5
 
 
 def main(descriptor: int) -> None:
@@ -42,7 +40,6 @@ def main(descriptor: int) -> None:
         return
     operations.models.load_tokenizers()
     gc.freeze()  # otherwise each full collection scans every import, for tens of milliseconds
-    os.nice(_NICENESS)
     send("")  # no problem to report
     while True:
         send(operations.run(receive()))

@@ -24,6 +24,9 @@ from .calls import Codec, Job, Outcome
 from .worker import LENGTH
 
 _RETRY_SECONDS = 1
+# When cores are short, the event loop must still refuse calls before they expire, and the first
+# worker must still serve ordinary ones. So the other workers yield to those two.
+_NICENESS = 5
 _BUFFER_BYTES = 2 * 1024 * 1024  # so that most jobs cross in one write; the kernel may allow less
 
 
@@ -109,6 +112,9 @@ class Worker(asyncio.Protocol):
                     stderr=subprocess.DEVNULL,
                     env=os.environ | {"PYTHONHASHSEED": "random", "OPENBLAS_NUM_THREADS": "1"},
                 )
+            if self is not self._pool.all[0]:
+                niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
+                os.setpriority(os.PRIO_PROCESS, self._process.pid, niceness)
         except OSError as error:
             return f"cannot start a worker: {error.strerror}"
         self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)

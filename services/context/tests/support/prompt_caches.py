@@ -5,14 +5,13 @@ the same as a single text part.
 """
 
 import hashlib
-import json
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 from os.path import commonprefix
 
 from tests.support.counting import count_tokens
-from tests.support.provider_rules import items_of
+from tests.support.provider_rules import items_of, strings
 
 _MARKS = ("cache_control", "prompt_cache_breakpoint")
 _SHORTEST = 1024  # tokens
@@ -65,14 +64,15 @@ class PromptCache:
             key = "output" if "output" in item else "content"
             parts = item.get(key) or []
             if self._api != "anthropic_messages":
-                yield _block("head", {name: value for name, value in item.items() if name != key})
+                yield _block("", {k: v for k, v in item.items() if k not in (key, "role")})
             for part in [{"text": parts}] if isinstance(parts, str) else parts:
                 yield _block(item.get("role", ""), part)
 
 
 def _block(label, part):
-    shown = {key: value for key, value in part.items() if key not in (*_MARKS, "type")}
-    text = shown["text"] if shown.keys() == {"text"} else json.dumps(shown, ensure_ascii=False)
+    """Its text as a model would read it, without JSON's syntax or ids, and whether it is marked."""
+    unread = (*_MARKS, "type", "mode", "ttl", "id", "call_id", "tool_call_id", "tool_use_id")
+    text = " ".join(text for key, text in strings(part) if key not in unread)
     return f"{label}: {text}\n", any(part.get(mark) for mark in _MARKS)
 
 
