@@ -32,7 +32,7 @@ def main(descriptor: int) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         connection.sendall(LENGTH.pack(len(data)) + data)
 
-    settings, _ = receive()
+    settings, _codecs = receive()  # unpickling the codecs is what imports their modules
     try:
         operations = Operations(settings)
     except CommandError as error:
