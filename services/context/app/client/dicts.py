@@ -11,6 +11,7 @@ from ibex.context.v1 import context_pb2 as pb
 
 from ..bodies import as_plain
 from ..errors import field_error
+from ..providers.api import string_at
 from ..providers.body import Json, type_name, wrong_type
 from ..providers.content import type_of
 
@@ -62,11 +63,6 @@ def as_dict(value: object, path: str) -> Json:
         raise field_error(path, f"must be a dict or an SDK's message, not {type_name(value)}")
     copy: Json = json.loads(json.dumps(value, default=as_plain))
     return copy
-
-
-def string_at(source: Json, key: str) -> str:
-    value = source.get(key)
-    return value if isinstance(value, str) else ""
 
 
 def _implies_null_content(message: Json) -> bool:

@@ -8,11 +8,11 @@ from ibex.context.v1 import context_pb2 as pb
 from ..errors import field_error
 from ..messages import ROLES
 from ..providers import APIS
-from ..providers.api import TEXT_TYPES, id_at, inner, objects
+from ..providers.api import TEXT_TYPES, inner, objects, string_at
 from ..providers.body import Json, compact, wrong_type
 from ..providers.content import Text, leaves, type_of
 from ..providers.describing import describe, words
-from .dicts import as_dict, string_at
+from .dicts import as_dict
 
 _TEXT_KEYS = {"text", "message", "value", "body"}
 _SHOWN_KEYS = {"role", "content", "parts", "refusal", "tool_calls", "function_call", "name"}
@@ -105,6 +105,8 @@ def _call(call: object, path: str) -> pb.ToolCall:
         raise wrong_type(path, call, dict)
     function = call.get("custom" if type_of(call) == "custom" else "function")
     if not isinstance(function, dict):
-        return pb.ToolCall(id=id_at(call, "id"), arguments=describe(call | {"type": "call"}))
+        return pb.ToolCall(id=string_at(call, "id"), arguments=describe(call | {"type": "call"}))
     arguments = words(function.get("arguments"), function.get("input"))
-    return pb.ToolCall(id=id_at(call, "id"), name=words(function.get("name")), arguments=arguments)
+    return pb.ToolCall(
+        id=string_at(call, "id"), name=words(function.get("name")), arguments=arguments
+    )

@@ -1,6 +1,6 @@
 """Anthropic's Messages API. Tool calls and their results are blocks inside messages."""
 
-from .api import Api, Shape, Slot, content_of, id_at, inner, is_text_part, message_role, objects
+from .api import Api, Shape, Slot, content_of, inner, is_text_part, message_role, objects, string_at
 from .billing import Tools
 from .body import Body, Json
 from .content import type_of
@@ -40,8 +40,10 @@ class AnthropicMessages(Api):
         role = message_role(item) or "tool"
         return Shape(
             "tool" if results and len(results) == len(blocks) else role,
-            calls=[id_at(block, "id") for block in blocks if type_of(block).endswith("tool_use")],
-            answers=[id_at(block, "tool_use_id") for block in blocks if "tool_use_id" in block],
+            calls=[
+                string_at(block, "id") for block in blocks if type_of(block).endswith("tool_use")
+            ],
+            answers=[string_at(block, "tool_use_id") for block in blocks if "tool_use_id" in block],
             results=[(block, "content") for block in results],
             is_summary=any(type_of(block) == "compaction" for block in blocks),
         )

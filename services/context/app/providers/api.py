@@ -136,7 +136,7 @@ def inner(value: object, key: str) -> Any:
     return value.get(key) if isinstance(value, dict) else None
 
 
-def id_at(value: Json, *keys: str) -> str:
+def string_at(value: Json, *keys: str) -> str:
     return next((value[key] for key in keys if isinstance(value.get(key), str)), "")
 
 

@@ -1,6 +1,6 @@
 """OpenAI's Chat Completions API, and the many servers that copy it."""
 
-from .api import Api, Shape, content_of, id_at, inner, message_role, objects
+from .api import Api, Shape, content_of, inner, message_role, objects, string_at
 from .billing import Tools
 from .body import Body, Json
 from .content import type_of
@@ -27,6 +27,8 @@ class OpenAIChat(Api):
             raise self.foreign("a `tool_use` or `tool_result` part", path)
         role = message_role(item)
         if role == "tool":
-            return Shape(role, answers=[id_at(item, "tool_call_id")], results=[(item, "content")])
-        calls = [id_at(call, "id") for call in objects(item.get("tool_calls"))]
+            return Shape(
+                role, answers=[string_at(item, "tool_call_id")], results=[(item, "content")]
+            )
+        calls = [string_at(call, "id") for call in objects(item.get("tool_calls"))]
         return Shape(role or "tool", calls + [""] * bool(item.get("function_call")))

@@ -1,7 +1,7 @@
 """OpenAI's Responses API. Its array holds messages, and also items for calls and reasoning."""
 
 from ..tokens.families import Family
-from .api import Api, Shape, Slot, content_of, id_at, inner, message_role, objects
+from .api import Api, Shape, Slot, content_of, inner, message_role, objects, string_at
 from .billing import Tools
 from .body import Body, Json
 from .content import type_of
@@ -48,11 +48,13 @@ class OpenAIResponses(Api):
         if kind.endswith(("_output", "_response")):
             if kind in _TAKES_PARTS:
                 content_of(item, path, "output")
-            answer = id_at(item, "call_id", "approval_request_id", "id")
+            answer = string_at(item, "call_id", "approval_request_id", "id")
             return Shape("tool", answers=[answer], results=_results(item))
         # An MCP call that was approved names the request that came before it.
-        approval = id_at(item, "approval_request_id")
-        call = id_at(item, "id") if kind == "mcp_approval_request" else id_at(item, "call_id")
+        approval = string_at(item, "approval_request_id")
+        call = (
+            string_at(item, "id") if kind == "mcp_approval_request" else string_at(item, "call_id")
+        )
         return Shape(
             "assistant",
             calls=[call] if call else [],
