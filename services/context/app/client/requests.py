@@ -28,7 +28,20 @@ _OUR_KEYS = {"content", "function", "input"}.union(
 _DEEPEST_SEARCH = 100
 
 
-class AssembleFields(TypedDict, total=False):
+class _ServerFields(TypedDict, total=False):
+    """What the server looks up, for whom, and the id that it logs."""
+
+    skip_hot_memories: bool
+    skip_cold_memories: bool
+    query: str
+    directive_version_id: str
+    org_id: str
+    agent_id: str
+    session_id: str
+    request_id: str
+
+
+class AssembleFields(_ServerFields, total=False):
     """The fields of an `AssembleContextRequest` and its options. A dict schema is sent as JSON."""
 
     directive: str | None
@@ -44,14 +57,6 @@ class AssembleFields(TypedDict, total=False):
     trimming: str
     max_memories: int
     distinct_content: bool
-    skip_hot_memories: bool
-    skip_cold_memories: bool
-    query: str
-    directive_version_id: str
-    org_id: str
-    agent_id: str
-    session_id: str
-    request_id: str
     trace_id: str
     span_id: str
 
@@ -65,17 +70,8 @@ class InjectOptions(TypedDict, total=False):
     request_id: str
 
 
-class PrepareFields(PrepareOptions, total=False):
+class PrepareFields(PrepareOptions, _ServerFields, total=False):
     """With the fields that only a server can use."""
-
-    skip_hot_memories: bool
-    skip_cold_memories: bool
-    query: str
-    directive_version_id: str
-    org_id: str
-    agent_id: str
-    session_id: str
-    request_id: str
 
 
 def prepare_request(body: object, api: str, fields: PrepareFields) -> pb.PrepareChatRequest:
