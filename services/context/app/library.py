@@ -12,6 +12,7 @@ from .formatter import ContextFormatter
 from .markup.memory_tags import DEFAULT_NONCE_BYTES
 from .tokens.cache import CountCache, Counts
 from .tokens.models import ModelTable
+from .tokens.models_file import read_models_file
 from .tokens.tokenizers import ENCODINGS
 
 
@@ -27,7 +28,8 @@ class ContextAssembler:
         encodings: Collection[str] = ENCODINGS,
     ) -> None:
         """Each argument means what the server's setting does. Raises OSError or ValueError."""
-        formatter, models = ContextFormatter(nonce_bytes), ModelTable(models_file, encodings)
+        formatter = ContextFormatter(nonce_bytes)
+        models = ModelTable(read_models_file(models_file), encodings)
         self._assembler = Assembler(formatter, models, memory_share)
         self._preparer = ChatPreparer(formatter, models)
         self._cache = CountCache()

@@ -13,10 +13,10 @@ import uvloop
 
 from benchmarks import workload
 from benchmarks.load import Outcomes, closed_loop, open_loop, sender
-from benchmarks.measuring import megabytes, table
+from benchmarks.measuring import megabytes, table, versions
 from ibex.context.v1 import context_pb2 as pb
-from tests.support.servers import DEFAULTS, SERVICE, Server
-from tests.support.wire import stalled_senders
+from tests.support.servers import SERVICE, Server
+from tests.support.wire import stalled_senders, unread_replies
 
 _MIB = 2**20
 _SECONDS, _DEADLINE = 4, 0.045
@@ -31,25 +31,32 @@ def main() -> None:
     image = [{"role": "user", "parts": [{"type": "image", "extra_json": "A" * (16 * _MIB - 99)}]}]
     prose = [{"role": "user", "content": "word " * (_MIB // 5)}]
     values = json.dumps({"messages": [{"role": "user", "x": [{"a": 1}] * 490_000}]})
-    body = pb.PrepareChatRequest(api="openai_chat", body=values).SerializeToString()
+    roles = enumerate(["assistant", "user"] * 50_000)
+    session = [{"role": role, "content": f"{n} " + "word " * 24} for n, role in roles]
+    longest = _body(json.dumps({"model": "gpt-4o", "messages": session}))
     disturbances: dict[str, Disturbance] = {
         "Nothing": _burst(b"", 0),
         "4 MiB of nested control tokens, 2 at once": _burst(_assembly(nested), 2),
         "128 KB of empty tool calls, 20 at once": _burst(_assembly(calls), 20),
-        "A body of a million JSON values, 2 at once": _burst(body, 2, "PrepareChat"),
+        "A body of a million JSON values, 2 at once": _burst(_body(values), 2, "PrepareChat"),
+        "A body of 100,000 messages and 16 MB": _burst(longest, 1, "PrepareChat"),
         "64 requests of 16 MiB": _burst(_assembly(image), 64),
         "1,000 requests of 1 MiB": _burst(_assembly(prose), 1000),
         "70 senders that stall near 16 MiB": _stall,
+        "80 replies of 8 MB that are not read": partial(_leave_unread, 1),
+        "The same, over 4 connections": partial(_leave_unread, 4),
     }
     payloads = workload.payloads(workload.assemble_requests(200))
     rows = []
     # From another process, so that sending it doesn't hold up the calls that are being timed.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with versions() as starts, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(_assembly, []).result()
         for name, disturb in disturbances.items():
-            with Server(**DEFAULTS) as server:
-                rows.append([name, *uvloop.run(_beside(server, payloads, pool, disturb))])
-    header = ["beside", "its calls", "ordinary, in 45 ms", "slowest check, ms", "peak MB"]
+            for version, start in starts.items():
+                with start() as server:
+                    figures = uvloop.run(_beside(server, payloads, pool, disturb))
+                rows.append([name, version, *figures])
+    header = ["beside", "", "its calls", "ordinary, in 45 ms", "slowest check, ms", "peak MB"]
     table("Ordinary calls at 50 a second", header, rows)
 
 
@@ -78,6 +85,10 @@ def _assembly(messages: list[dict]) -> bytes:
     return pb.AssembleContextRequest(recent_messages=messages).SerializeToString()
 
 
+def _body(text: str) -> bytes:
+    return pb.PrepareChatRequest(api="openai_chat", body=text).SerializeToString()
+
+
 def _burst(payload: bytes, count: int, method: str = "AssembleContext") -> Disturbance:
     return partial(_send_all, f"/{SERVICE}/{method}", payload, count)
 
@@ -92,3 +103,12 @@ def _send_all(method: str, payload: bytes, count: int, addr: str) -> Counter[str
 def _stall(addr: str) -> Counter[str]:
     with stalled_senders(addr, 70, 16 * _MIB - 99, _SECONDS):
         return Counter()
+
+
+def _leave_unread(connections: int, addr: str) -> Counter[str]:
+    # An id comes back twice, in its tag and in the account. The query makes the request 8 MB too.
+    memory = {"memory_id": "word " * 790_000, "content": "a"}
+    request = pb.AssembleContextRequest(memories=[memory], query="a" * 4_000_000)
+    payload = request.SerializeToString()
+    with unread_replies(addr, payload, 80 // connections, 2 * _SECONDS, connections) as begun:
+        return Counter(unread=begun)

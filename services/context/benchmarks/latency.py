@@ -3,21 +3,16 @@
 import sys
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from statistics import mean, median
-from tempfile import TemporaryDirectory
 
 from benchmarks import peer, workload
-from benchmarks.measuring import caller, interleave, megabytes, percentile, table
+from benchmarks.measuring import OURS, caller, interleave, megabytes, percentile, table, versions
 from benchmarks.reference import tiktoken_counts
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context import inject
 from ibex_context.rpc.mapping import read_assemble_request, read_message
 from tests.support.counting import count_tokens
-from tests.support.release import Release
 from tests.support.servers import DEFAULTS, Server
-
-OURS = "ibex-context"
 
 
 def main() -> None:
@@ -35,15 +30,14 @@ def main() -> None:
 def over_grpc(title: str, method: str, requests: list) -> None:
     payloads = workload.payloads(requests)
     with ExitStack() as stack:
-        ours = stack.enter_context(Server(**DEFAULTS))
-        replies = list(map(caller(ours, method), payloads[:50]))
+        starts = stack.enter_context(versions())
+        servers = {name: stack.enter_context(start()) for name, start in starts.items()}
+        replies = list(map(caller(servers[OURS], method), payloads[:50]))
         reply_bytes = round(mean(map(len, replies)))
         bare = {"no-op floor": ("floor", reply_bytes)}
         if method == "AssembleContext":
             _check_against_tiktoken(requests, replies)
             bare |= {f"LangChain, {name}": ("langchain", name) for name in ("tiktoken", "toktok")}
-        release = Release(Path(stack.enter_context(TemporaryDirectory())))
-        servers = {OURS: ours, "last release": stack.enter_context(Server(command=release.command))}
         for name, args in bare.items():
             command = (sys.executable, "-m", "benchmarks.bare_server", *map(str, args))
             servers[name] = stack.enter_context(Server(command=command))

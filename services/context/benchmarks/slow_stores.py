@@ -49,7 +49,7 @@ def main() -> None:
             redis.client.client_pause(400)
             calls, seconds = uvloop.run(_burst(server.addr, payloads))
             print(
-                f"\nCompose settings, memories 500 ms, Redis 400 ms: 50 calls at once took "
+                f"\nCompose settings, memories 500 ms, Redis 400 ms: 100 calls at once took "
                 f"{seconds:.2f} s in all, {dict(calls.codes)}; failed lookups: {_lookups(server)}"
             )
 
@@ -78,7 +78,7 @@ async def _burst(addr: str, payloads: list[bytes]) -> tuple[Outcomes, float]:
     calls = Outcomes()
     async with grpc.aio.insecure_channel(addr) as channel:
         send = sender(channel, calls, deadline=2, metadata=stores.METADATA)
-        return calls, await closed_loop(send, payloads, calls=50, callers=50)
+        return calls, await closed_loop(send, payloads, calls=100, callers=100)
 
 
 def _figures(calls: Outcomes) -> list[object]:

@@ -74,7 +74,7 @@ def _prepare(args: Namespace, settings: Settings) -> None:
 
 
 def _models(args: Namespace, settings: Settings) -> None:
-    table = settings.model_table()
+    table = settings.model_table(settings.read_models())
     _print(describe_models([(name, table.resolve(name)) for name in args.names]))
 
 
@@ -93,7 +93,7 @@ def _run(args: Namespace, settings: Settings, method: str, request: Message, kin
     if args.addr:
         return _call(args, settings, f"{SERVICE}/{method}", request, kind)
     job = Job(CODECS[method], request.SerializeToString(), time.monotonic())
-    result = Operations(settings).run(job).result
+    result = Operations(settings, settings.read_models()).run(job).result
     if isinstance(result, ContextError):
         raise result
     assert isinstance(result, bytes)

@@ -11,16 +11,18 @@ from typing import Any
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
-from ..errors import ContextError
+from ..errors import ContextError, Reason
 from ..protocol import SERVICE, STATUS_KEY, TOKEN_KEY, fits_in_a_header
 
 _File = str | PathLike[str]
+_CLOSED_HERE = "Channel closed!"  # how gRPC describes a call whose own client has been closed
 
 
 class ServiceError(ContextError):
     """A call failed with the gRPC status `code`.
 
-    `reason` is empty when the failure was not the service's own refusal, as with a deadline.
+    `reason` is empty when the failure was not the service's own refusal, as with a deadline. The
+    exception is a call that an overloaded server shed unseen: it is CANCELLED, and OVERLOADED.
     """
 
     def __init__(
@@ -109,6 +111,9 @@ def service_errors() -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as error:
+        if error.code() is grpc.StatusCode.CANCELLED and error.details() != _CLOSED_HERE:
+            message = "overloaded: the server shed the call"
+            raise ServiceError(error.code(), Reason.OVERLOADED, message) from None
         info = error_details_pb2.ErrorInfo()
         trailers: Any = error.trailing_metadata() or ()
         for key, value in trailers:

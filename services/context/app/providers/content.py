@@ -6,7 +6,6 @@ text, so a type that doesn't exist yet is still charged for and shown.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -39,10 +38,8 @@ _EDITABLE = _PROSE | {
     *("tool_calls", "function", "function_call", "custom", "arguments", "input", "source"),
     *("results", "result", "outputs", "operation", "diff", "code", "lines"),
 }
-_BINARY = re.compile(
-    r"data:[\w.+/-]*[^,\s]{0,100};base64,|[A-Za-z0-9+/_-]{256}[A-Za-z0-9+/_=\n-]*$"
-)
-_HOLDS_BINARY = re.compile(r';base64,|"[A-Za-z0-9+/_-]{256}')
+_BINARY = re.compile(r"data:[^,\s]{0,200};base64,|[A-Za-z0-9+/_-]{256}[A-Za-z0-9+/_=\n-]*$")
+_HOLDS_BINARY = re.compile(r';base64,|(?:^|")[A-Za-z0-9+/_-]{256}')
 
 
 @dataclass(slots=True)
@@ -90,63 +87,108 @@ class Hidden:
 Leaf = Text | Media | Hidden
 
 
-def leaves(node: Json, editable: bool = True) -> Iterator[Leaf]:
+def leaves(node: Json) -> list[Leaf]:
     """Of a message, an item or a part, in order."""
-    kind = type_of(node)
-    if kind in _REASONING:
-        yield _reasoning(node)
-    elif kind in _IMAGES:
-        yield _media("image", node)
-    elif kind in _RECORDINGS:
-        yield _media("recording", node)
-    elif kind in _DOCUMENTS:
-        yield from _document(node, editable)
-    else:
-        signed = "signature" in node or kind == "compaction"
-        if node.get("status") == "error":  # Bedrock's `is_error`
-            yield Text(node, "status", editable=False)
-        for key in node:
-            if not (key in _STRUCTURE or key.endswith(("_id", "Id", "ignature"))):
-                yield from leaves_at(node, key, editable and not signed and key in _EDITABLE)
+    walk = _Walk()
+    walk.node(node, editable=True)
+    return walk.found
 
 
-def leaves_at(holder: Any, key: str | int, editable: bool = True) -> Iterator[Leaf]:
-    value = holder[key]
-    if value is None or value == "":
-        return
-    if key in _REASONING_KEYS:
-        yield _reasoning(value)
-    elif key in ("arguments", "input", "tools"):
-        yield Text(holder, key, editable)
-    elif key in _BINARY_KEYS:
-        yield _media("image", value if isinstance(value, dict) else {"data": value})
-    elif isinstance(value, dict) and _is_data(key, value):
-        yield Text(holder, key, editable=False)
-    elif isinstance(value, dict):
-        yield from leaves(value, editable)
-    elif isinstance(value, list):
-        for index in range(len(value)):
-            yield from leaves_at(value, index, editable)
-    elif not isinstance(value, str):
-        yield Text(holder, key, editable=False)
-    elif str(key).startswith("encrypted_"):
-        yield Hidden(is_reasoning=False, encrypted_length=len(value))
-    elif key not in _PROSE and _BINARY.match(value):
-        yield Media("recording" if key in ("audio_url", "video_url") else "image", value)
-    else:
-        yield Text(holder, key, editable)
+def leaves_at(holder: Any, key: str | int) -> list[Leaf]:
+    walk = _Walk()
+    walk.value(holder, key, editable=True)
+    return walk.found
+
+
+class _Walk:
+    """Visits each value once, and adds to one list, so that depth costs nothing."""
+
+    def __init__(self) -> None:
+        self.found: list[Leaf] = []
+        self._binary: dict[int, bool] = {}  # by the id of an object or a list
+
+    def node(self, node: Json, editable: bool) -> None:
+        kind = type_of(node)
+        if kind in _REASONING:
+            self.found.append(_reasoning(node))
+        elif kind in _IMAGES:
+            self.found.append(_media("image", node))
+        elif kind in _RECORDINGS:
+            self.found.append(_media("recording", node))
+        elif kind in _DOCUMENTS:
+            self._document(node, editable)
+        else:
+            signed = "signature" in node or kind == "compaction"
+            if node.get("status") == "error":  # Bedrock's `is_error`
+                self.found.append(Text(node, "status", editable=False))
+            for key in node:
+                if not (key in _STRUCTURE or key.endswith(("_id", "Id", "ignature"))):
+                    self.value(node, key, editable and not signed and key in _EDITABLE)
+
+    def value(self, holder: Any, key: str | int, editable: bool) -> None:
+        value, add = holder[key], self.found.append
+        if value is None or value == "":
+            return
+        if key in _REASONING_KEYS:
+            add(_reasoning(value))
+        elif key in ("arguments", "input", "tools"):
+            add(Text(holder, key, editable))
+        elif key in _BINARY_KEYS:
+            add(_media("image", value if isinstance(value, dict) else {"data": value}))
+        elif isinstance(value, dict):
+            self._object(holder, key, editable)
+        elif isinstance(value, list):
+            for index in range(len(value)):
+                self.value(value, index, editable)
+        elif not isinstance(value, str):
+            add(Text(holder, key, editable=False))
+        elif str(key).startswith("encrypted_"):
+            add(Hidden(is_reasoning=False, encrypted_length=len(value)))
+        elif key not in _PROSE and _BINARY.match(value):
+            add(Media("recording" if key in ("audio_url", "video_url") else "image", value))
+        else:
+            add(Text(holder, key, editable))
+
+    def _object(self, holder: Any, key: str | int, editable: bool) -> None:
+        """It is a part, or else a tool's own data. A part has a type, and something in it."""
+        value, before = holder[key], len(self.found)
+        may_be_data = key in ("content", "output", "result")
+        is_data = key in _DATA_KEYS or (may_be_data and "type" not in value)
+        if not is_data or self._holds_binary(value):
+            self.node(value, editable)
+            if not may_be_data or len(self.found) > before or self._holds_binary(value):
+                return
+        self.found.append(Text(holder, key, editable=False))
+
+    def _holds_binary(self, value: object) -> bool:
+        if not isinstance(value, dict | list):
+            return isinstance(value, str) and bool(_HOLDS_BINARY.search(value))
+        if id(value) not in self._binary:
+            fields = value.values() if isinstance(value, dict) else value
+            self._binary[id(value)] = any(map(self._holds_binary, fields))
+        return self._binary[id(value)]
+
+    def _document(self, node: Json, editable: bool) -> None:
+        for holder in (node, node.get("file")):
+            for key in ("title", "context", "filename"):
+                if isinstance(holder, dict) and holder.get(key):
+                    self.found.append(Text(holder, key, editable=False))
+        source = node.get("source")
+        if isinstance(source, dict) and type_of(source) == "text" and source.get("data"):
+            self.found.append(Text(source, "data", editable))
+        elif isinstance(source, dict) and "content" in source:
+            self.value(source, "content", editable)
+        elif isinstance(node.get("document"), dict):  # Cohere's
+            self.value(node, "document", editable=False)
+        elif node.get("text"):
+            self.found.append(Text(node, "text", editable))
+        else:
+            self.found.append(_media("document", node))
 
 
 def type_of(node: object) -> str:
     kind = node.get("type") if isinstance(node, dict) else None
     return kind if isinstance(kind, str) else ""
-
-
-def _is_data(key: str | int, value: Json) -> bool:
-    is_data = key in _DATA_KEYS
-    if key in ("content", "output", "result"):  # a part has a type, and something in it
-        is_data = "type" not in value or not any(leaves(value))
-    return is_data and not _HOLDS_BINARY.search(compact(value))
 
 
 def _media(kind: Literal["image", "document", "recording"], node: Json) -> Media:
@@ -157,24 +199,6 @@ def _media(kind: Literal["image", "document", "recording"], node: Json) -> Media
             fields |= node[wrapper]
     found = (fields.get(key) for key in (*_MEDIA_DATA_KEYS, "image"))
     return Media(kind, next((v for v in found if isinstance(v, str)), ""), fields.get("detail"))
-
-
-def _document(node: Json, editable: bool) -> Iterator[Leaf]:
-    for holder in (node, node.get("file")):
-        for key in ("title", "context", "filename"):
-            if isinstance(holder, dict) and holder.get(key):
-                yield Text(holder, key, editable=False)
-    source = node.get("source")
-    if isinstance(source, dict) and type_of(source) == "text" and source.get("data"):
-        yield Text(source, "data", editable)
-    elif isinstance(source, dict) and "content" in source:
-        yield from leaves_at(source, "content", editable)
-    elif isinstance(node.get("document"), dict):  # Cohere's
-        yield from leaves_at(node, "document", editable=False)
-    elif node.get("text"):
-        yield Text(node, "text", editable)
-    else:
-        yield _media("document", node)
 
 
 def _reasoning(value: object) -> Hidden:

@@ -36,7 +36,7 @@ def _describe_result(part: Json) -> str:
     return "\n".join(
         words(None if type_of(block) == "text" else _bracketed(type_of(block)), describe(block))
         if type_of(block)
-        else _lines(list(leaves_at({"content": block}, "content")))
+        else _lines(leaves_at({"content": block}, "content"))
         for block in blocks
     )
 

@@ -136,7 +136,7 @@ def _clip(conversation: Conversation, item: Item, most: int, protected: str) -> 
     if item.measure.role == "user" and item.measure.results:
         content = [leaf for slot in results for leaf in leaves_at(*slot)]
     else:
-        content = list(leaves(value))
+        content = leaves(value)
     texts = [text for text in _texts(content) if text.editable]
 
     def cost() -> int:

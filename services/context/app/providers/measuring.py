@@ -50,7 +50,7 @@ def measure(data: bytes, path: str, api: Api, billing: Billing, check: LimitChec
     part_count = len(parts) + len(objects(item.get("tool_calls")))
     check("body parts and tool calls", "max_parts", part_count)
     join_text_parts(item)  # as clipping would
-    content = list(leaves(item))
+    content = leaves(item)
     texts = [str(leaf) for leaf in content if isinstance(leaf, Text)]
     text_bytes = sum(len(text.encode()) for text in texts)
     check("request text", "max_text_bytes", text_bytes)

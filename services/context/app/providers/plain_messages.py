@@ -36,7 +36,7 @@ def _bill_part(part: ContentPart, billing: Billing) -> Cost:
     """Its `text` may have been made from its `extra_json`, so only the longer of the two counts."""
     if not (part.extra_json or part.type):
         return Cost(billing.text(part.text))
-    content = list(leaves({"type": part.type} | _extras(part.extra_json)))
+    content = leaves({"type": part.type} | _extras(part.extra_json))
     cost = billing.content(leaf for leaf in content if not isinstance(leaf, Text))
     in_extras = billing.content(leaf for leaf in content if isinstance(leaf, Text))
     cost.tokens += max(in_extras.tokens, billing.text(part.text))

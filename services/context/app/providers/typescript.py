@@ -7,47 +7,55 @@ from .body import Json, compact
 
 
 def as_namespace(functions: Iterable[Json]) -> str:
-    lines = ["namespace functions {", ""]
+    out = ["namespace functions {\n\n"]  # one list for all levels, so that depth costs nothing
     for function in functions:
         schema = function.get("parameters") or function.get("input_schema")
-        has_fields = isinstance(schema, dict) and schema.get("properties")
-        arguments = f"_: {_type(schema)}" if has_fields else ""
-        lines += [*_comment(function), f"type {function.get('name')} = ({arguments}) => any;", ""]
+        schema = schema if isinstance(schema, dict) else {}
+        out.append(f"{_comment(function)}type {function.get('name')} = (")
+        if schema.get("properties"):
+            out.append("_: ")
+            _write_type(schema, out)
+        out.append(") => any;\n\n")
         # A reference is shown in place of its name. Counting each one once keeps the work linear.
-        for key in ("$defs", "definitions"):
-            if isinstance(schema, dict) and isinstance(schema.get(key), dict):
-                lines += map(_type, schema[key].values())
-    return "\n".join([*lines, "} // namespace functions"])
+        for definitions in (schema.get("$defs"), schema.get("definitions")):
+            for definition in definitions.values() if isinstance(definitions, dict) else ():
+                _write_type(definition, out)
+                out.append("\n")
+    return "".join(out) + "} // namespace functions"
 
 
-def _type(schema: Any) -> str:
-    if not isinstance(schema, dict):
-        return "any"
-    if isinstance(values := schema.get("enum"), list):
-        return " | ".join(f'"{v}"' if isinstance(v, str) else compact(v) for v in values)
-    if isinstance(
-        options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"), list
-    ):
-        return " | ".join(map(_type, options))
-    if isinstance(properties := schema.get("properties"), dict):
-        required = schema.get("required")
-        names = set(map(compact, required)) if isinstance(required, list) else set()
-        lines = []
-        for name, field in properties.items():
-            default = isinstance(field, dict) and "default" in field
-            note = f" // default: {compact(field['default'])}" if default else ""
-            lines += [
-                *_comment(field),
-                f"{name}{'' if name in names else '?'}: {_type(field)},{note}",
-            ]
-        return "\n".join(["{", *lines, "}"])
+def _write_type(schema: Any, out: list[str]) -> None:
+    schema = schema if isinstance(schema, dict) else {}
+    options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
     kind = schema.get("type", "any")
-    if kind == "array":
-        return f"{_type(schema.get('items'))}[]"
-    kinds = kind if isinstance(kind, list) else [kind]
-    return " | ".join("number" if one == "integer" else compact(one) for one in kinds)
+    if isinstance(values := schema.get("enum"), list):
+        out.append(" | ".join(f'"{v}"' if isinstance(v, str) else compact(v) for v in values))
+    elif isinstance(options, list):
+        for number, option in enumerate(options):
+            out.append(" | " if number else "")
+            _write_type(option, out)
+    elif isinstance(schema.get("properties"), dict):
+        _write_object(schema, out)
+    elif kind == "array":
+        _write_type(schema.get("items"), out)
+        out.append("[]")
+    else:
+        kinds = kind if isinstance(kind, list) else [kind]
+        out.append(" | ".join("number" if one == "integer" else compact(one) for one in kinds))
 
 
-def _comment(schema: Any) -> list[str]:
+def _write_object(schema: Json, out: list[str]) -> None:
+    required = schema.get("required")
+    names = set(map(compact, required)) if isinstance(required, list) else set()
+    out.append("{\n")
+    for name, field in schema["properties"].items():
+        out.append(f"{_comment(field)}{name}{'' if name in names else '?'}: ")
+        _write_type(field, out)
+        has_default = isinstance(field, dict) and "default" in field
+        out.append(f", // default: {compact(field['default'])}\n" if has_default else ",\n")
+    out.append("}")
+
+
+def _comment(schema: Any) -> str:
     description = schema.get("description") if isinstance(schema, dict) else None
-    return [f"// {compact(description)}"] if description else []
+    return f"// {compact(description)}\n" if description else ""

@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import os
 import signal
 from contextlib import suppress
+from typing import NoReturn
 
 import grpc
 import uvloop
@@ -28,33 +30,34 @@ from .servicer import METHODS, STATUSES, Servicer
 _GRACE_SECONDS = 10
 # What gRPC may hold of a request that admission has not yet asked for.
 _UNREAD_BYTES = 64 * 1024
+_NO_LIMIT = 2**31 - 1
 
 
 def serve(settings: Settings) -> None:
-    """Serve until SIGTERM or SIGINT."""
+    """Serve until SIGTERM or SIGINT, and then end the process."""
     lines = configure_logging(settings.log_level)
     try:
         uvloop.run(_run(settings, lines))
-        log.info("stopped")
     finally:
         lines.close()
 
 
-async def _run(settings: Settings, lines: LineWriter) -> None:
+async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     workers = Workers(settings, list(CODECS.values()))
-    admission = Admission(workers, settings.max_message_bytes)
+    admission = Admission(workers)
     metrics = Metrics(METHODS, STATUSES, lambda: admission.calls, lambda: lines.dropped)
-    workers.on_death = metrics.worker_restarts.inc
+    workers.on_death, workers.on_timeout = metrics.worker_restarts.inc, metrics.worker_timeouts.inc
     reporter = Reporter(metrics)
 
     async with open_stores(settings, log.warning) as stores:
         server = grpc.aio.server(options=_options(settings))
         status = _add_open_services(server)
         workers.on_change = lambda: status.set_serving(workers.any_alive)
-        server.add_generic_rpc_handlers([Servicer(Service(admission, stores), settings, reporter)])
+        servicer = Servicer(Service(admission, stores, settings), settings, reporter)
+        server.add_generic_rpc_handlers([servicer])
         ports = {"addr": str(listen(server, settings))}
         if settings.metrics_addr:
             ports["metrics_addr"] = str(export_metrics(metrics.registry, settings.metrics_addr))
@@ -73,11 +76,18 @@ async def _run(settings: Settings, lines: LineWriter) -> None:
             with suppress(TimeoutError):  # a second signal cuts the delay short
                 await asyncio.wait_for(signalled.wait(), settings.drain_seconds)
             status.end_watches()
-            await server.stop(_GRACE_SECONDS)
-            reporter.close()
+            await servicer.close(_GRACE_SECONDS)
+            await reporter.close()
+
+    log.info("stopped")
+    lines.close()
+    # gRPC's own shutdown ends the calls that it has queued as CANCELLED, which no client retries.
+    # When the sockets close instead, they end as UNAVAILABLE.
+    os._exit(0)
 
 
 def _add_open_services(server: grpc.aio.Server) -> Health:
+    """gRPC gives each of their methods a queue of its own, so overload sheds no health check."""
     status = Health()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     reflection.enable_server_reflection(
@@ -100,4 +110,20 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         # A channel sticks to its process. Reconnecting is how a new replica gets traffic.
         ("grpc.max_connection_age_ms", 1000 * settings.max_connection_age_seconds),
         ("grpc.max_connection_age_grace_ms", 1000 * _GRACE_SECONDS),
+        *_shedding(settings.pending_calls),
+    ]
+
+
+def _shedding(most: int) -> list[tuple[str, int]]:
+    """Even a refusal costs the event loop time, so past some rate only gRPC can keep up.
+
+    One connection may have only as many calls open as may wait. Its client queues the rest, so a
+    burst from one client is never shed.
+    """
+    pending = most or _NO_LIMIT
+    return [
+        ("grpc.server.max_pending_requests", pending),
+        ("grpc.server.max_pending_requests_hard_limit", pending),
+        ("grpc.max_concurrent_streams", pending),
+        ("grpc.http.overload_protection", 0),  # or gRPC refuses streams that the cap allows
     ]

@@ -12,7 +12,6 @@ import grpc
 from ..errors import ContextError, Reason
 from ..protocol import SERVICE, TOKEN_KEY
 from ..service.calls import Call
-from ..service.checks import over_limit
 from ..service.service import Service
 from ..settings import Settings
 from ..telemetry.record import CallRecord, Refusal, as_id, describe_failure
@@ -36,6 +35,7 @@ STATUSES = (
 # to ours only when told UNIMPLEMENTED.
 _OPEN_SERVICES = ("/grpc.health.", "/grpc.reflection.")
 _CANCELLATION_SECONDS = 0.05
+_POLL_SECONDS = 0.002
 _CLOCK_SLACK_SECONDS = 0.005  # a caller's own deadline passes a little ahead of our copy
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f-]{2,64}")
 
@@ -44,7 +44,9 @@ class Servicer(grpc.GenericRpcHandler):
     """Takes every method that is not open, so that an undeclared one also checks the token."""
 
     def __init__(self, service: Service, settings: Settings, reporter: Reporter) -> None:
-        self._service, self._settings, self._reporter = service, settings, reporter
+        self._service, self._reporter = service, reporter
+        self._calls: set[Call] = set()
+        self._closing = False
         self._check_token = TokenCheck(settings.grpc_service_token)
         self._unknown = self._handler("unknown")
         self._handlers = {f"/{SERVICE}/{method}": self._handler(method) for method in CODECS}
@@ -54,22 +56,29 @@ class Servicer(grpc.GenericRpcHandler):
             return None
         return self._handlers.get(details.method, self._unknown)
 
+    async def close(self, seconds: float) -> None:
+        """Turns new calls away, and gives those in flight so long to be answered."""
+        self._closing, deadline = True, time.monotonic() + seconds
+        while self._calls and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
+
     def _handler(self, method: str) -> "grpc.RpcMethodHandler[Any, Any]":
         # To a client it is unary. As a stream, it can be refused before its bytes are read.
         return grpc.stream_unary_rpc_method_handler(partial(self._handle, method))
 
     async def _handle(self, method: str, _: object, context: _Context) -> bytes:
+        if self._closing:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "the server is shutting down")
         left = context.time_remaining()
         record = CallRecord(method)
-        call = Call(record, math.inf if left is None else time.monotonic() + left)
+        call = Call(record, math.inf if left is None else time.monotonic() + left, context.peer())
+        self._calls.add(call)
+        context.add_done_callback(lambda _: self._end(call))  # type: ignore[arg-type]
         refusal = None
         try:
             self._check_token(_read_metadata(context, record))
             if method in CODECS:
-                reply = await self._service.answer(call, CODECS[method], partial(_receive, context))
-                if len(reply) > self._settings.max_message_bytes:
-                    raise over_limit("reply", "max_message_bytes", self._settings)
-                return reply
+                return await self._service.answer(call, CODECS[method], partial(_receive, context))
             record.code = "UNIMPLEMENTED"
         except (asyncio.CancelledError, GeneratorExit):
             expired = call.time_left() < _CLOCK_SLACK_SECONDS
@@ -82,6 +91,11 @@ class Servicer(grpc.GenericRpcHandler):
         if refusal:
             return await refuse(context, refusal)
         return await context.abort(grpc.StatusCode.UNIMPLEMENTED, "no such method")
+
+    def _end(self, call: Call) -> None:
+        """gRPC has written the whole reply to the socket, or the call is over."""
+        self._calls.remove(call)
+        self._service.release(call)
 
 
 def _read_metadata(context: _Context, record: CallRecord) -> list[str]:

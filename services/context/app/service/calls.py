@@ -21,6 +21,8 @@ class Call:
 
     record: CallRecord
     deadline: float = math.inf
+    peer: str = ""
+    """Names the connection that it came on."""
     size: int = 0
     """The bytes of the encoded request."""
 

@@ -34,22 +34,17 @@ def check_text(request: AssembleRequest, size: int, settings: Settings) -> None:
         raise over_limit("request text", "max_text_bytes", settings)
 
 
-def body_limits(request: PrepareRequest, settings: Settings) -> LimitCheck:
+def body_limits(request: PrepareRequest, settings: Settings, for_bodies: Settings) -> LimitCheck:
     """The limits on a provider's body, which can be checked only as it is read."""
     texts = [request.directive, *(m.memory_id + m.content + m.category for m in request.memories)]
     other_text = sum(len(text.encode()) for text in texts)
-    allowed = {
-        "max_messages": settings.max_messages,
-        "max_parts": settings.max_parts,
-        "max_tool_schemas": settings.max_tool_schemas,
-        "max_text_bytes": settings.max_text_bytes - other_text,
-    }
+    if other_text > settings.max_text_bytes:
+        raise over_limit("request text", "max_text_bytes", settings)
 
     def check(path: str, setting: str, amount: int) -> None:
-        if amount > allowed[setting]:
-            raise over_limit(path, setting, settings)
+        if amount + other_text * (setting == "max_text_bytes") > getattr(for_bodies, setting):
+            raise over_limit(path, setting, for_bodies)
 
-    check("request text", "max_text_bytes", 0)
     return check
 
 

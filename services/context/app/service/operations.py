@@ -4,6 +4,7 @@ A worker process runs this for the server, and the commands run it themselves.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from ..sources.lookups import LookupKeys, LookupResult, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure
 from ..text import is_blank
 from ..tokens.cache import CountCache, Counts
+from ..tokens.models_file import OperatorEntry
 from .calls import Codec, Envelope, Job, Outcome
 from .checks import body_limits, check_envelope, check_parts, check_text
 
@@ -24,9 +26,10 @@ R = TypeVar("R", AssembleRequest, PrepareRequest)
 
 
 class Operations:
-    def __init__(self, settings: Settings) -> None:
-        self.models = settings.model_table()
-        self._settings, self._cache = settings, CountCache()
+    def __init__(self, settings: Settings, models: Sequence[OperatorEntry]) -> None:
+        self.models = settings.model_table(models)
+        self._settings, self._body_settings = settings, settings.for_bodies()
+        self._cache = CountCache()
         formatter = ContextFormatter(settings.formatter_nonce_bytes)
         self._assembler = Assembler(formatter, self.models, settings.memory_share)
         self._preparer = ChatPreparer(formatter, self.models)
@@ -69,7 +72,7 @@ class Operations:
             check_text(request, len(job.payload), settings)
             result = self._assembler.assemble(_with(found, request, envelope), counts, looked_up)
         else:
-            limits = body_limits(request, settings)
+            limits = body_limits(request, settings, self._body_settings)
             request = replace(
                 request, mode=request.mode or found.mode, memories_looked_up=looked_up
             )

@@ -5,10 +5,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from ..errors import ContextError
+from ..settings import Settings
 from ..sources.lookups import LookupKeys
 from ..sources.stores import Stores
 from .admission import Admission
 from .calls import Call, Codec, Job
+from .checks import over_limit
+from .memory import Memory
 
 # Lookups stop in time for the work that follows, with a margin on its estimate, and for the network
 # and the event loop's delays, which we cannot see.
@@ -19,20 +22,31 @@ _LEAST_LOOKUP_SHARE = 0.25
 
 
 class Service:
-    def __init__(self, admission: Admission, stores: Stores) -> None:
-        self._admission, self._stores = admission, stores
+    def __init__(self, admission: Admission, stores: Stores, settings: Settings) -> None:
+        self._admission, self._stores, self._settings = admission, stores, settings
+        self._memory = Memory(settings.max_message_bytes)
 
     async def answer(
         self, call: Call, codec: type[Codec], receive: Callable[[], Awaitable[bytes]]
     ) -> bytes:
-        """Returns the encoded reply, or raises `ContextError`. Fills in the call's record."""
+        """Returns the encoded reply, or raises `ContextError`. Fills in the call's record.
+
+        Either way, `release` must follow.
+        """
         with self._admission.admitted(call):
-            payload = await self._admission.read(call, receive)
+            payload = await self._memory.read(call, receive)
             job = Job(codec, payload, call.record.started, self._stores.sources)
             while isinstance(result := await self._run(call, job), LookupKeys):
                 await self._look_up(call, result)
                 job.stores, job.lookups = {}, call.record.lookups
-            return result
+        if len(result) > self._settings.max_message_bytes:
+            raise over_limit("reply", "max_message_bytes", self._settings)
+        self._memory.hold_reply(call, len(result))
+        return result
+
+    def release(self, call: Call) -> None:
+        """The reply has been sent, or never will be."""
+        self._memory.release(call)
 
     async def _run(self, call: Call, job: Job) -> bytes | LookupKeys:
         began = time.monotonic()

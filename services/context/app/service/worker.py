@@ -1,5 +1,6 @@
 """A worker process: it runs the jobs that arrive on a socket, until its server ends."""
 
+import ctypes
 import gc
 import os
 import pickle
@@ -14,13 +15,14 @@ from ..errors import CommandError
 from .operations import Operations
 
 LENGTH = struct.Struct("!Q")
+_PR_SET_PDEATHSIG = 1
 
 
 def main(descriptor: int) -> None:
     # A signal to every process of the service must not end the jobs that the server is draining.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_with_the_server, daemon=True).start()
+    _end_with_the_server()
     connection = socket.socket(fileno=descriptor)
     incoming = connection.makefile("rb")
 
@@ -32,9 +34,9 @@ def main(descriptor: int) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         connection.sendall(LENGTH.pack(len(data)) + data)
 
-    settings, _codecs = receive()  # unpickling the codecs is what imports their modules
+    settings, models, _codecs = receive()  # unpickling the codecs is what imports their modules
     try:
-        operations = Operations(settings)
+        operations = Operations(settings, models)
     except CommandError as error:
         send(str(error))
         return
@@ -42,13 +44,21 @@ def main(descriptor: int) -> None:
     gc.freeze()  # otherwise each full collection scans every import, for tens of milliseconds
     send("")  # no problem to report
     while True:
-        send(operations.run(receive()))
+        job = receive()
+        send(job and operations.run(job))  # None only asks for a sign of life
+        del job
 
 
 def _end_with_the_server() -> None:
     """The server holds the other end of standard input, which closes however the server ends."""
-    os.read(0, 1)
-    os._exit(0)
+
+    def watch() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+    if sys.platform == "linux":  # that thread can't run in a process that is stopped or stuck
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,9 @@
 
 Each is started fresh, since a fork of a process that runs gRPC is not safe. It does one job at a
 time. Jobs and outcomes cross a socket pair as pickles, each after its length.
+
+Every message to a worker must be answered in time, or the worker is killed. An idle one is sent an
+empty message now and then, so that one which is stuck is found before it is given a call.
 """
 
 import asyncio
@@ -12,7 +15,7 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -24,6 +27,8 @@ from .calls import Codec, Job, Outcome
 from .worker import LENGTH
 
 _RETRY_SECONDS = 1
+_START_SECONDS = 120
+_PROBE_SECONDS = 1
 # When cores are short, the event loop must still refuse calls before they expire, and the first
 # worker must still serve ordinary ones. So the other workers yield to those two.
 _NICENESS = 5
@@ -31,13 +36,14 @@ _BUFFER_BYTES = 2 * 1024 * 1024  # so that most jobs cross in one write; the ker
 
 
 class Worker(asyncio.Protocol):
-    """A place for one process. If that dies, its job fails and another takes its place."""
+    """A place for one process. If that dies or hangs, its job fails and another takes its place."""
 
     def __init__(self, pool: "Workers") -> None:
         self._pool = pool
         self._process: subprocess.Popen[bytes] | None = None
         self._received = bytearray()
         self._on_message: Callable[[object], None] | None = None
+        self._timed_out = False
         self.alive = False
 
     @property
@@ -51,9 +57,9 @@ class Worker(asyncio.Protocol):
 
         def finish(outcome: object) -> None:
             timed(time.monotonic() - began)
-            _resolve(done, outcome or _lost())
+            _resolve(done, outcome or _lost(timed_out=self._timed_out))
 
-        self._send(job, finish)
+        self._send(job, finish, self._pool.job_seconds)
 
     async def keep_running(self, first_start: "asyncio.Future[None]") -> None:
         """Until it is cancelled. If the first process cannot start, `first_start` says why."""
@@ -64,21 +70,20 @@ class Worker(asyncio.Protocol):
                     first_start.set_exception(CommandError(problem))
                     return
                 if problem:
-                    log.error(
-                        "a worker could not be replaced", status=self._stop(), problem=problem
-                    )
+                    status = await self._stop()
+                    log.error("a worker could not be replaced", status=status, problem=problem)
                     await asyncio.sleep(_RETRY_SECONDS)
                     continue
                 self.alive = True
                 _resolve(first_start, None)
                 await self._pool.on_change()
                 self._pool.on_idle()
-                await self._ended.wait()
-                log.error("a worker died, and is being replaced", status=self._stop())
+                await self._probe_until_it_ends()
+                log.error("a worker died, and is being replaced", status=await self._stop())
                 self._pool.on_death()
                 await self._pool.on_change()
         finally:
-            self._stop()
+            await self._stop()
 
     def data_received(self, data: bytes) -> None:
         self._received += data
@@ -96,6 +101,7 @@ class Worker(asyncio.Protocol):
         """Returns what went wrong, if anything."""
         loop = asyncio.get_running_loop()
         self._received, self._ended = bytearray(), asyncio.Event()
+        self._timed_out = False
         try:
             ours, theirs = socket.socketpair()
             for end in (ours, theirs):
@@ -119,38 +125,58 @@ class Worker(asyncio.Protocol):
             return f"cannot start a worker: {error.strerror}"
         self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
         ready = loop.create_future()
-        self._send(self._pool.greeting, partial(_resolve, ready))
+        self._send(self._pool.greeting, partial(_resolve, ready), _START_SECONDS)
         problem: str | None = await ready
         return "a worker ended as it was starting" if problem is None else problem
 
-    def _send(self, message: object, on_message: Callable[[object], None]) -> None:
+    async def _probe_until_it_ends(self) -> None:
+        while not self._ended.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._ended.wait(), _PROBE_SECONDS)
+            if self.idle:
+                self._send(None, lambda _: None, self._pool.job_seconds)
+
+    def _send(self, message: object, on_message: Callable[[object], None], seconds: float) -> None:
         self._on_message = on_message
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._give_up, seconds)
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         self._transport.writelines([LENGTH.pack(len(data)), data])
 
     def _deliver(self, message: object) -> None:
         on_message, self._on_message = self._on_message, None
         if on_message:
+            self._timer.cancel()
             on_message(message)
         self._pool.on_idle()
 
-    def _stop(self) -> int | None:
+    def _give_up(self, seconds: float) -> None:
+        log.error("a worker did not answer in time, and is being killed", seconds=seconds)
+        self._pool.on_timeout()
+        self.alive, self._timed_out = False, True
+        self._transport.abort()
+
+    async def _stop(self) -> int | None:
         self.alive = False
         process, self._process = self._process, None
         if not process:
             return None
-        with process:
-            process.kill()
+        process.kill()
+        await asyncio.to_thread(process.communicate)  # freeing its memory takes a while
         return process.returncode
 
 
 class Workers:
     def __init__(self, settings: Settings, codecs: Sequence[type[Codec]]) -> None:
-        """`codecs` go to each worker as it starts, so that no request waits for their imports."""
-        self.greeting = settings, codecs
+        """Raises `CommandError` for a bad models file, which is read once, here.
+
+        `codecs` go to each worker as it starts, so that no request waits for their imports.
+        """
+        self.greeting = settings, settings.read_models(), codecs
+        self.job_seconds = settings.job_timeout_seconds
         self.all = [Worker(self) for _ in range(settings.workers)]
         self.on_idle: Callable[[], None] = lambda: None
         self.on_death: Callable[[], None] = lambda: None
+        self.on_timeout: Callable[[], None] = lambda: None
         self.on_change: Callable[[], Awaitable[None]] = partial(asyncio.sleep, 0)
         """After a worker has started or died."""
 
@@ -179,6 +205,7 @@ def _resolve(future: "asyncio.Future[Any]", result: object) -> None:
         future.set_result(result)
 
 
-def _lost() -> Outcome:
-    facts = Facts(failure=Failure("WorkerDied", []))
-    return Outcome(facts, ContextError(Reason.INTERNAL, "internal error: the worker ended"))
+def _lost(*, timed_out: bool) -> Outcome:
+    name, what = ("WorkerTimedOut", "took too long") if timed_out else ("WorkerDied", "ended")
+    error = ContextError(Reason.INTERNAL, f"internal error: the worker {what}")
+    return Outcome(Facts(failure=Failure(name, [])), error)

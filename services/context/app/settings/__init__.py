@@ -3,7 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -21,6 +22,7 @@ from ..assembly import DEFAULT_MEMORY_SHARE
 from ..errors import CommandError
 from ..markup.memory_tags import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
 from ..tokens.models import ModelTable
+from ..tokens.models_file import OperatorEntry, read_models_file
 from ..tokens.tokenizers import ENCODINGS
 from .addresses import Address
 from .types import (
@@ -42,6 +44,8 @@ MIB = 1024 * 1024
 # the third.
 _NOT_THE_SERVERS = re.compile(PREFIX + r"(PORT(_\d+_.*)?|SERVICE_(HOST|PORT(_.*)?)|LITELLM_.*)")
 
+_FEWEST_PENDING, _MOST_PENDING = 48, 1000
+_BODY_FACTOR = 10  # 100,000 messages fill 16 MiB at 168 bytes each
 _SHORTEST_GOOD_TOKEN = 32
 # A setting, and one that must be set with it.
 _NEEDS = (
@@ -62,6 +66,8 @@ class Settings(BaseSettings):
     formatter_nonce_bytes: int = Field(default=DEFAULT_NONCE_BYTES, ge=1, le=MAX_NONCE_BYTES)
     grpc_addr: HostPort = Address("127.0.0.1", 9092)
     workers: int = Field(default=2, ge=1, le=64)
+    job_timeout_seconds: float = Field(default=20, gt=0, le=3600)
+    max_pending_calls: int | None = Field(default=None, ge=0, lt=2**31)  # see pending_calls
     log_level: LogLevel = "info"
     include_history: bool | None = None  # see history_by_default
     trimming: Trimming = "oldest_first"
@@ -113,11 +119,37 @@ class Settings(BaseSettings):
         """The bound on all of a call's lookups together."""
         return min(self.timeout or self.timeout_ms, self.deadline_ms)
 
-    def model_table(self) -> ModelTable:
-        try:
-            return ModelTable(self.models_file, self.encodings)
-        except (OSError, ValueError) as error:
-            raise CommandError(f"{PREFIX}MODELS_FILE: {error}") from None
+    @property
+    def pending_calls(self) -> int:
+        """The event loop takes about a call a millisecond, so this many wait about one deadline.
+
+        Long lookups mean long deadlines, and calls that stay open while they wait for a store.
+        """
+        if self.max_pending_calls is not None:
+            return self.max_pending_calls
+        return min(max(_FEWEST_PENDING, round(self.lookups_ms)), _MOST_PENDING)
+
+    def read_models(self) -> list[OperatorEntry]:
+        with _blaming_the_models_file():
+            return read_models_file(self.models_file)
+
+    def model_table(self, entries: Sequence[OperatorEntry]) -> ModelTable:
+        with _blaming_the_models_file():
+            return ModelTable(entries, self.encodings)
+
+    def for_bodies(self) -> Self:
+        """The limits on a provider's body.
+
+        A client resends its whole history, so a session that reached a limit would fail on every
+        later turn. Those that the operator has not set are raised until the message's size decides.
+        """
+        raised = {
+            "max_text_bytes": max(self.max_text_bytes, self.max_message_bytes),
+            "max_messages": _BODY_FACTOR * self.max_messages,
+            "max_parts": _BODY_FACTOR * self.max_parts,
+        }
+        unset = raised.keys() - self.model_fields_set
+        return self.model_copy(update={name: raised[name] for name in unset})
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -155,6 +187,14 @@ def load_settings() -> Settings:
         rule = first["msg"].removeprefix("Value error, ")
         name = f"{PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
         raise CommandError(name + rule) from None
+
+
+@contextmanager
+def _blaming_the_models_file() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise CommandError(f"{PREFIX}MODELS_FILE: {error}") from None
 
 
 def _unknown_names() -> Iterator[str]:

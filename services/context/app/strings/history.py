@@ -19,7 +19,7 @@ def as_turns(messages: Sequence[Message], indexes: Iterable[int]) -> dict[int, T
     turns = {}
     # A tool that the provider runs may give its result in a later assistant message. The ids of
     # such calls are in `extra_json`, so each gets an id of ours, and a result takes the latest.
-    unanswered: list[str] = []
+    unanswered: list[int] = []  # for each such call, the index of its message
     for index in indexes:
         message = messages[index]
         role = role_of(message)
@@ -31,11 +31,11 @@ def as_turns(messages: Sequence[Message], indexes: Iterable[int]) -> dict[int, T
             elif part.is_tool_use:
                 calls.append("")
             elif part.type.endswith("_tool_use"):
-                unanswered.append(f"\0{index}")
-                calls.append(unanswered[-1])
+                unanswered.append(index)
+                calls.append(f"\0{index}")
             elif part.type.endswith("_tool_result") and unanswered:
-                call = unanswered.pop()
-                answers = answers if call in calls else call
+                caller = unanswered.pop()
+                answers = answers if caller == index else f"\0{caller}"
         turns[index] = Turn(role, calls, answers)
     return turns
 

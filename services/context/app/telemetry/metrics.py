@@ -54,6 +54,7 @@ class Metrics:
         self._lookup_seconds = histogram("lookup_seconds", "Time waited", _SECONDS, source=sources)
         self._rejected = counter("results_rejected", "Malformed or foreign results", source=sources)
         self.worker_restarts = counter("worker_restarts", "Workers that died and were replaced")
+        self.worker_timeouts = counter("worker_timeouts", "Workers killed for taking too long")
 
     def add(self, record: CallRecord) -> None:
         self._calls.labels(record.method, record.code).inc()

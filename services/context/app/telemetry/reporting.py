@@ -47,12 +47,12 @@ class Reporter:
                 timestamp=record.ended + to_wall_clock,
             )
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self.flush()
         if self._tracing:
             closing = threading.Thread(target=self._tracing.close, daemon=True)
             closing.start()
-            closing.join(_CLOSE_SECONDS)
+            await asyncio.to_thread(closing.join, _CLOSE_SECONDS)
 
 
 def _start_tracing() -> "Tracing | None":

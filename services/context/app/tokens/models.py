@@ -3,19 +3,17 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from os import PathLike
-from pathlib import Path
 from statistics import median_low
 
 from ..text import is_blank
 from . import names
 from .families import OWN_WINDOWS, SEPARATE_MODELS, Family, family_of
-from .models_file import OperatorEntry, read_models_file
-from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer
+from .models_file import OperatorEntry
+from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer, TokenizerFile
 
 _MOST_REMEMBERED = 1024
 _ESTIMATING_ENCODING = "o200k_base"
@@ -62,21 +60,20 @@ class Model:
 
 class ModelTable:
     def __init__(
-        self, models_file: str | PathLike[str] | None = None, encodings: Collection[str] = ENCODINGS
+        self, entries: Sequence[OperatorEntry] = (), encodings: Collection[str] = ENCODINGS
     ) -> None:
-        """A model whose encoding is not among `encodings` is estimated, unless the file names it.
+        """A model whose encoding is not among `encodings` is estimated, unless an entry names it.
 
-        Raises OSError or ValueError for a bad file.
+        Raises ValueError for a tokenizer that cannot be used.
         """
         if not set(encodings) <= set(ENCODINGS):
             raise ValueError(f"encodings must be among {', '.join(ENCODINGS)}")
-        entries = read_models_file(models_file) if models_file is not None else []
         self._operators = {names.table_key(e.name): e for e in entries if "[" not in e.name}
         self._operators |= {entry.name: entry for entry in entries}
         self._windows = _windows()
         self._resolved: dict[int, Model] = {}
         bundled = {_ESTIMATING_ENCODING, *encodings, *(e.encoding for e in entries if e.encoding)}
-        self._tokenizers: dict[str | Path | None, Tokenizer] = {
+        self._tokenizers: dict[str | TokenizerFile | None, Tokenizer] = {
             name: BundledTokenizer(name) for name in sorted(bundled)
         }
         for entry in entries:

@@ -1,12 +1,14 @@
-"""Reads an operator's models file."""
+"""Reads an operator's models file, and the tokenizers that it names."""
 
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from os import PathLike
 from pathlib import Path
 
 from ..text import canonical
-from .tokenizers import ENCODINGS
+from .tokenizers import ENCODINGS, TokenizerFile
 
 _KEYS = {"window", "encoding", "tokenizer"}
 
@@ -16,17 +18,21 @@ class OperatorEntry:
     name: str
     window: int | None
     encoding: str | None
-    tokenizer: Path | None
+    tokenizer: TokenizerFile | None
 
 
-def read_models_file(file: str | PathLike[str]) -> list[OperatorEntry]:
+def read_models_file(file: str | PathLike[str] | None) -> list[OperatorEntry]:
     """Raises OSError or ValueError."""
-    path = Path(file)
+    if file is None:
+        return []
+    path, read_bytes = Path(file), cache(Path.read_bytes)  # entries may share a tokenizer
     table = tomllib.loads(path.read_text("utf-8-sig"))
-    return [_entry(name, fields, path.parent) for name, fields in table.items()]
+    return [_entry(name, fields, path.parent, read_bytes) for name, fields in table.items()]
 
 
-def _entry(name: str, fields: object, folder: Path) -> OperatorEntry:
+def _entry(
+    name: str, fields: object, folder: Path, read_bytes: Callable[[Path], bytes]
+) -> OperatorEntry:
     if not isinstance(fields, dict) or not fields.keys() <= _KEYS:
         raise ValueError(f'{name!r} must look like "name" = {{ window = 8192, encoding = "..." }}')
     window, encoding, tokenizer = (fields.get(key) for key in ("window", "encoding", "tokenizer"))
@@ -38,6 +44,10 @@ def _entry(name: str, fields: object, folder: Path) -> OperatorEntry:
         raise ValueError(
             f"{name!r}: tokenizer must be the path of a file, with no encoding beside it"
         )
-    return OperatorEntry(
-        canonical(name), window, encoding, (folder / tokenizer).resolve() if tokenizer else None
-    )
+    if not tokenizer:
+        return OperatorEntry(canonical(name), window, encoding, None)
+    path = (folder / tokenizer).resolve()
+    try:
+        return OperatorEntry(canonical(name), window, None, TokenizerFile(path, read_bytes(path)))
+    except OSError as error:
+        raise ValueError(f"{canonical(name)!r}: cannot read {path}: {error.strerror}") from None

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -58,12 +59,18 @@ class BundledTokenizer:
         return toktok._encoding("o200k_base" if self.name == "o200k_harmony" else self.name)
 
 
-class FileTokenizer:
+@dataclass(frozen=True, slots=True)
+class TokenizerFile:
     """A Hugging Face `tokenizer.json`."""
 
+    path: Path
+    content: bytes = field(compare=False, repr=False)
+
+
+class FileTokenizer:
     adds_up = False
 
-    def __init__(self, name: str, file: Path) -> None:
+    def __init__(self, name: str, file: TokenizerFile) -> None:
         """Raises ValueError, with one line that names the model and the cause."""
         self.name = name
         try:
@@ -71,15 +78,14 @@ class FileTokenizer:
         except ImportError:
             raise ValueError(f"{name!r}: a tokenizer needs ibex-context[tokenizers]") from None
         try:
-            source = tokenizers.Tokenizer.from_str(file.read_text("utf-8-sig"))
+            source = tokenizers.Tokenizer.from_str(file.content.decode("utf-8-sig"))
             source.padding = source.truncation = None
             self._compiled = source.compile()
             self.count("A first count finds a vocabulary with no unknown token: 字.")
-        except OSError as error:
-            raise ValueError(f"{name!r}: cannot read {file}: {error.strerror}") from None
         except ValueError as error:
             cause = str(error).partition("\n")[0][:200]
-            raise ValueError(f"{name!r}: {file} is not a usable tokenizer.json: {cause}") from None
+            problem = f"{file.path} is not a usable tokenizer.json: {cause}"
+            raise ValueError(f"{name!r}: {problem}") from None
         control = {
             number: token.content
             for number, token in self._compiled.added_tokens.items()

@@ -1,8 +1,12 @@
 """Prints, as JSON, the public names of whichever `ibex_context` it imports, with signatures."""
 
+import importlib
 import inspect
 import json
+import sys
 import typing
+from contextlib import suppress
+from types import SimpleNamespace
 
 import ibex_context
 import ibex_context.client
@@ -20,7 +24,7 @@ def parameters(function):
 
 
 def describe(path, value):
-    yield path, list(parameters(value)) if callable(value) else repr(value)
+    yield path, list(parameters(value)) if callable(value) else repr(value).partition(" at 0x")[0]
     if inspect.isclass(value):
         for name, member in inspect.getmembers(value):
             if not name.startswith("_") or name.endswith(("enter__", "exit__")):
@@ -28,9 +32,18 @@ def describe(path, value):
                 yield f"{path}.{name}", list(signature)
 
 
+def modules():
+    yield from (ibex_context, ibex_context.client)
+    # LiteLLM can't be installed beside the server, and the callback's signatures don't need it.
+    sys.modules["fastapi"] = SimpleNamespace(HTTPException=Exception)
+    sys.modules["litellm.integrations.custom_logger"] = SimpleNamespace(CustomLogger=object)
+    with suppress(ModuleNotFoundError):
+        yield importlib.import_module("ibex_context.integrations.litellm")
+
+
 if __name__ == "__main__":
     names = {}
-    for module in (ibex_context, ibex_context.client):
+    for module in modules():
         for name in module.__all__:
             names.update(describe(f"{module.__name__}.{name}", getattr(module, name)))
     print(json.dumps(names))

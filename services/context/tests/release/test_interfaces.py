@@ -59,6 +59,7 @@ def test_python_names_and_signatures(release):
         json.loads(output(*python, script)) for python in (release.python, [sys.executable])
     )
     assert "ibex_context.client.Client.inject" in old
+    assert release.version == "0.1" or any(name.endswith("Handler.memories") for name in old)
     assert old.keys() - new.keys() == set()
     assert [name for name in old if not accepts_the_same_calls(old[name], new[name])] == []
 
@@ -66,23 +67,25 @@ def test_python_names_and_signatures(release):
 @pytest.mark.parametrize(
     "script",
     [
-        "from ibex_context.errors import Reason; print(*Reason)",
+        "from ibex_context import errors as e; print(*e.Reason, *vars(e).get('WarningName', ()))",
         "from ibex_context.settings import Settings; print(*Settings.model_fields)",
     ],
-    ids=["reasons", "settings"],
+    ids=["reasons and warnings", "settings"],
 )
 def test_reasons_and_settings(release, script):
     old, new = (output(*python, "-c", script) for python in (release.python, [sys.executable]))
     assert set() < set(old.split()) <= set(new.split())
 
 
-@pytest.mark.parametrize("name", ["serve", "health", "assemble", "inject"])
-def test_commands_and_their_options(release, name):
-    old, new = (
-        set(re.findall(r"--[\w-]+", output(*command, name, "--help")))
-        for command in (release.command, COMMAND)
-    )
-    assert set() < old <= new
+def test_commands_and_their_options(release):
+    names = re.findall(r"^    (\w+) ", output(*release.command, "--help"), re.MULTILINE)
+    assert "assemble" in names
+    for name in names:
+        old, new = (
+            set(re.findall(r"--[\w-]+", output(*command, name, "--help")))
+            for command in (release.command, COMMAND)
+        )
+        assert set() < old <= new
 
 
 def test_metrics(servers):

@@ -1,5 +1,8 @@
-"""A models file that was written for the release means the same now."""
+"""A models file that was written for a release means the same now."""
 
+import pytest
+
+from tests.support.samples import WORD_TOKENIZER
 from tests.support.servers import DEFAULTS, Server
 
 FORMAT_1 = """
@@ -16,20 +19,40 @@ FORMAT_1 = """
 ["azure/gpt-4.1"]
 window = 100_000
 """
+FORMAT_2 = """
+"Words" = { window = 4096, tokenizer = "words/tokenizer.json" }
+"also-words" = { tokenizer = "./words/../words/tokenizer.json" }
+"harmony" = { window = 9000, encoding = "o200k_harmony" }
+"qwen-own" = { encoding = "qwen3.5" }
+"""
 NAMES = """acme/tiny-v2 acme-1 acme-1-2 acme-1.2 acme-1-3 vllm/acme-1:q4 gpt-4o gpt-4o-mini
 azure/gpt-4o-2024-08-06 gpt-4-0613 gpt-4-turbo gpt-4-32k o3-mini gpt-4.1 azure/gpt-4.1-mini
 gpt-5-pro gpt-5-chat gpt-35-turbo-16k"""
 
 
-def test_each_name_gets_the_same_limit_and_tokenizer(release, tmp_path):
+def answers(file, names, **command):
+    with Server(models_file=file, **command) as server:
+        replies = {name: server.assemble(model=name, directive="a b", nonce="N") for name in names}
+    return {
+        n: (r.token_limit, r.encoding, r.tokens_exact, r.tokens_used) for n, r in replies.items()
+    }
+
+
+def test_format_1(release, tmp_path):
     file = tmp_path / "models.toml"
     file.write_text(FORMAT_1, "utf-8-sig")
+    old = answers(file, NAMES.split(), command=release.command)
+    assert old["acme/tiny-v2"][:3] == (900, "o200k_base", False)
+    assert answers(file, NAMES.split(), **DEFAULTS) == old
 
-    def answers(**command):
-        with Server(models_file=file, **command) as server:
-            replies = {name: server.assemble(model=name) for name in NAMES.split()}
-        return {n: (r.token_limit, r.encoding, r.tokens_exact) for n, r in replies.items()}
 
-    old = answers(command=release.command)
-    assert old["acme/tiny-v2"] == (900, "o200k_base", False)
-    assert answers(**DEFAULTS) == old
+@pytest.mark.since("0.2")
+def test_format_2(release, tmp_path):
+    (tmp_path / "words").mkdir()
+    (tmp_path / "words/tokenizer.json").write_text(WORD_TOKENIZER, "utf-8-sig")
+    file = tmp_path / "models.toml"
+    file.write_text(FORMAT_2 + FORMAT_1)
+    names = ["Words-v2", "also-words", "harmony", "qwen-own", *NAMES.split()]
+    old = answers(file, names, command=release.command)
+    assert old["Words-v2"][:3] == (3482, "words", True)
+    assert answers(file, names, **DEFAULTS) == old

@@ -5,7 +5,8 @@ import grpc
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
-from tests.support.servers import refusal
+from tests.support.conversations import Call, Step, body_of
+from tests.support.servers import Server, refusal
 
 MIB = 2**20
 USER = {"role": "user", "content": "a"}
@@ -24,15 +25,10 @@ def chat(messages, **fields):
         ("assemble", 1_000, lambda n: {"tool_schemas": ["{}"] * n}),
         ("assemble", 4 * MIB, lambda n: {"directive": "é" * MIB + "a" * (n - 2 * MIB)}),
         ("assemble", 50_000, lambda n: {"recent_messages": [{"role": "user", "parts": [{}] * n}]}),
-        ("prepare", 10_000, lambda n: chat([USER] * n)),
+        ("prepare", 100_000, lambda n: chat([USER] * n)),
         ("prepare", 10_000, lambda n: chat([]) | {"memories": [{"content": "a"}] * n}),
         ("prepare", 1_000, lambda n: chat([], tools=[{}] * n)),
-        ("prepare", 50_000, lambda n: chat([{"content": [{}] * (n - 1)}, {"tool_calls": [{}]}])),
-        (
-            "prepare",
-            4 * MIB,
-            lambda n: chat([{"content": "a" * MIB}] * 3) | {"directive": "a" * (n - 3 * MIB)},
-        ),
+        ("prepare", 4 * MIB, lambda n: chat([USER]) | {"directive": "a" * n}),
         ("inject", 10_000, lambda n: {"messages": [USER] * n}),
         ("inject", 50_000, lambda n: {"messages": [{"tool_calls": [{}] * n}]}),
     ],
@@ -41,6 +37,25 @@ def test_each_limit_is_exact(server, rpc, limit, build):
     call = getattr(server, rpc)
     assert refusal(call, **build(limit + 1))[:2] == ("INVALID_ARGUMENT", "LIMIT_EXCEEDED")
     assert call(**build(limit)).ByteSize() > 0
+
+
+def test_a_limit_that_the_operator_sets_applies_to_a_body_as_given():
+    builders = [
+        lambda n: chat([{"role": "user"}] * n),
+        lambda n: chat([{"content": [{}] * (n - 1)}, {"tool_calls": [{}]}]),
+        lambda n: chat([{"content": "a" * 10}] * 3) | {"directive": "a" * (n - 30)},
+    ]
+    with Server(max_messages=50, max_parts=50, max_text_bytes=50) as server:
+        for build in builders:
+            assert refusal(server.prepare, **build(51))[1] == "LIMIT_EXCEEDED"
+            assert server.prepare(**build(50)).body
+
+
+@pytest.mark.parametrize(("steps", "words"), [(106, 8000), (6000, 10)], ids=["4 MiB", "10,000"])
+def test_a_long_session_is_trimmed_and_not_refused(server, steps, words):
+    work = [Step(calls=[Call(f"c{n}", f"{n} " + "word " * words)]) for n in range(steps)]
+    reply = server.prepare(body=json.dumps(body_of("openai_chat", "TASK", work)))
+    assert reply.tokens_used <= reply.token_limit < reply.tokens_before
 
 
 def test_an_image_does_not_count_as_text(server):

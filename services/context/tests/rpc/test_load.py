@@ -16,7 +16,7 @@ from tests.support.servers import (
     scrape,
     wait_for,
 )
-from tests.support.wire import stalled_senders
+from tests.support.wire import stalled_senders, unread_replies
 
 pytestmark = pytest.mark.slow
 
@@ -69,6 +69,18 @@ def test_only_a_few_stalled_senders_are_read(server):
     with stalled_senders(server.addr, 20, 2**20, seconds=0.5) as unsent:
         assert sum(left < 2**20 - 2**17 for left in unsent) <= 10
         assert server.inject(directive="d", timeout=2.4).applied
+
+
+def test_a_client_that_reads_no_reply_gets_only_a_few_and_holds_up_no_other():
+    size = 900_000
+    payload = pb.AssembleContextRequest(directive="a " * (size // 2)).SerializeToString()
+    with Server(max_message_bytes=1_000_000) as server:
+        with unread_replies(server.addr, payload, calls=40, seconds=2) as answered:
+            assert answered <= 3
+            assert len(server.raw("AssembleContext", payload)) > size
+        # Their memory is free again, or these would wait for good.
+        with unread_replies(server.addr, payload, calls=40, seconds=0):
+            assert len(server.raw("AssembleContext", payload)) > size
 
 
 def test_a_client_that_cancels_leaves_no_work_behind(tmp_path):

@@ -1,3 +1,6 @@
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -56,3 +59,21 @@ def test_a_round_robin_client_uses_both_replicas_and_leaves_one_that_drains():
         for _ in range(10):
             client.assemble(request_id="after")
         assert wait_for(lambda: len(second.lines(request_id="after")) == 10)
+
+
+def test_under_load_every_call_is_served_or_unavailable():
+    def call_until_the_end(server):
+        codes = Counter()
+        while server.process.poll() is None and codes.total() < 20_000:
+            call = server.stub.InjectDirective.future(pb.InjectDirectiveRequest(), PATIENCE)
+            codes[call.code().name] += 1
+        return codes
+
+    for _ in range(4):
+        with Server() as server, ThreadPoolExecutor(16) as pool:
+            callers = [pool.submit(call_until_the_end, server) for _ in range(16)]
+            wait_for(lambda server=server: server.output().count("\n") > 100)
+            server.process.terminate()
+            assert server.process.wait(PATIENCE) == 0
+            codes = sum((caller.result() for caller in callers), Counter())
+            assert codes.keys() == {"OK", "UNAVAILABLE"}

@@ -1,4 +1,4 @@
-"""Admission, with workers that finish only when the test says so."""
+"""Admission and the memory bound, with workers that finish only when the test says so."""
 
 import asyncio
 import math
@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from ibex_context import ContextError
-from ibex_context.service import admission as module
+from ibex_context.service import memory as module
 from ibex_context.service.admission import Admission
 from ibex_context.service.calls import Call, Job
+from ibex_context.service.memory import Memory
 from ibex_context.telemetry.record import CallRecord
 
 SMALL, LARGE, LARGEST = 100, 200_000, 1_000_000  # bytes
@@ -31,10 +32,12 @@ class Worker:
 class Rig:
     def __init__(self, workers):
         self.pool = SimpleNamespace(all=[Worker() for _ in range(workers)])
-        self.admission, self.tasks, self.reading = Admission(self.pool, LARGEST), [], []
+        self.admission, self.memory = Admission(self.pool), Memory(LARGEST)
+        self.tasks, self.reading = [], []
 
-    async def submit(self, name, size=SMALL, seconds=math.inf, stalls=False):
-        call = Call(CallRecord("m"), time.monotonic() + seconds)
+    async def submit(self, name, size=SMALL, seconds=math.inf, stalls=False, peer=None, unread=0):
+        """Each call has its own connection, unless `peer` names one. `unread` is a reply's size."""
+        call = Call(CallRecord("m"), time.monotonic() + seconds, peer or str(name))
 
         async def receive():
             self.reading.append(name)
@@ -43,10 +46,14 @@ class Rig:
 
         async def answer():
             with self.admission.admitted(call):
-                await self.admission.read(call, receive)
-                return await self.admission.run(call, Job(name, b"", 0))
+                await self.memory.read(call, receive)
+                if not unread:
+                    return await self.admission.run(call, Job(name, b"", 0))
+            self.memory.hold_reply(call, unread)
+            return await asyncio.sleep(math.inf)
 
         self.tasks.append(asyncio.create_task(answer()))
+        self.tasks[-1].add_done_callback(lambda _: self.memory.release(call))
         await self.settle()
         return self.tasks[-1]
 
@@ -75,7 +82,7 @@ async def rig(workers=2):
     for task in made.tasks:
         task.cancel()
     await asyncio.gather(*made.tasks, return_exceptions=True)
-    assert (made.admission.calls, made.admission._bytes) == (0, 0)
+    assert (made.admission.calls, made.memory.total) == (0, 0)
 
 
 def in_a_loop(test):
@@ -83,7 +90,7 @@ def in_a_loop(test):
 
 
 @in_a_loop
-async def test_large_work_never_takes_the_last_worker():
+async def test_large_work_takes_the_last_worker_only_when_no_other_is_alive():
     async with rig() as r:
         for name in ("large 1", "large 2"):
             await r.submit(name, LARGE)
@@ -92,7 +99,7 @@ async def test_large_work_never_takes_the_last_worker():
         assert r.running == ["small", "large 1"]
         r.pool.all[0].alive = False
         await r.finish(1)
-        assert r.running[1] is None
+        assert r.running[1] == "large 2"
 
 
 @in_a_loop
@@ -147,6 +154,41 @@ async def test_requests_are_not_read_until_there_is_memory_for_the_largest():
         assert r.reading == [0, 1, 2, 3, 4]
         await r.finish(1)
         assert r.reading == [0, 1, 2, 3, 4, 5]
+
+
+@in_a_loop
+async def test_a_connection_that_reads_no_reply_waits_for_itself_and_holds_up_no_other():
+    async with rig() as r:
+        for number in range(8):
+            await r.submit(number, LARGEST, peer="deaf", unread=LARGEST)
+        await r.submit("other", LARGEST)
+        assert r.reading == [0, 1, 2, "other"]
+        r.tasks[0].cancel()
+        await r.settle()
+        assert r.reading[-1] == 3
+
+
+@in_a_loop
+async def test_unread_replies_count_towards_the_bound_on_all_connections():
+    async with rig() as r:
+        for number in range(8):
+            await r.submit(number, unread=LARGEST)
+        assert r.reading == [0, 1, 2, 3, 4]
+
+
+def test_replies_that_outgrow_their_requests_are_refused_once_they_fill_the_memory():
+    async def scenario():
+        memory, calls = Memory(LARGEST), [Call(CallRecord("m")) for _ in range(5)]
+        for call in calls:
+            await memory.read(call, lambda: asyncio.sleep(0, b"small"))
+        for call in calls[:3]:
+            memory.hold_reply(call, LARGEST)
+        memory.hold_reply(calls[3], LARGEST - SMALL)
+        with pytest.raises(ContextError, match="no memory for the reply"):
+            memory.hold_reply(calls[4], LARGE)
+        memory.hold_reply(calls[4], 2 * SMALL)
+
+    asyncio.run(scenario())
 
 
 def test_stalled_senders_keep_no_hurried_call_out(monkeypatch):

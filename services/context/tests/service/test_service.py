@@ -20,11 +20,8 @@ class Surroundings:
         self.expected_seconds = lambda _: expected_work
         self.admitted, self.sources = nullcontext, {"hot_memories": False}
 
-    async def read(self, _, receive):
-        return await receive()
-
     async def run(self, _, job):
-        return Operations(Settings()).run(job)
+        return Operations(Settings(), ()).run(job)
 
     async def look_up(self, _keys, seconds, _lookups):
         self.for_lookups = seconds
@@ -42,5 +39,7 @@ def test_lookups_get_what_the_deadline_can_spare(monkeypatch, expected_work, for
     async def receive():
         return pb.AssembleContextRequest(org_id=ORG, agent_id=AGENT).SerializeToString()
 
-    asyncio.run(Service(around, around).answer(Call(CallRecord("m")), AssembleCodec, receive))
+    asyncio.run(
+        Service(around, around, Settings()).answer(Call(CallRecord("m")), AssembleCodec, receive)
+    )
     assert around.for_lookups == pytest.approx(for_lookups)

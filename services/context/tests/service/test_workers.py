@@ -9,6 +9,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from ibex.context.v1 import context_pb2 as pb
+from tests.support.samples import WORD_TOKENIZER
 from tests.support.servers import GATED_ASSEMBLY, PATIENCE, Server, refusal, scrape, wait_for
 
 pytestmark = pytest.mark.slow
@@ -23,6 +24,11 @@ def hold(server, gate, **fields):
     return call, int(
         wait_for(lambda: gate.with_suffix(".pid").exists() and gate.with_suffix(".pid").read_text())
     )
+
+
+def broken_while(file):
+    """A prelude with which no new process can start while `file` exists."""
+    return f"import os\nif os.path.exists({str(file)!r}):\n    os._exit(1)\n"
 
 
 def is_running(pid):
@@ -45,14 +51,65 @@ def test_a_worker_that_dies_fails_only_its_own_call_and_is_replaced(tmp_path):
         assert server.logged(error="WorkerDied")
 
 
+def test_a_job_that_takes_too_long_fails_and_its_worker_is_replaced(tmp_path):
+    with Server(
+        prelude=GATED_ASSEMBLY, job_timeout_seconds=2, metrics_addr="127.0.0.1:0"
+    ) as server:
+        doomed, victim = hold(server, tmp_path / "never")
+        assert refusal(doomed.result)[1:3] == (
+            "INTERNAL",
+            "internal error: the worker took too long",
+        )
+        assert server.assemble(directive="d").tokens_used
+        assert not is_running(victim)
+        assert server.logged(error="WorkerTimedOut")
+        assert server.logged(seconds=2, level="error")
+        counts = scrape(server)
+        assert [
+            counts[f"ibex_context_worker_{name}_total"] for name in ("timeouts", "restarts")
+        ] == [1, 1]
+
+
+def test_a_worker_that_is_stopped_while_idle_is_replaced_before_it_costs_a_call():
+    with Server(job_timeout_seconds=2) as server:
+        [victim] = server.workers()
+        os.kill(victim, signal.SIGSTOP)
+        assert wait_for(lambda: not is_running(victim))
+        assert server.assemble(directive="d").tokens_used
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_the_worker_that_remains_serves_every_size(tmp_path, victim):
+    with Server(prelude=broken_while(tmp_path / "broken"), workers=2) as server:
+        (tmp_path / "broken").touch()
+        os.kill(server.workers()[victim], signal.SIGKILL)
+        server.logged(event="a worker could not be replaced")
+        assert server.assemble(directive="d", **LARGE).tokens_used
+        assert server.assemble(directive="d").tokens_used
+
+
+def test_a_replacement_needs_no_file_that_was_read_at_start_up(tmp_path):
+    files = {"models.toml": 'w = { tokenizer = "words.json" }', "words.json": WORD_TOKENIZER}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with Server(models_file=tmp_path / "models.toml") as server:
+        for name in files:
+            (tmp_path / name).unlink()
+        os.kill(server.workers()[0], signal.SIGKILL)
+        server.logged(event="a worker died, and is being replaced")
+        assert server.assemble(model="w", directive="d").encoding == "w"
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_no_worker_outlives_the_server(tmp_path, number):
+def test_no_worker_outlives_the_server_even_if_it_is_busy_or_stopped(tmp_path, number):
     with Server(prelude=GATED_ASSEMBLY, workers=2) as server:
         workers = server.workers()
-        hold(server, tmp_path / "never")[0].cancel()
+        call, busy = hold(server, tmp_path / "never")
+        call.cancel()
+        [idle] = set(workers) - {busy}
+        os.kill(idle, signal.SIGSTOP)
         server.process.send_signal(number)
         server.process.wait(PATIENCE)
-        assert len(workers) == 2
         assert wait_for(lambda: not any(map(is_running, workers)))
 
 
@@ -72,12 +129,10 @@ def test_health_fails_while_no_worker_can_start(tmp_path):
     def serving():
         return HealthStub(server.channel).Check(HealthCheckRequest(), timeout=PATIENCE).status == 1
 
-    file = tmp_path / "models.toml"
-    file.touch()
-    with Server(models_file=file) as server:
-        file.write_text("broken")
+    with Server(prelude=broken_while(tmp_path / "broken")) as server:
+        (tmp_path / "broken").touch()
         os.kill(server.workers()[0], signal.SIGKILL)
         server.logged(event="a worker could not be replaced")
         assert not serving()
-        file.write_text("")
+        (tmp_path / "broken").unlink()
         assert wait_for(serving)

@@ -10,6 +10,11 @@ SAMPLES = {
     "emoji": "👩‍👩‍👧‍👦🇯🇵 🧠🎉🎉👍🏽 ❤️‍🔥✨ (╯°□°)╯ #️⃣\n",
 }
 
+# A tokenizer.json for which every word is one token.
+WORD_TOKENIZER = """{"version": "1.0", "added_tokens": [],
+"pre_tokenizer": {"type": "WhitespaceSplit"},
+"model": {"type": "WordLevel", "vocab": {"[UNK]": 0}, "unk_token": "[UNK]"}}"""
+
 
 def excerpt(rng, kind, longest):
     """Cut anywhere, so that texts start and end in every sort of character."""

@@ -5,6 +5,7 @@ from importlib.resources import files
 import pytest
 
 from ibex_context.tokens.models import ModelTable
+from ibex_context.tokens.models_file import read_models_file
 from tests.support.servers import Server, run_cli, scrape
 
 TABLE = ModelTable()
@@ -81,7 +82,7 @@ def test_nearly_all_of_litellms_models_get_a_limit_and_none_above_its_window():
 
 def table_with(tmp_path, text, **options):
     (tmp_path / "models.toml").write_text(text, "utf-8-sig")
-    return ModelTable(tmp_path / "models.toml", **options)
+    return ModelTable(read_models_file(tmp_path / "models.toml"), **options)
 
 
 @pytest.mark.parametrize(
@@ -168,5 +169,6 @@ def test_a_bad_tokenizer_stops_start_up_with_one_line(tmp_path):
 
 def test_a_tokenizer_without_the_extra_is_a_clear_error(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
+    (tmp_path / "t.json").touch()
     with pytest.raises(ValueError, match=r"needs ibex-context\[tokenizers\]"):
         table_with(tmp_path, 'a = { tokenizer = "t.json" }')

@@ -1,0 +1,181 @@
+"""Work grows in line with a body's size, whatever its shape. It is counted, and never timed."""
+
+import json
+import random
+import sys
+from contextlib import suppress
+
+import pytest
+
+from ibex_context import AssembleRequest, ContentPart, ContextError, Message, ScoredMemory
+from tests.support.provider_rules import APIS, ARRAY
+from tests.support.seeded import seeded_body, seeded_options
+
+TYPES = [
+    "x",
+    "text",
+    "message",
+    "document",
+    "tool_result",
+    "tool_use",
+    "mcp_tool_result",
+    "search_result",
+    "reasoning",
+    "function_call_output",
+    "tool_search_output",
+    "mcp_call",
+    "namespace",
+    "image",
+    "object",
+    "array",
+]
+KEYS = [
+    "content",
+    "content",
+    "content",
+    "output",
+    "result",
+    "source",
+    "document",
+    "json",
+    "value",
+    "response",
+    "input",
+    "arguments",
+    "tools",
+    "function",
+    "results",
+    "reasoning_details",
+    "properties",
+    "items",
+    "anyOf",
+    "other",
+]
+MODELS = ["gpt-4o", "gpt-5.6", "claude-opus-5-5"]
+GROWTH, SLACK = 4, 1.3
+
+
+class TooMuchWork(BaseException):
+    """Nothing in the service catches it."""
+
+
+def work_of(function, most=float("inf")):
+    """One for each call of a Python function, and for each 64 characters that one returns."""
+    work = 0
+
+    def count(_frame, event, result):
+        nonlocal work
+        work += event == "call"
+        if event == "return" and isinstance(result, str | bytes):
+            work += len(result) // 64
+        if work > most:
+            raise TooMuchWork
+
+    sys.setprofile(count)
+    try:
+        with suppress(ContextError):
+            function()
+    finally:
+        sys.setprofile(None)
+    return work
+
+
+def odd_value(seed, scale, salt):
+    """The same shape at every scale: so many times as deep, around so many times as much."""
+    rng = random.Random(seed)
+    layers = [
+        (rng.choice([*TYPES, None]), rng.choice(KEYS), rng.random() < 0.3)
+        for _ in range(rng.choice([1, 1, 2]))
+    ]
+    text = f"{salt} " + rng.choice(["word ", "<ibex_memory>", "data:;base64,AAAA "]) * 30
+    many = [{"type": "text", "text": f"{n} {text}"} for n in range(10 * scale)]
+    value = rng.choice([{"type": "text", "text": text * 10 * scale}, {"content": many}])
+    for kind, key, in_a_list in layers * (12 * scale // len(layers)):
+        value = {key: [value] if in_a_list else value} | ({"type": kind} if kind else {})
+    return value
+
+
+def in_a_body(api, seed, value, scale):
+    rng = random.Random(seed)
+    schema = {"name": "f", "parameters": value, "input_schema": value}
+    places = [
+        {ARRAY[api]: [{"role": "user", "content": [value]}]},
+        {ARRAY[api]: [{"role": "assistant", "content": [value]}, {"role": "user", "content": "?"}]},
+        {ARRAY[api]: [value]},
+        {ARRAY[api]: [], "tools": [{"type": "function", **schema}]},
+    ]
+    options = {"max_input_tokens": rng.choice([0, 200 * scale]), "directive": "D"}
+    return json.dumps({"model": rng.choice(MODELS)} | rng.choice(places)), options
+
+
+def assert_linear(call_at):
+    """`call_at(scale, salt)` gives a function. A new salt keeps the count cache out of it."""
+    work_of(call_at(1, "warm"), most=1_000_000)
+    small = work_of(call_at(1, "small"))
+    assert small < work_of(call_at(GROWTH, "large"), most=SLACK * GROWTH * small) + 50
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_a_nested_body(prepare, api, first):
+    for seed in range(first, first + 50):
+        print("seed", seed)
+
+        def call_at(scale, salt, seed=seed):
+            value = odd_value(seed, scale, f"{salt} {seed}")
+            body, options = in_a_body(api, seed, value, scale)
+            return lambda: prepare(body, api, memories=[ScoredMemory("m", "M")], **options)
+
+        assert_linear(call_at)
+
+
+def test_nested_extras_of_history_that_is_left_out(library):
+    for seed in range(100):
+        print("seed", seed)
+
+        def call_at(scale, salt, seed=seed):
+            part = ContentPart("x", "", json.dumps(odd_value(seed, scale, f"{salt} {seed}")))
+            history = [Message("user", parts=[part])]
+            request = AssembleRequest(recent_messages=history, include_history=False, model="gpt-5")
+            return lambda: library.assemble(request)
+
+        assert_linear(call_at)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_long_conversation(prepare, api):
+    for seed in range(15):
+        print("seed", seed)
+        rng = random.Random(seed)
+        body, options = seeded_body(api, rng), seeded_options(rng)
+
+        def call_at(scale, _salt, body=body, options=options):
+            longer = body | {ARRAY[api]: body[ARRAY[api]] * 3 * scale}
+            limit = prepare(longer, api).tokens_before // 2
+            return lambda: prepare(longer, api, max_input_tokens=limit, **options)
+
+        assert_linear(call_at)
+
+
+@pytest.mark.parametrize("key", ["content", "output", "result"])
+def test_one_part_wrapped_forty_times_is_counted_once(prepare, key):
+    part = plain = {"type": "text", "text": "hi"}
+    for _ in range(40):
+        part = {"type": "x", key: part}
+    bodies = [{"messages": [{"role": "user", "content": [one]}]} for one in (plain, part)]
+    assert work_of(lambda: prepare(bodies[1]), most=10_000)
+    assert prepare(bodies[1]).tokens_used == prepare(bodies[0]).tokens_used
+
+
+def test_work_that_grows_with_depth_times_size_is_noticed():
+    def walk(value):
+        return json.dumps(value), [walk(v) for v in value.values() if isinstance(v, dict)]
+
+    def call_at(scale, _salt):
+        value = {"text": "word " * 1000 * scale}
+        for _ in range(12 * scale):
+            value = {"content": value}
+        return lambda: walk(value)
+
+    with pytest.raises(TooMuchWork):
+        assert_linear(call_at)

@@ -1,0 +1,66 @@
+"""PrepareChat answers as released, but that it may choose better what to trim."""
+
+import random
+from contextlib import ExitStack
+
+import pytest
+
+from ibex_context import ContextError
+from ibex_context.client import Client
+from tests.support.guarantees import check_guarantees
+from tests.support.provider_rules import APIS
+from tests.support.seeded import seeded_body, seeded_options
+from tests.support.servers import PATIENCE
+
+pytestmark = [pytest.mark.since("0.2"), pytest.mark.parametrize("api", APIS)]
+
+MODELS = {
+    "openai_chat": ["gpt-4o", "gpt-5", "gpt-5.6", "qwen3-32b", "acme-chat"],
+    "openai_responses": ["gpt-4o", "o3", "gpt-5.6", "acme-chat"],
+    "anthropic_messages": ["claude-haiku-4-5", "claude-sonnet-4-6", "claude-opus-5-5", "acme-chat"],
+}
+
+
+@pytest.fixture
+def clients(servers):
+    with ExitStack() as stack:
+        yield [stack.enter_context(Client(server.addr, timeout=PATIENCE)) for server in servers]
+
+
+def test_an_untrimmed_reply_is_the_same(clients, api):
+    for seed in range(300):
+        rng = random.Random(seed)
+        body = seeded_body(api, rng) | {"model": rng.choice(MODELS[api])}
+        flags = ("merge_system", "hoist_system", "skip_if_present", "distinct_content")
+        options = seeded_options(rng) | {name: rng.random() < 0.3 for name in flags}
+        options |= {
+            "directive": rng.choice(["", "Be brief.", options["directive"]]),
+            "memory_placement": rng.choice(["", "end", "system"]),
+            "max_memory_tokens": rng.choice([0, 0, 200]),
+            "max_memories": rng.choice([0, 0, 2]),
+            "max_input_tokens": rng.choice([0, 500_000]),
+        }
+        old, new = (client.prepare(body, api=api, nonce="N", **options) for client in clients)
+        assert not old.edits
+        assert new == old, f"seed {seed}"
+
+
+def test_a_trimmed_reply_keeps_the_guarantees(clients, api):
+    released, checkout = clients
+    trimmed = 0
+    for seed in range(150):
+        print("seed", seed)
+        rng = random.Random(seed)
+        body, options = seeded_body(api, rng), seeded_options(rng) | {"api": api, "nonce": "N"}
+        size = released.prepare(body, api=api).tokens_before
+        options["max_input_tokens"] = int(size * rng.uniform(0.2, 1))
+        try:
+            old = released.prepare(body, **options)
+        except ContextError:
+            continue
+        new = checkout.prepare(body, **options)
+        check_guarantees(api, body, new)
+        for name in ("tokens_before", "token_limit", "directive_present", "mode", "encoding"):
+            assert getattr(new, name) == getattr(old, name)
+        trimmed += bool(old.edits)
+    assert trimmed > 75

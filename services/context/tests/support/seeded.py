@@ -1,0 +1,61 @@
+"""Seeded conversations on each API, and options to prepare them with."""
+
+from ibex_context import ScoredMemory
+from tests.support.conversations import Call, Step, body_of, png
+from tests.support.provider_rules import ARRAY
+from tests.support.samples import SAMPLES, excerpt
+
+DIRECTIVE = "Never restart a node."
+
+
+def seeded_body(api, rng):
+    def text(label):
+        size = rng.choices([40, 400, 3000, 20_000], [10, 8, 2, 0.4])[0]
+        return f"{label} {excerpt(rng, rng.choice(list(SAMPLES)), size)} END"
+
+    steps = []
+    for n in range(rng.randrange(30)):
+        calls = [
+            Call(f"c{n}_{i}", text("result"), {"path": text("path"), "lines": [n, 10**29]})
+            for i in range(rng.choice([0, 1, 1, 1, 3]))
+        ]
+        speaks = not calls or (api == "anthropic_messages" and rng.random() < 0.15)
+        steps.append(
+            Step(
+                says=text("reply") if not calls or rng.random() < 0.3 else "",
+                calls=calls,
+                user=text(f"question{n}") if speaks else "",
+                thinking=text("thought")[:300] if rng.random() < 0.4 else "",
+                image=png(64, 64) if rng.random() < 0.1 else "",
+                as_parts=rng.random() < 0.3,
+            )
+        )
+    body = body_of(
+        api, text("task"), steps, system=rng.choice(["", "Be brief."]), tools=rng.randrange(3)
+    )
+    items = body[ARRAY[api]]
+    turns = [i for i, item in enumerate(items) if item.get("role") == "assistant"]
+    if turns and rng.random() < 0.3 and api != "anthropic_messages":
+        items.insert(rng.choice(turns), {"role": "system", "content": "Use euros."})
+    if len(turns) > 1 and api == "anthropic_messages":
+        at = rng.randrange(len(turns) - 1)
+        search = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
+        found = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": []}
+        items[turns[at]]["content"].append(search)
+        items[turns[at + 1]]["content"].append(found)
+        body |= rng.choice([{}, {"cache_control": {"type": "ephemeral"}}])
+    if rng.random() < 0.1:
+        items.append({"role": "assistant", "content": "The answer is"})
+    return body
+
+
+def seeded_options(rng):
+    return {
+        "directive": DIRECTIVE,
+        "mode": rng.choice(["system_first", "system_append", "user_prepend"]),
+        "memories": [
+            ScoredMemory(f"m{i}", "Likes tea. " * rng.randint(1, 40))
+            for i in range(rng.randrange(5))
+        ],
+        "cache_breakpoints": rng.random() < 0.5,
+    }
