@@ -40,7 +40,7 @@ test-slow: $(UV) ## Run the slow end-to-end tests; the Go example needs its Debi
 	$(WITH_LITELLM) true
 	$(PYTEST) -m slow $(ARGS)
 
-release-check: $(UV) ## Fail if anything that the last release offered has changed
+release-check: $(UV) ## Fail if anything that a release offered has changed
 	$(RUN) pytest $(TESTS)/release $(ARGS)
 
 lint: $(UV) ## Check style, types and the proto
