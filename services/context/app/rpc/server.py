@@ -27,9 +27,10 @@ from .mapping import CODECS
 from .servicer import METHODS, STATUSES, Servicer
 
 # How long calls in flight get to finish. Kubernetes allows 30 s in all by default.
-_GRACE_SECONDS = 10
+_GRACE_SECONDS, _QUIET_SECONDS = 10, 0.5
 # What gRPC may hold of a request that admission has not yet asked for.
 _UNREAD_BYTES = 64 * 1024
+_FEWEST_STREAMS = 8  # a client's watch on health takes one
 _NO_LIMIT = 2**31 - 1
 
 
@@ -76,14 +77,24 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
             with suppress(TimeoutError):  # a second signal cuts the delay short
                 await asyncio.wait_for(signalled.wait(), settings.drain_seconds)
             status.end_watches()
-            await servicer.close(_GRACE_SECONDS)
+            await _finish_calls(server, servicer)
             await reporter.close()
 
     log.info("stopped")
     lines.close()
-    # gRPC's own shutdown ends the calls that it has queued as CANCELLED, which no client retries.
-    # When the sockets close instead, they end as UNAVAILABLE.
     os._exit(0)
+
+
+async def _finish_calls(server: grpc.aio.Server, servicer: Servicer) -> None:
+    """gRPC's own shutdown ends the calls that it has queued as CANCELLED, which no client retries.
+
+    When the sockets close instead, they end as UNAVAILABLE. So it is used only when a slow call
+    keeps us here, to send other clients elsewhere.
+    """
+    if not await servicer.close(_QUIET_SECONDS):
+        stopping = asyncio.create_task(server.stop(2 * _GRACE_SECONDS))
+        await servicer.close(_GRACE_SECONDS - _QUIET_SECONDS)
+        stopping.cancel()
 
 
 def _add_open_services(server: grpc.aio.Server) -> Health:
@@ -124,6 +135,6 @@ def _shedding(most: int) -> list[tuple[str, int]]:
     return [
         ("grpc.server.max_pending_requests", pending),
         ("grpc.server.max_pending_requests_hard_limit", pending),
-        ("grpc.max_concurrent_streams", pending),
+        ("grpc.max_concurrent_streams", max(pending, _FEWEST_STREAMS)),
         ("grpc.http.overload_protection", 0),  # or gRPC refuses streams that the cap allows
     ]

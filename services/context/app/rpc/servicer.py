@@ -56,11 +56,12 @@ class Servicer(grpc.GenericRpcHandler):
             return None
         return self._handlers.get(details.method, self._unknown)
 
-    async def close(self, seconds: float) -> None:
-        """Turns new calls away, and gives those in flight so long to be answered."""
+    async def close(self, seconds: float) -> bool:
+        """Turns new calls away, and says whether those in flight were answered in time."""
         self._closing, deadline = True, time.monotonic() + seconds
         while self._calls and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
+        return not self._calls
 
     def _handler(self, method: str) -> "grpc.RpcMethodHandler[Any, Any]":
         # To a client it is unary. As a stream, it can be refused before its bytes are read.

@@ -79,8 +79,8 @@ class Admission:
             queue.waiting.pop(done, None)
 
     def _start_jobs(self) -> None:
-        # While the first worker is being replaced, the next one stands in for it.
-        alive = [worker for worker in self._workers.all if worker.alive]
+        # While the first worker is out of service, the next one stands in for it.
+        alive = [worker for worker in self._workers.all if worker.alive and not worker.silent]
         for worker in alive:
             takes_large = worker is not alive[0] or len(alive) == 1
             for queue in (self._large, self._ordinary) if takes_large else (self._ordinary,):

@@ -8,8 +8,8 @@ until the client has read it.
 Three rules keep one client from shutting out the rest:
 
 - The longer a call's deadline, the fewer places it may fill, so hurried calls always find room.
-- One connection may fill two places fewer than that. gRPC gives us no way to end a call whose reply
-  is not being read, so the most we can do is to make such a client wait for itself.
+- One connection may fill only three places. gRPC gives us no way to end a call whose reply is not
+  being read, so the most we can do is to make such a client wait for itself.
 - A sender gets ten seconds, or one if others are waiting for its place.
 """
 
@@ -21,8 +21,8 @@ from collections.abc import Awaitable, Callable
 from .calls import Call
 from .waiting import HURRIED_SECONDS, WAIT_SHARE, overloaded, refusing_after
 
-_PLACES_BY_SECONDS_LEFT = ((HURRIED_SECONDS, 10), (1.5, 8), (2.5, 7), (math.inf, 5))
-_PLACES_FOR_OTHER_CONNECTIONS = 2
+_ALL_PLACES, _PLACES_OF_A_CONNECTION = 10, 3
+_PLACES_BY_SECONDS_LEFT = ((HURRIED_SECONDS, _ALL_PLACES), (1.5, 8), (2.5, 7), (math.inf, 5))
 _USUAL_GROWTH_BYTES = 64 * 1024  # a directive and some memories
 _SEND_SECONDS, _CONTESTED_SEND_SECONDS = 10, 1
 
@@ -33,6 +33,7 @@ class Memory:
         self.total = 0
         self._of_call: dict[Call, int] = {}
         self._of_connection: Counter[str] = Counter()
+        self._reading: set[Call] = set()
         self._waiting: dict[int, dict[Call, asyncio.Future[None]]] = {
             places: {} for _, places in _PLACES_BY_SECONDS_LEFT
         }
@@ -50,6 +51,7 @@ class Memory:
             waiting.pop(call, None)
         payload = await self._receive_in_time(call, receive)
         call.size = len(payload)
+        self._reading.remove(call)
         self._hold(call, call.size)
         self._start_readers()
         return payload
@@ -57,7 +59,7 @@ class Memory:
     def hold_reply(self, call: Call, size: int) -> None:
         """Replies that are much larger than their requests may fill one more place."""
         growth = size - call.size
-        if growth > _USUAL_GROWTH_BYTES and not self._fits(call, growth, _places_for(call) + 1):
+        if growth > _USUAL_GROWTH_BYTES and not self._can_grow(call, growth):
             raise overloaded("there is no memory for the reply")
         self._hold(call, size)
 
@@ -65,6 +67,7 @@ class Memory:
         if call in self._of_call:
             self._hold(call, 0)
             del self._of_call[call]
+            self._reading.discard(call)
             self._start_readers()
 
     def _start_readers(self) -> None:
@@ -72,16 +75,24 @@ class Memory:
             for call in list(waiting):
                 if self._is_full(self._place, places):
                     break
-                if self._fits(call, self._place, places) and not (turn := waiting.pop(call)).done():
+                if self._has_share(call) and not (turn := waiting.pop(call)).done():
+                    self._reading.add(call)
                     self._hold(call, self._place)
                     turn.set_result(None)
 
     def _is_full(self, more: int, places: int) -> bool:
         return self.total + more > places * self._place
 
-    def _fits(self, call: Call, more: int, places: int) -> bool:
-        share = (places - _PLACES_FOR_OTHER_CONNECTIONS) * self._place
-        return self._of_connection[call.peer] + more <= share and not self._is_full(more, places)
+    def _has_share(self, call: Call) -> bool:
+        return self._of_connection[call.peer] <= (_PLACES_OF_A_CONNECTION - 1) * self._place
+
+    def _can_grow(self, call: Call, growth: int) -> bool:
+        """Requests that are still being read are mostly small, so only the total counts them."""
+        reading = [other.peer for other in self._reading]
+        own_places = _PLACES_OF_A_CONNECTION + 1 + reading.count(call.peer)
+        places = min(_places_for(call) + len(reading), _ALL_PLACES) + 1
+        fits_own = self._of_connection[call.peer] + growth <= own_places * self._place
+        return fits_own and not self._is_full(growth, places)
 
     def _hold(self, call: Call, size: int) -> None:
         change = size - self._of_call.get(call, 0)

@@ -45,6 +45,8 @@ class Worker(asyncio.Protocol):
         self._on_message: Callable[[object], None] | None = None
         self._timed_out = False
         self.alive = False
+        self.silent = False
+        """Whether it is late with a sign of life, so that calls should not wait for it."""
 
     @property
     def idle(self) -> bool:
@@ -83,7 +85,7 @@ class Worker(asyncio.Protocol):
                 self._pool.on_death()
                 await self._pool.on_change()
         finally:
-            await self._stop()
+            await self._abandon()
 
     def data_received(self, data: bytes) -> None:
         self._received += data
@@ -134,7 +136,10 @@ class Worker(asyncio.Protocol):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ended.wait(), _PROBE_SECONDS)
             if self.idle:
-                self._send(None, lambda _: None, self._pool.job_seconds)
+                self._send(None, _ignore, self._pool.job_seconds)
+            elif self._on_message is _ignore:
+                self.silent = True
+                self._pool.on_idle()
 
     def _send(self, message: object, on_message: Callable[[object], None], seconds: float) -> None:
         self._on_message = on_message
@@ -143,7 +148,7 @@ class Worker(asyncio.Protocol):
         self._transport.writelines([LENGTH.pack(len(data)), data])
 
     def _deliver(self, message: object) -> None:
-        on_message, self._on_message = self._on_message, None
+        on_message, self._on_message, self.silent = self._on_message, None, False
         if on_message:
             self._timer.cancel()
             on_message(message)
@@ -154,6 +159,11 @@ class Worker(asyncio.Protocol):
         self._pool.on_timeout()
         self.alive, self._timed_out = False, True
         self._transport.abort()
+
+    async def _abandon(self) -> None:
+        """At shutdown. Its call, if it has one, gets no answer, and so ends as UNAVAILABLE."""
+        self._on_message = None
+        await self._stop()
 
     async def _stop(self) -> int | None:
         self.alive = False
@@ -198,6 +208,10 @@ class Workers:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _ignore(_: object) -> None:
+    pass
 
 
 def _resolve(future: "asyncio.Future[Any]", result: object) -> None:

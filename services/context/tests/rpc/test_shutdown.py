@@ -77,3 +77,21 @@ def test_under_load_every_call_is_served_or_unavailable():
             assert server.process.wait(PATIENCE) == 0
             codes = sum((caller.result() for caller in callers), Counter())
             assert codes.keys() == {"OK", "UNAVAILABLE"}
+
+
+def test_a_slow_call_keeps_no_client_on_the_replica_and_ends_as_unavailable(tmp_path):
+    with (
+        Server(prelude=GATED_ASSEMBLY) as first,
+        Server() as second,
+        grpc.insecure_channel(f"ipv4:{first.addr},{second.addr}") as channel,
+    ):
+        stub = type(first.stub)(channel)
+        request = pb.AssembleContextRequest(directive=f"wait {tmp_path}/never")
+        slow = stub.AssembleContext.future(request, timeout=PATIENCE)
+        wait_for((tmp_path / "never.pid").exists)
+        first.process.terminate()
+        empty = pb.InjectDirectiveRequest()
+        wait_for(lambda: stub.InjectDirective.future(empty, PATIENCE).code().name == "OK")
+        assert second.logged(code="OK")
+        assert not slow.done()
+        assert (slow.code().name, first.process.wait(PATIENCE)) == ("UNAVAILABLE", 0)

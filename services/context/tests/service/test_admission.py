@@ -19,7 +19,7 @@ SMALL, LARGE, LARGEST = 100, 200_000, 1_000_000  # bytes
 
 
 class Worker:
-    alive, job = True, None
+    alive, silent, job = True, False, None
 
     @property
     def idle(self):
@@ -160,7 +160,7 @@ async def test_requests_are_not_read_until_there_is_memory_for_the_largest():
 async def test_a_connection_that_reads_no_reply_waits_for_itself_and_holds_up_no_other():
     async with rig() as r:
         for number in range(8):
-            await r.submit(number, LARGEST, peer="deaf", unread=LARGEST)
+            await r.submit(number, LARGEST, seconds=2.4, peer="deaf", unread=LARGEST)
         await r.submit("other", LARGEST)
         assert r.reading == [0, 1, 2, "other"]
         r.tasks[0].cancel()
@@ -189,6 +189,18 @@ def test_replies_that_outgrow_their_requests_are_refused_once_they_fill_the_memo
         memory.hold_reply(calls[4], 2 * SMALL)
 
     asyncio.run(scenario())
+
+
+@in_a_loop
+async def test_requests_that_are_still_being_read_take_no_room_from_a_reply():
+    async with rig() as r:
+        call = Call(CallRecord("m"), peer="busy")
+        await r.memory.read(call, lambda: asyncio.sleep(0, b"small"))
+        for number in range(9):
+            await r.submit(number, seconds=1, stalls=True, peer="busy" if number < 3 else None)
+        r.memory.hold_reply(call, LARGE)
+        assert r.memory.total == len(r.reading) * LARGEST + LARGE > 5 * LARGEST
+        r.memory.release(call)
 
 
 def test_stalled_senders_keep_no_hurried_call_out(monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,13 @@ def test_a_worker_that_is_stopped_while_idle_is_replaced_before_it_costs_a_call(
         os.kill(victim, signal.SIGSTOP)
         assert wait_for(lambda: not is_running(victim))
         assert server.assemble(directive="d").tokens_used
+
+
+def test_large_calls_do_not_wait_for_a_worker_that_has_gone_silent():
+    with Server(workers=2, job_timeout_seconds=600) as server:
+        os.kill(server.workers()[1], signal.SIGSTOP)
+        time.sleep(3)  # so that it is asked for a sign of life before it is given the call
+        assert server.assemble(directive="d", **LARGE).tokens_used
 
 
 @pytest.mark.parametrize("victim", [0, 1])
