@@ -52,8 +52,9 @@ def main() -> None:
     with versions() as starts, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(_assembly, []).result()
         for name, disturb in disturbances.items():
-            for version, start in starts.items():
-                with start() as server:
+            # The first to run pays for touching the machine's memory, so each goes first once.
+            for version in [*starts, *reversed(starts)]:
+                with starts[version]() as server:
                     figures = uvloop.run(_beside(server, payloads, pool, disturb))
                 rows.append([name, version, *figures])
     header = ["beside", "", "its calls", "ordinary, in 45 ms", "slowest check, ms", "peak MB"]
