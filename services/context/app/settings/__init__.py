@@ -44,7 +44,7 @@ MIB = 1024 * 1024
 # the third.
 _NOT_THE_SERVERS = re.compile(PREFIX + r"(PORT(_\d+_.*)?|SERVICE_(HOST|PORT(_.*)?)|LITELLM_.*)")
 
-_FEWEST_PENDING, _MOST_PENDING = 48, 1000
+_FEWEST_PENDING, _MOST_PENDING = 40, 1000
 _BODY_FACTOR = 10  # 100,000 messages fill 16 MiB at 168 bytes each
 _SHORTEST_GOOD_TOKEN = 32
 # A setting, and one that must be set with it.
