@@ -1,7 +1,7 @@
 """Prompt assembly and directive injection. Importing this package does not load grpc."""
 
 from .assembly import AssembledContext, AssembleRequest
-from .chat import PreparedChat
+from .chat.values import PreparedChat
 from .errors import ContextError
 from .formatter import CATEGORY_ORDER, ContextFormatter, FormatRequest, FormattedContext
 from .injection import inject

@@ -69,6 +69,9 @@ class Pieces:
             self.tools,
         )
 
+    def joined(self) -> str:
+        return SECTION_BREAK.join(filter(None, self.sections()))
+
     def only(self, messages: Container[int], memories: Container[int]) -> "Pieces":
         return replace(
             self,
@@ -106,8 +109,7 @@ class ContextFormatter:
 
     def join(self, pieces: Pieces) -> FormattedContext:
         """The second half of `format`: the sections that are not empty."""
-        text = SECTION_BREAK.join(filter(None, pieces.sections()))
-        return FormattedContext(text, pieces.nonce, len(pieces.memories))
+        return FormattedContext(pieces.joined(), pieces.nonce, len(pieces.memories))
 
 
 def _in_category_order(memories: Sequence[ScoredMemory]) -> list[int]:

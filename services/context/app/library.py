@@ -6,11 +6,12 @@ from os import PathLike
 from typing import Any, Unpack
 
 from .assembly import DEFAULT_MEMORY_SHARE, AssembledContext, Assembler, AssembleRequest
-from .bodies import BodyForm, PrepareOptions, body_as_text, body_like, check_keywords
-from .chat import ChatPreparer, PreparedChat, PrepareRequest
+from .chat.options import PrepareOptions, check_keywords
+from .chat.preparing import ChatPreparer
+from .chat.values import BodyForm, PreparedChat, PrepareRequest, body_as_text, body_like
 from .formatter import ContextFormatter
 from .markup.memory_tags import DEFAULT_NONCE_BYTES
-from .tokens.cache import CountCache, Counts
+from .tokens.cache import CountCache, OrgCache
 from .tokens.models import ModelTable
 from .tokens.models_file import read_models_file
 from .tokens.tokenizers import ENCODINGS
@@ -37,7 +38,7 @@ class ContextAssembler:
 
     def assemble(self, request: AssembleRequest) -> AssembledContext:
         """Raises `ContextError` for a bad field, or a budget too small for what must be kept."""
-        return self._assembler.assemble(request, Counts(self._cache))
+        return self._assembler.assemble(request, OrgCache(self._cache))
 
     def prepare(
         self, body: BodyForm, *, api: str = "openai_chat", **options: Unpack[PrepareOptions]
@@ -46,7 +47,7 @@ class ContextAssembler:
         check_keywords(options, PrepareOptions)
         given: Any = {name: value for name, value in options.items() if value is not None}
         result: Any = self._preparer.prepare(
-            PrepareRequest(api=api, body=body_as_text(body), **given), Counts(self._cache)
+            PrepareRequest(api=api, body=body_as_text(body), options=given), OrgCache(self._cache)
         )
         prepared: PreparedChat[BodyForm] = replace(result, body=body_like(body, result.body))
         return prepared

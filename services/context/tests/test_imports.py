@@ -16,8 +16,8 @@ CORE = [
     {"markup", "budget"},
     {"tokens"},
     {"formatter", "injection"},
-    {"providers"},
-    {"strings", "bodies"},
+    {"apis"},
+    {"billing"},
     {"assembly", "chat"},
     {"library"},
     {"__init__"},
@@ -64,7 +64,7 @@ def test_no_import_points_up_and_only_the_edges_speak_grpc():
 @pytest.mark.parametrize(
     ("path", "source"),
     [
-        ("assembly.py", "import grpc"),
+        ("assembly/costs.py", "import grpc"),
         ("service/service.py", "from ibex.context.v1 import context_pb2"),
         ("budget/packing.py", "def f():\n    from ..settings import Settings"),
         ("budget/packing.py", "from ..tokens.models import Model"),

@@ -1,10 +1,13 @@
 """How history and memories share the room that the required text leaves."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from .oldest_first import History
 from .packing import pack
+
+T = TypeVar("T")
 
 UNLIMITED = 2**62
 
@@ -38,3 +41,16 @@ def share_room(room: int, history: History, memories: MemoryCosts, share: float)
     # A memory is whole or absent, so some of the claim may be unused. History gets that back.
     history.grow(room - memories.total(chosen))
     return chosen
+
+
+def until_it_fits(attempt: Callable[[int], tuple[T, int]]) -> T:
+    """Pieces' costs may add up a little differently once they are joined, so a result can be over.
+
+    `attempt(slack)` leaves that much room unused, and returns its result and its excess.
+    """
+    slack = 0
+    while True:
+        result, excess = attempt(slack)
+        if excess <= 0:
+            return result
+        slack = 2 * slack + excess

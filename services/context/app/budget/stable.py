@@ -4,45 +4,25 @@ A provider caches a prompt's unchanged beginning, so trimming a little on every 
 on every turn. Here the conversation is replayed step by step, as if each earlier request had come
 through. Whenever the replay passes the limit, it makes room for many steps at once. The next turn
 replays the same steps and so makes the same cuts, on any replica, with nothing stored.
-
-A step is an assistant turn and all that follows it, up to the next one. The messages before the
-first assistant turn are a step too. Steps are dropped whole, so calls keep their results, and roles
-that alternated still do.
 """
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..messages import Action, Role
+from ..messages import Action
+from .entries import Entry, steps_of, task_of
+from .policy import Policy, Stage
 
-_REFILL_FROM = 0.6  # of the room that trimming controls: how full a cut leaves it
-_SPARED = 3  # the newest results, and the newest steps, go only if nothing else makes room
 _HELD_PERCENT, _MOST_HELD = 10, 2000
 _SMALLEST_CLIP = 48  # tokens of a message's own text
-
-
-@dataclass(slots=True)
-class Entry:
-    """One message, as numbers. A `user` entry with results is a person's text beside them."""
-
-    role: Role
-    tokens: int
-    unclippable: int
-    """What it would cost with all of its text clipped away."""
-    cleared: int
-    """What it would cost with its results replaced by placeholders."""
-    results: int = 0
-    calls: Sequence[Hashable] = ()
-    answers: Sequence[Hashable] = ()
-    pinned: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Room:
     limit: int
-    """On the whole request. A message over a quarter of this is clipped."""
+    """On the whole request."""
     most: int
     """What the entries may cost."""
     preferred: int
@@ -65,12 +45,12 @@ def held_for_memories(limit: int | None, cap: int) -> int:
     return cap or min((limit or 0) * _HELD_PERCENT // 100, _MOST_HELD)
 
 
-def trim(entries: Sequence[Entry], room: Room) -> Cut:
+def trim(entries: Sequence[Entry], room: Room, policy: Policy) -> Cut:
     whole = [entry.tokens for entry in entries]
     if sum(whole) <= room.preferred:
         return Cut({}, whole)
-    replay = _Replay(entries, room)
-    for step in _steps(entries):
+    replay = _Replay(entries, room, policy)
+    for step in steps_of(entries):
         replay.add(step)
         if replay.tokens > room.preferred:
             replay.make_room()
@@ -83,18 +63,10 @@ def trim(entries: Sequence[Entry], room: Room) -> Cut:
     return Cut({}, whole, needed=min(replay.enough(), sum(whole)))
 
 
-def task_of(entries: Sequence[Entry]) -> range:
-    """The opening user messages, and any system messages between them."""
-    start = next((i for i, entry in enumerate(entries) if entry.role == "user"), len(entries))
-    stop = start
-    while stop < len(entries) and entries[stop].role in ("user", "system"):
-        stop += 1
-    return range(start, stop)
-
-
 class _Replay:
-    def __init__(self, entries: Sequence[Entry], room: Room) -> None:
-        self._entries, self._room = entries, room
+    def __init__(self, entries: Sequence[Entry], room: Room, policy: Policy) -> None:
+        self._entries, self._room, self._policy = entries, room, policy
+        self._large = int(room.limit * policy.clip_above)
         self.actions: dict[int, Action] = {}
         self.costs = [entry.tokens for entry in entries]
         self.tokens = 0
@@ -115,13 +87,13 @@ class _Replay:
         """The next request arrives, one step longer."""
         if self._newest and self._pinned.isdisjoint(self._newest):
             self._steps.append(self._newest)
-        self._newest, quarter = step, self._room.limit // 4
+        self._newest, large = step, self._large
         for index in step:
             entry = self._entries[index]
             self.tokens += entry.tokens
-            if entry.tokens > quarter and entry.role != "system" and index != self._newest_plain:
-                # Three spared results of a quarter each would leave no room for the next step.
-                self._clip(index, quarter // 2 if entry.results else quarter, quarter // 4)
+            if entry.tokens > large and entry.role != "system" and index != self._newest_plain:
+                # The spared results, if each were that large, would leave no room for a next step.
+                self._clip(index, large // 2 if entry.results else large, large // 4)
             # Not the newest user message: the next turn's replay would then cut elsewhere.
             if entry.role == "system" or index in self._task:
                 self._fixed += self.costs[index]
@@ -130,20 +102,12 @@ class _Replay:
 
     def make_room(self) -> None:
         full = self._room.preferred
-        target = min(full, self._fixed + _REFILL_FROM * (full - self._fixed))
+        refilled = min(full, self._fixed + self._policy.refill * (full - self._fixed))
         spared = self._newest_results()
-        while self.tokens > target and self._can_clear(before=spared):
-            self._clear(self._results.popleft())
-        while self.tokens > target and len(self._steps) >= _SPARED:
-            self._drop(self._steps.popleft())
-        # The newest results and steps go only to get under the limit itself. Steps that have no
-        # spared result go first.
-        while self.tokens > full and self._steps and max(self._steps[0]) < spared:
-            self._drop(self._steps.popleft())
-        while self.tokens > full and self._can_clear(before=len(self._entries)):
-            self._clear(self._results.popleft())
-        while self.tokens > full and self._steps:
-            self._drop(self._steps.popleft())
+        for stage in self._policy.stages:
+            while self.tokens > (full if stage.until == "fits" else refilled):
+                if not self._take_oldest(stage, spared):
+                    break
 
     def clip_results_further(self) -> None:
         """For a newest step with more large results than fit: clip them all to one size."""
@@ -154,7 +118,7 @@ class _Replay:
             sizes = (min(self.costs[i], self._clipped(i, size, 0)) for i in results)
             return others + sum(sizes) > self._room.preferred
 
-        size = bisect_left(range(self._room.limit // 4 + 1), True, key=too_large) - 1
+        size = bisect_left(range(self._large + 1), True, key=too_large) - 1
         for index in results:
             self._clip(index, size, 0)
 
@@ -173,12 +137,21 @@ class _Replay:
         count = 0
         for index in reversed(self._results):
             count += self._entries[index].results
-            if count >= _SPARED:
+            if count >= self._policy.spared:
                 return index
         return self._results[0] if self._results else len(self._entries)
 
-    def _can_clear(self, before: int) -> bool:
-        return bool(self._results) and self._results[0] < min(before, self._newest[0])
+    def _take_oldest(self, stage: Stage, spared: int) -> bool:
+        """Says whether there was anything that the stage may take."""
+        before = spared if stage.spares == "results" else len(self._entries)
+        if stage.action == "clear":
+            if found := bool(self._results) and self._results[0] < min(before, self._newest[0]):
+                self._clear(self._results.popleft())
+            return found
+        fewest = self._policy.spared if stage.spares == "steps" else 1
+        if found := len(self._steps) >= fewest and self._steps[0][-1] < before:
+            self._drop(self._steps.popleft())
+        return found
 
     def _clipped(self, index: int, size: int, least_text: int) -> int:
         return max(size, self._entries[index].unclippable + max(least_text, _SMALLEST_CLIP))
@@ -201,33 +174,3 @@ class _Replay:
         if cost < self.costs[index]:
             self.tokens -= self.costs[index] - cost
             self.actions[index], self.costs[index] = action, cost
-
-
-def _steps(entries: Sequence[Entry]) -> list[list[int]]:
-    """Indexes, by step. A result that comes in a later step than its call joins the two."""
-    joined_to: list[int] = []  # for each step, itself or a later one
-    step_of: list[int] = []
-    step_of_call: dict[Hashable, int] = {}
-    previous = None
-    # A final assistant message is a prefill. The model must still see what came just before it.
-    last_turn = max((i for i, e in enumerate(entries) if e.role in ("user", "tool")), default=0)
-    for index, entry in enumerate(entries):
-        if not joined_to or (entry.role == "assistant" != previous and index < last_turn):
-            joined_to.append(len(joined_to))
-        step = len(joined_to) - 1
-        step_of.append(step)
-        previous = previous if entry.role == "system" else entry.role
-        for call in filter(None, entry.calls):
-            step_of_call[call] = step
-        for answer in entry.answers:
-            earlier = step_of_call.get(answer, step)
-            while joined_to[earlier] != step:
-                later = joined_to[earlier]
-                joined_to[earlier] = step
-                earlier = later
-    for step in reversed(range(len(joined_to))):
-        joined_to[step] = joined_to[joined_to[step]]
-    steps: list[list[int]] = [[] for _ in joined_to]
-    for index, step in enumerate(step_of):
-        steps[joined_to[step]].append(index)
-    return [step for step in steps if step]

@@ -3,8 +3,10 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import get_args
 
-from ..providers import APIS
+from ..apis import APIS
+from ..client.requests import PrepareFields
 from ..text import has_lone_surrogate
 
 
@@ -30,22 +32,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     inject = commands.add_parser("inject", help="run InjectDirective on a JSON request")
     prepare = commands.add_parser("prepare", help="run PrepareChat on a provider's request body")
     prepare.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
-    prepare.add_argument(
-        "--directive", type=text, metavar="TEXT", help="the instructions to inject"
-    )
-    prepare.add_argument(
-        "--mode", type=text, default="", help="how to inject them; default: system_first"
-    )
-    prepare.add_argument("--memories", metavar="FILE", help="a JSON list of memories")
-    prepare.add_argument(
-        "--model", type=text, default="", help="set the budget by this, not the body's model"
-    )
-    prepare.add_argument(
-        "--max-input-tokens", type=tokens, default=0, metavar="N", help="the limit"
-    )
-    prepare.add_argument(
-        "--nonce", type=text, default="", help="for the memory tags; default: a fresh one"
-    )
+    _add_prepare_options(prepare)
     prepare.add_argument("--explain", action="store_true", help="show the budget and the edits")
     for command in (assemble, inject, prepare):
         command.add_argument(
@@ -57,6 +44,19 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     models.add_argument("names", metavar="NAME", nargs="+")
 
     return parser.parse_args(argv)
+
+
+def _add_prepare_options(parser: ArgumentParser) -> None:
+    for name, annotation in PrepareFields.__annotations__.items():
+        (kind, about), flag = get_args(annotation), f"--{name.replace('_', '-')}"
+        if kind is bool:
+            parser.add_argument(flag, action="store_true", default=None, help=about)
+        elif kind is int:
+            parser.add_argument(flag, type=tokens, metavar="N", help=about)
+        elif name == "memories":
+            parser.add_argument(flag, metavar="FILE", help=f"{about}, as a JSON list")
+        else:
+            parser.add_argument(flag, type=text, metavar="TEXT", help=about)
 
 
 def _add_server_options(parser: ArgumentParser, *, without_addr: str, timeout: int) -> None:

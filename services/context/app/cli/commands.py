@@ -3,7 +3,7 @@
 import sys
 import time
 from argparse import Namespace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
@@ -12,6 +12,7 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from ibex.context.v1 import context_pb2 as pb
 
 from ..client.channels import TLS, Target, service_errors
+from ..client.requests import PrepareFields, prepare_request
 from ..errors import CommandError, ContextError
 from ..protocol import SERVICE
 from ..rpc.mapping import CODECS
@@ -54,16 +55,9 @@ def _inject(args: Namespace, settings: Settings) -> None:
 
 
 def _prepare(args: Namespace, settings: Settings) -> None:
-    request = pb.PrepareChatRequest(
-        api=args.api,
-        body=read_text(args.file),
-        directive=args.directive,
-        mode=args.mode,
-        memories=read_memories(args.memories) if args.memories else (),
-        model=args.model,
-        nonce=args.nonce,
-        max_input_tokens=args.max_input_tokens,
-    )
+    fields: Any = {name: getattr(args, name) for name in PrepareFields.__annotations__}
+    request = prepare_request(read_text(args.file), args.api, fields | {"memories": None})
+    request.memories.extend(read_memories(args.memories) if args.memories else ())
     reply = _run(args, settings, "PrepareChat", request, pb.PrepareChatResponse)
     if args.explain:
         _print(explain(reply))
@@ -93,7 +87,7 @@ def _run(args: Namespace, settings: Settings, method: str, request: Message, kin
     if args.addr:
         return _call(args, settings, f"{SERVICE}/{method}", request, kind)
     job = Job(CODECS[method], request.SerializeToString(), time.monotonic())
-    result = Operations(settings, settings.read_models()).run(job).result
+    result = Operations(settings, settings.read_models()).run(job).answer
     if isinstance(result, ContextError):
         raise result
     assert isinstance(result, bytes)

@@ -15,8 +15,8 @@ from google.protobuf.message_factory import GetMessageClass
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..apis.body import type_name
 from ..errors import CommandError
-from ..providers.body import type_name
 
 M = TypeVar("M", bound=Message)
 

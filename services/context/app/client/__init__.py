@@ -5,8 +5,7 @@ from typing import Any, Self, Unpack
 from ibex.context.v1 import context_pb2 as pb
 from ibex.context.v1.context_pb2_grpc import ContextAssemblyServiceStub
 
-from ..bodies import BodyForm
-from ..chat import PreparedChat
+from ..chat.values import BodyForm, PreparedChat
 from .channels import TLS, ServiceError, Target, service_errors
 from .replies import Injected, read_injected, read_prepared
 from .requests import (

@@ -9,11 +9,8 @@ from collections.abc import Mapping
 
 from ibex.context.v1 import context_pb2 as pb
 
-from ..bodies import as_plain
+from ..apis.body import Json, as_plain, string_at, type_name, type_of, wrong_type
 from ..errors import field_error
-from ..providers.api import string_at
-from ..providers.body import Json, type_name, wrong_type
-from ..providers.content import type_of
 
 _BARE_STRING = "null"  # as a part's `extra_json`: it was a string, and not an object
 

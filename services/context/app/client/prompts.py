@@ -5,13 +5,14 @@ A part that is not plain text goes along in `extra_json`, so that the server can
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..apis import APIS
+from ..apis.body import Json, compact, inner, objects, string_at, type_of, wrong_type
+from ..apis.common_parts import TEXT_TYPES
+from ..apis.describing import describe, words
+from ..apis.parts import Text, find
+from ..apis.plain_messages import any_reader
 from ..errors import field_error
 from ..messages import ROLES
-from ..providers import APIS
-from ..providers.api import TEXT_TYPES, inner, objects, string_at
-from ..providers.body import Json, compact, wrong_type
-from ..providers.content import Text, leaves, type_of
-from ..providers.describing import describe, words
 from .dicts import as_dict
 
 _TEXT_KEYS = {"text", "message", "value", "body"}
@@ -41,7 +42,7 @@ def to_prompt_message(value: object, path: str) -> pb.Message:
     _set_content(message, [content, parts, *also], f"{path}.content")
     if not (message.content or message.parts or message.tool_calls):
         # Beside empty content, other keys are notes such as a time, unless they are named as text.
-        keys = {leaf.key for leaf in leaves(rest) if isinstance(leaf, Text)}
+        keys = {text.key for text in find(Text, any_reader().part(rest))}
         if keys & _TEXT_KEYS if "content" in item else keys:
             raise field_error(path, "has text, but not under `content`, so it cannot be shown")
     return message
@@ -51,9 +52,9 @@ def _from_item(item: Json, path: str) -> pb.Message:
     """One of the Responses API's calls, results or other items."""
     if type_of(item) in (*TEXT_TYPES, "tool_result") and not item.get("role"):
         raise field_error(path, "is a part, which must be in the `content` of a message")
-    shape = APIS["openai_responses"].shape(item, path)
-    if shape.role == "tool":
-        result = pb.Message(role="tool", tool_call_id=shape.answers[0])
+    reading = APIS["openai_responses"].read(item, path)
+    if reading.role == "tool":
+        result = pb.Message(role="tool", tool_call_id=reading.results[0].call)
         if type_of(item) in ("function_call_output", "custom_tool_call_output"):
             _set_content(result, [item.get("output")], f"{path}.output")
         else:
@@ -62,8 +63,8 @@ def _from_item(item: Json, path: str) -> pb.Message:
     if type_of(item) in ("function_call", "custom_tool_call"):
         call = _call({"id": item.get("call_id"), "function": item}, path)
         return pb.Message(role="assistant", tool_calls=[call])
-    if shape.calls:
-        call = pb.ToolCall(id=shape.calls[0], name=type_of(item), arguments=describe(item))
+    if reading.calls:
+        call = pb.ToolCall(id=reading.calls[0].id, name=type_of(item), arguments=describe(item))
         return pb.Message(role="assistant", tool_calls=[call])
     if type_of(item) == "reasoning":
         return pb.Message(role="assistant", extra_json=compact(item))

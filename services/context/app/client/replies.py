@@ -6,8 +6,7 @@ from typing import Any, cast
 
 from ibex.context.v1 import context_pb2 as pb
 
-from ..bodies import BodyForm, body_like
-from ..chat import PreparedChat
+from ..chat.values import BodyForm, PreparedChat, body_like
 from ..memories import MemoryUsed, ScoredMemory
 from ..messages import Action, MessageEdit
 from .dicts import from_proto

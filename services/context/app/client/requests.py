@@ -7,10 +7,11 @@ from typing import Any, TypedDict
 
 from ibex.context.v1 import context_pb2 as pb
 
-from ..bodies import PrepareOptions, as_plain, body_as_text, check_keywords
+from ..apis.body import as_plain, type_name, wrong_type
+from ..chat.options import PrepareOptions, ServerOptions, check_keywords
+from ..chat.values import body_as_text
 from ..errors import field_error
 from ..memories import ScoredMemory
-from ..providers.body import type_name, wrong_type
 from ..text import has_lone_surrogate
 from .dicts import to_proto
 from .prompts import to_prompt_message
@@ -28,20 +29,7 @@ _OUR_KEYS = {"content", "function", "input"}.union(
 _DEEPEST_SEARCH = 100
 
 
-class _ServerFields(TypedDict, total=False):
-    """What the server looks up, for whom, and the id that it logs."""
-
-    skip_hot_memories: bool
-    skip_cold_memories: bool
-    query: str
-    directive_version_id: str
-    org_id: str
-    agent_id: str
-    session_id: str
-    request_id: str
-
-
-class AssembleFields(_ServerFields, total=False):
+class AssembleFields(ServerOptions, total=False):
     """The fields of an `AssembleContextRequest` and its options. A dict schema is sent as JSON."""
 
     directive: str | None
@@ -70,7 +58,7 @@ class InjectOptions(TypedDict, total=False):
     request_id: str
 
 
-class PrepareFields(PrepareOptions, _ServerFields, total=False):
+class PrepareFields(PrepareOptions, ServerOptions, total=False):
     """With the fields that only a server can use."""
 
 

@@ -12,14 +12,14 @@ from typing import Any
 from fastapi import HTTPException
 from litellm.integrations.custom_logger import CustomLogger
 
-from ..chat import PreparedChat
+from ..apis import APIS
+from ..chat.uncounted import inject_only
+from ..chat.values import PreparedChat, PrepareRequest, body_as_text, body_like
 from ..client import TLS, AsyncClient
 from ..client.requests import PrepareFields
 from ..errors import ContextError
 from ..memories import ScoredMemory
-from ..providers import APIS
 from ..tokens.models import ModelTable
-from .fallback import inject_only
 
 __all__ = ["ContextHandler", "handler"]
 
@@ -32,19 +32,6 @@ _API_OF_CALL = {
     "responses": "openai_responses",
     "anthropic_messages": "anthropic_messages",
 }
-# Besides each API's own, the keys that PrepareChat reads. The proxy's own objects stay behind.
-_OTHER_KEYS = (
-    *("thinking", "cache_control", "thread", "reasoning", "prompt_cache_options"),
-    *("previous_response_id", "conversation"),
-)
-_INJECTION_OPTIONS = (
-    "model",
-    "directive",
-    "mode",
-    "merge_system",
-    "hoist_system",
-    "skip_if_present",
-)
 
 
 class ContextHandler(CustomLogger):  # type: ignore[misc]
@@ -92,11 +79,13 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
                 raise HTTPException(503, "the directive for this key is not available") from None
             if not options["directive"]:
                 return data
-            prepared = _with_directive_alone(body, api, options)
-        for name in body.keys() - prepared.body.keys():
+            new_body, headers = _with_directive_alone(body, api, options)
+        else:
+            new_body, headers = prepared.body, prepared.headers
+        for name in body.keys() - new_body.keys():
             del data[name]
-        data.update(prepared.body)
-        _add_headers(data, prepared.headers)
+        data.update(new_body)
+        _add_headers(data, headers)
         return data
 
     async def _prepare(
@@ -146,21 +135,22 @@ def _setting(name: str) -> str:
 
 
 def _provider_body(api: str, data: dict[str, Any]) -> dict[str, Any]:
-    shape = APIS[api]
-    prompt_keys = [key for key in (shape.items_key, shape.system_key) if key]
+    adapter = APIS[api]
+    prompt_keys = [key for key in (adapter.items_key, adapter.system_key) if key]
     # LiteLLM lays `extra_body` over the request later, which would let a client undo the directive.
     if isinstance(extra := data.get("extra_body"), dict):
         data.update({key: extra.pop(key) for key in prompt_keys if key in extra})
-    keys = (*prompt_keys, *shape.tool_keys, *shape.reply_keys, *_OTHER_KEYS)
+    keys = (*prompt_keys, *adapter.tool_keys, *adapter.reply_keys, *adapter.other_keys)
     return {key: data[key] for key in keys if key in data}
 
 
 def _with_directive_alone(
-    body: dict[str, Any], api: str, options: Mapping[str, Any]
-) -> PreparedChat[dict[str, Any]]:
-    given = {name: options[name] for name in _INJECTION_OPTIONS if options.get(name)}
+    body: dict[str, Any], api: str, options: Any
+) -> tuple[dict[str, Any], Mapping[str, str]]:
+    given: Any = {name: value for name, value in options.items() if value}
     try:
-        return inject_only(body, api=api, **given)
+        text, headers = inject_only(PrepareRequest(api=api, body=body_as_text(body), options=given))
+        return body_like(body, text), headers
     except ContextError as error:
         raise HTTPException(
             400, f"the directive cannot be added to this request: {error}"

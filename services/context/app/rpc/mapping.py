@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ibex.context.v1 import context_pb2 as pb
 
 from ..assembly import AssembledContext, AssembleRequest
-from ..chat import PreparedChat, PrepareRequest
+from ..chat.options import PrepareOptions
+from ..chat.values import PreparedChat, PrepareRequest
 from ..injection import Injection, InjectRequest, Splice
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, MessageEdit, ToolCall
 from ..service.calls import Codec, Envelope, Job
 from ..settings import Settings
 from ..sources.lookups import Lookup, LookupOptions
-from ..telemetry.record import Counts, Ids
+from ..telemetry.record import Ids, Sizes
 from ..text import canonical, is_blank
 from .wire import decode
 
@@ -21,15 +23,11 @@ _INT32_MAX = 2**31 - 1  # a million images would cost more
 _Budgeted = pb.AssembleContextRequest | pb.PrepareChatRequest
 
 
-class _Codec:
+class AssembleCodec:
     def __init__(self, payload: bytes, settings: Settings) -> None:
-        self._payload, self._settings = payload, settings
-
-
-class AssembleCodec(_Codec):
-    def envelope(self) -> Envelope:
-        request = self._request = decode(pb.AssembleContextRequest, self._payload, self._settings)
-        return Envelope(
+        self._settings = settings
+        request = self._request = decode(pb.AssembleContextRequest, payload, settings)
+        self.envelope = Envelope(
             ids=Ids(
                 request_id=request.request_id,
                 trace_id=request.trace_id,
@@ -38,7 +36,7 @@ class AssembleCodec(_Codec):
                 agent_id=request.agent_id,
                 session_id=request.session_id,
             ),
-            counts=Counts(
+            counts=Sizes(
                 messages=len(request.recent_messages),
                 memories=len(request.memories),
                 tool_schemas=len(request.tool_schemas),
@@ -90,11 +88,11 @@ class AssembleCodec(_Codec):
         return reply.SerializeToString()
 
 
-class InjectCodec(_Codec):
-    def envelope(self) -> Envelope:
-        request = self._request = decode(pb.InjectDirectiveRequest, self._payload, self._settings)
-        return Envelope(
-            ids=Ids(request_id=request.request_id), counts=Counts(messages=len(request.messages))
+class InjectCodec:
+    def __init__(self, payload: bytes, settings: Settings) -> None:
+        request = self._request = decode(pb.InjectDirectiveRequest, payload, settings)
+        self.envelope = Envelope(
+            ids=Ids(request_id=request.request_id), counts=Sizes(messages=len(request.messages))
         )
 
     def request(self) -> InjectRequest:
@@ -120,41 +118,29 @@ class InjectCodec(_Codec):
         ).SerializeToString()
 
 
-class PrepareCodec(_Codec):
-    def envelope(self) -> Envelope:
-        request = self._request = decode(pb.PrepareChatRequest, self._payload, self._settings)
-        return Envelope(
+class PrepareCodec:
+    def __init__(self, payload: bytes, settings: Settings) -> None:
+        request = self._request = decode(pb.PrepareChatRequest, payload, settings)
+        self.envelope = Envelope(
             ids=Ids(
                 request_id=request.request_id,
                 org_id=request.org_id,
                 agent_id=request.agent_id,
                 session_id=request.session_id,
             ),
-            counts=Counts(memories=len(request.memories)),
+            counts=Sizes(memories=len(request.memories)),
             principal=_read_principal(request),
             lookups=_read_lookup_options(request),
         )
 
     def request(self) -> PrepareRequest:
         request = self._request
-        return PrepareRequest(
-            api=request.api,
-            body=request.body,
-            directive=request.directive,
-            mode=request.mode,
-            memories=_read_memories(request.memories),
-            model=request.model,
-            max_input_tokens=request.max_input_tokens,
-            max_memory_tokens=request.max_memory_tokens,
-            memory_placement=request.memory_placement,
-            nonce=request.nonce,
-            merge_system=request.merge_system,
-            skip_if_present=request.skip_if_present,
-            hoist_system=request.hoist_system,
-            cache_breakpoints=request.cache_breakpoints,
-            max_memories=request.options.max_memories,
-            distinct_content=request.options.distinct_content,
-        )
+        options: Any = {
+            name: getattr(request if hasattr(request, name) else request.options, name)
+            for name in PrepareOptions.__annotations__
+        }
+        options["memories"] = _read_memories(request.memories)
+        return PrepareRequest(api=request.api, body=request.body, options=options)
 
     def reply(self, result: PreparedChat[str], job: Job) -> bytes:
         reply = pb.PrepareChatResponse(

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import median_low
 
-from .calls import Call, Job, Outcome
+from .calls import Call, Job, JobResult
 from .waiting import HURRIED_SECONDS, WAIT_SHARE, overloaded, refusing_after
 from .workers import Worker, Workers
 
@@ -58,14 +58,14 @@ class Admission:
             self._hurried_unread.discard(call)
             self.calls -= 1
 
-    async def run(self, call: Call, job: Job) -> Outcome:
+    async def run(self, call: Call, job: Job) -> JobResult:
         """A job that has started runs to its end, and so still fills the worker's count cache."""
         self._hurried_unread.discard(call)
         fetched = sum(lookup.result.characters for lookup in job.lookups)
         queue, left = self._queue_for(call.size + fetched), call.time_left()
         if left <= 0:
             raise overloaded("the deadline has passed")
-        done: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        done: asyncio.Future[JobResult] = asyncio.get_running_loop().create_future()
         queue.waiting[done] = job
         self._start_jobs()
         if done not in queue.waiting:
@@ -93,7 +93,7 @@ class Admission:
 
 class _Queue:
     def __init__(self) -> None:
-        self.waiting: dict[asyncio.Future[Outcome], Job] = {}  # first come, first served
+        self.waiting: dict[asyncio.Future[JobResult], Job] = {}  # first come, first served
         self._recent: deque[float] = deque([0.0], maxlen=15)
 
     @property

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ..assembly import AssembleRequest
-from ..chat import PrepareRequest
+from ..chat.values import PrepareRequest
 from ..errors import ContextError
 from ..injection import InjectRequest
 from ..settings import Settings
 from ..sources.lookups import Lookup, LookupKeys, LookupOptions, Source
-from ..telemetry.record import CallRecord, Counts, Facts, Ids
+from ..telemetry.record import CallRecord, Facts, Ids, Sizes
 
 
 @dataclass(slots=True, eq=False)
@@ -35,7 +35,7 @@ class Envelope:
     """The small fields of a request: enough to check it and to start its lookups."""
 
     ids: Ids
-    counts: Counts
+    counts: Sizes
     messages_path: str = "messages"
     principal: Ids | None = None
     """Whom the caller authenticated."""
@@ -45,8 +45,9 @@ class Envelope:
 class Codec(Protocol):
     """Decodes one RPC's request and encodes its reply. That is CPU work, so a worker does it."""
 
+    envelope: Envelope
+
     def __init__(self, payload: bytes, settings: Settings) -> None: ...
-    def envelope(self) -> Envelope: ...
     def request(self) -> AssembleRequest | InjectRequest | PrepareRequest: ...
     def reply(self, result: Any, job: "Job") -> bytes: ...
 
@@ -64,7 +65,7 @@ class Job:
 
 
 @dataclass(slots=True)
-class Outcome:
+class JobResult:
     facts: Facts
-    result: bytes | LookupKeys | ContextError
+    answer: bytes | LookupKeys | ContextError
     """The reply, or what to look up before the job is run again, or the refusal."""

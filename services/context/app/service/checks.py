@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from ..assembly import AssembleRequest
-from ..chat import PrepareRequest
+from ..chat.outlines import LimitCheck
+from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..messages import Message
-from ..providers.measuring import LimitCheck
 from ..settings import PREFIX, Settings
 from .calls import Envelope
 
@@ -36,7 +36,8 @@ def check_text(request: AssembleRequest, size: int, settings: Settings) -> None:
 
 def body_limits(request: PrepareRequest, settings: Settings, for_bodies: Settings) -> LimitCheck:
     """The limits on a provider's body, which can be checked only as it is read."""
-    texts = [request.directive, *(m.memory_id + m.content + m.category for m in request.memories)]
+    texts = [m.memory_id + m.content + m.category for m in request.options.get("memories", ())]
+    texts.append(request.options.get("directive") or "")
     other_text = sum(len(text.encode()) for text in texts)
     if other_text > settings.max_text_bytes:
         raise over_limit("request text", "max_text_bytes", settings)

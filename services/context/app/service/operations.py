@@ -6,10 +6,12 @@ A worker process runs this for the server, and the commands run it themselves.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
-from ..chat import ChatPreparer, PreparedChat, PrepareRequest, newest_user_text
+from ..chat.preparing import ChatPreparer
+from ..chat.uncounted import search_query
+from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
 from ..injection import InjectRequest, plan_injection
@@ -17,12 +19,10 @@ from ..settings import Settings
 from ..sources.lookups import LookupKeys, LookupResult, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure
 from ..text import is_blank
-from ..tokens.cache import CountCache, Counts
+from ..tokens.cache import CountCache, OrgCache
 from ..tokens.models_file import OperatorEntry
-from .calls import Codec, Envelope, Job, Outcome
+from .calls import Codec, Envelope, Job, JobResult
 from .checks import body_limits, check_envelope, check_parts, check_text
-
-R = TypeVar("R", AssembleRequest, PrepareRequest)
 
 
 class Operations:
@@ -34,22 +34,22 @@ class Operations:
         self._assembler = Assembler(formatter, self.models, settings.memory_share)
         self._preparer = ChatPreparer(formatter, self.models)
 
-    def run(self, job: Job) -> Outcome:
+    def run(self, job: Job) -> JobResult:
         facts = Facts()
         try:
-            return Outcome(facts, self._run(job, facts))
+            return JobResult(facts, self._run(job, facts))
         except ContextError as error:
-            return Outcome(facts, error.with_traceback(None))
+            return JobResult(facts, error.with_traceback(None))
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # a panic in a Rust extension is no Exception
             facts.failure = describe_failure(error)
-            return Outcome(facts, ContextError(Reason.INTERNAL, "internal error"))
+            return JobResult(facts, ContextError(Reason.INTERNAL, "internal error"))
 
     def _run(self, job: Job, facts: Facts) -> bytes | LookupKeys:
         settings = self._settings
         codec = job.codec(job.payload, settings)
-        envelope = codec.envelope()
+        envelope = codec.envelope
         facts.note_ids(envelope.ids)
         facts.counts = envelope.counts
         check_envelope(envelope, settings)
@@ -64,19 +64,23 @@ class Operations:
             facts.warnings = injection.warnings
             return codec.reply(injection, job)
 
-        found, counts = combine(job.lookups), Counts(self._cache, envelope.ids.org_id)
+        found, counts = combine(job.lookups), OrgCache(self._cache, envelope.ids.org_id)
         looked_up = any(lookup.source != "directive" for lookup in job.lookups)
         result: AssembledContext | PreparedChat[str]
         if isinstance(request, AssembleRequest):
             check_parts(request.recent_messages, "recent_messages", settings)
             check_text(request, len(job.payload), settings)
-            result = self._assembler.assemble(_with(found, request, envelope), counts, looked_up)
+            request = replace(request, **_fields(found, request.directive, envelope))
+            result = self._assembler.assemble(request, counts, looked_up)
         else:
             limits = body_limits(request, settings, self._body_settings)
-            request = replace(
-                request, mode=request.mode or found.mode, memories_looked_up=looked_up
-            )
-            result = self._preparer.prepare(_with(found, request, envelope), counts, limits)
+            options: Any = {
+                **request.options,
+                **_fields(found, request.options.get("directive") or "", envelope),
+                "mode": request.options.get("mode") or found.mode,
+            }
+            request = replace(request, options=options, memories_looked_up=looked_up)
+            result = self._preparer.prepare(request, counts, limits)
             facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
         facts.budget, facts.warnings = _budget_facts(result, counts), result.warnings
         return codec.reply(result, job)
@@ -89,20 +93,21 @@ def _keys_to_look_up(codec: Codec, envelope: Envelope, job: Job) -> LookupKeys |
     if options.query_from_body and options.wants_search and "cold_memories" in job.stores:
         request = codec.request()
         assert isinstance(request, PrepareRequest)
-        options = replace(options, query=newest_user_text(request))
+        options = replace(options, query=search_query(request))
     return options.keys(ids.org_id, ids.agent_id, job.stores)
 
 
-def _with(found: LookupResult, request: R, envelope: Envelope) -> R:
+def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str, Any]:
+    """The request's directive and memories, once those that were looked up are added."""
     if found.directive is not None:
-        request = replace(request, directive=found.directive)
-    elif envelope.lookups.directive_version_id and is_blank(request.directive):
+        directive = found.directive
+    elif envelope.lookups.directive_version_id and is_blank(directive):
         rule = "must not be blank when directive_version_id is set"
         raise field_error("directive", rule, Reason.DIRECTIVE_MISSING)
-    return replace(request, memories=found.memories) if found.memories else request
+    return {"directive": directive, **({"memories": found.memories} if found.memories else {})}
 
 
-def _budget_facts(result: AssembledContext | PreparedChat[str], counts: Counts) -> BudgetFacts:
+def _budget_facts(result: AssembledContext | PreparedChat[str], counts: OrgCache) -> BudgetFacts:
     included = sum([used.exclusion == "included" for used in result.memories_used])
     actions = Counter([edit.action for edit in result.edits])
     return BudgetFacts(

@@ -55,9 +55,9 @@ class Service:
         finally:
             call.record.work.append((began, time.monotonic()))
         call.record.facts = outcome.facts
-        if isinstance(outcome.result, ContextError):
-            raise outcome.result
-        return outcome.result
+        if isinstance(outcome.answer, ContextError):
+            raise outcome.answer
+        return outcome.answer
 
     async def _look_up(self, call: Call, keys: LookupKeys) -> None:
         left = call.time_left()

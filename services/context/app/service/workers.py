@@ -23,7 +23,7 @@ from ..errors import CommandError, ContextError, Reason
 from ..settings import Settings
 from ..telemetry.logs import log
 from ..telemetry.record import Facts, Failure
-from .calls import Codec, Job, Outcome
+from .calls import Codec, Job, JobResult
 from .worker import LENGTH
 
 _RETRY_SECONDS = 1
@@ -53,7 +53,7 @@ class Worker(asyncio.Protocol):
         return self.alive and self._on_message is None
 
     def start(
-        self, job: Job, done: "asyncio.Future[Outcome]", timed: Callable[[float], None]
+        self, job: Job, done: "asyncio.Future[JobResult]", timed: Callable[[float], None]
     ) -> None:
         began = time.monotonic()
 
@@ -219,7 +219,7 @@ def _resolve(future: "asyncio.Future[Any]", result: object) -> None:
         future.set_result(result)
 
 
-def _lost(*, timed_out: bool) -> Outcome:
+def _lost(*, timed_out: bool) -> JobResult:
     name, what = ("WorkerTimedOut", "took too long") if timed_out else ("WorkerDied", "ended")
     error = ContextError(Reason.INTERNAL, f"internal error: the worker {what}")
-    return Outcome(Facts(failure=Failure(name, [])), error)
+    return JobResult(Facts(failure=Failure(name, [])), error)

@@ -25,7 +25,7 @@ class Ids:
 
 
 @dataclass(kw_only=True)
-class Counts:
+class Sizes:
     """How much was sent. None is for what the RPC doesn't take."""
 
     messages: int | None = None
@@ -67,7 +67,7 @@ class Facts:
     """What a worker learns of a call. What the call never reached stays None."""
 
     ids: dict[str, str] = field(default_factory=dict)
-    counts: Counts | None = None
+    counts: Sizes | None = None
     budget: BudgetFacts | None = None
     injection: InjectionFacts | None = None
     warnings: Sequence[str] = ()

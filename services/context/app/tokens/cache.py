@@ -33,7 +33,7 @@ class CountCache:
         self._newer[digest] = value
 
 
-class Counts:
+class OrgCache:
     """One call's view of the cache. No org can see, even by timing, what another has sent."""
 
     def __init__(self, cache: CountCache, org_id: str = "") -> None:
@@ -60,7 +60,7 @@ class Counts:
 
 
 class _CachedTokenizer:
-    def __init__(self, model: Model, counts: Counts) -> None:
+    def __init__(self, model: Model, counts: OrgCache) -> None:
         tokenizer = model.tokenizer
         self.name, self.adds_up = tokenizer.name, tokenizer.adds_up
         self.control_tokens = tokenizer.control_tokens

@@ -4,10 +4,14 @@ import re
 import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 _TABLE = tomllib.loads(files(__package__).joinpath("families.toml").read_text("utf-8"))
 _VERSION = re.compile(r"(?:gpt|claude)-(?:[a-z]+-)?(\d{1,2}(?:\.\d{1,2})?)(?!\d)")
+
+Caching = Literal["prefix", "marked", "breakpoints"]
+"""Where a prompt cache matches: at any shared prefix; only up to a mark that an earlier request
+had; or only at this request's breakpoints, of which one at its end is implied."""
 
 SEPARATE_MODELS: dict[str, int] = _TABLE["separate_models"]
 OWN_WINDOWS: dict[str, int] = _TABLE["windows"] | SEPARATE_MODELS
@@ -43,8 +47,7 @@ class Family:
     """Whether the reasoning of earlier turns stays in the context."""
     binds_thinking: bool = False
     """Whether a thinking block is valid only after the exact history that it was made with."""
-    needs_breakpoints: bool = False
-    """For OpenAI: whether the prompt cache matches only at breakpoints."""
+    caching: Caching = "prefix"
 
 
 def family_of(model: str) -> Family:

@@ -112,7 +112,8 @@ def assert_linear(call_at):
     """`call_at(scale, salt)` gives a function. A new salt keeps the count cache out of it."""
     work_of(call_at(1, "warm"), most=1_000_000)
     small = work_of(call_at(1, "small"))
-    assert small < work_of(call_at(GROWTH, "large"), most=SLACK * GROWTH * small) + 50
+    most = SLACK * GROWTH * small
+    assert 0 < work_of(call_at(GROWTH, "large"), most) <= most
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -2,8 +2,9 @@ import gc
 import json
 
 from ibex_context import ContextFormatter
-from ibex_context.chat import ChatPreparer, PrepareRequest
-from ibex_context.tokens.cache import CountCache, Counts
+from ibex_context.chat.preparing import ChatPreparer
+from ibex_context.chat.values import PrepareRequest
+from ibex_context.tokens.cache import CountCache, OrgCache
 from ibex_context.tokens.models import ModelTable
 from tests.support.conversations import Call, Step, body_of
 
@@ -12,8 +13,13 @@ STEPS = [Step("s3cr3t", [Call(f"s3cr3t{n}", f"s3cr3t {n} " * 30)]) for n in rang
 
 
 def prepare(cache, steps, org="", **fields):
-    counts, body = Counts(cache, org), json.dumps(body_of("openai_chat", "Task.", steps, **fields))
-    result = PREPARER.prepare(PrepareRequest(api="openai_chat", body=body, nonce="N"), counts)
+    counts, body = (
+        OrgCache(cache, org),
+        json.dumps(body_of("openai_chat", "Task.", steps, **fields)),
+    )
+    result = PREPARER.prepare(
+        PrepareRequest(api="openai_chat", body=body, options={"nonce": "N"}), counts
+    )
     return result, counts.misses
 
 
@@ -52,5 +58,5 @@ def test_it_is_bounded_and_keeps_what_is_in_use():
 def test_strings_with_the_same_bytes_in_memory_are_not_confused():
     table, twin = ModelTable(), lambda text: text.encode().decode("utf-16-le")
     assert (table.resolve(twin("gpt-4o")).window, table.resolve("gpt-4o").window) == (None, 128_000)
-    count = Counts(CountCache()).for_model(table.resolve("gpt-4o")).tokenizer.count
+    count = OrgCache(CountCache()).for_model(table.resolve("gpt-4o")).tokenizer.count
     assert count("a" * 4000) < count(twin("a" * 4000))

@@ -1,8 +1,9 @@
 """A provider's part or item as the text that a person would read: no thinking or binary data."""
 
-from .api import TEXT_TYPES
-from .body import Json, compact
-from .content import Hidden, Leaf, Media, Text, leaves, leaves_at, type_of
+from .body import Json, compact, type_of
+from .common_parts import TEXT_TYPES
+from .parts import Media, Part, Text, leaves
+from .plain_messages import any_reader
 
 # A value under any other key is shown with that key, which says what it is.
 _BARE_KEYS = {"text", "content", "output", "refusal", "data", "value", "input", "arguments"}
@@ -20,8 +21,9 @@ def describe(part: Json) -> str:
     if kind.endswith("tool_result") and "content" in part:
         text = _describe_result(part)
     else:
+        found = leaves(any_reader().part(part))
         # A part's own type already says that it is an image or a file.
-        text = _lines([leaf for leaf in leaves(part) if not (kind and isinstance(leaf, Media))])
+        text = _lines([leaf for leaf in found if not (kind and isinstance(leaf, Media))])
     error = "[error]" if part.get("is_error") else None
     return words(_bracketed(part.get("tool_use_id")), error, text)
 
@@ -36,13 +38,13 @@ def _describe_result(part: Json) -> str:
     return "\n".join(
         words(None if type_of(block) == "text" else _bracketed(type_of(block)), describe(block))
         if type_of(block)
-        else _lines(leaves_at({"content": block}, "content"))
+        else _lines(leaves(any_reader().value({"content": block}, "content", ())))
         for block in blocks
     )
 
 
-def _lines(content: list[Leaf]) -> str:
-    return "\n".join(_line(leaf) for leaf in content if not isinstance(leaf, Hidden))
+def _lines(content: list[Part]) -> str:
+    return "\n".join(_line(leaf) for leaf in content if isinstance(leaf, Text | Media))
 
 
 def _line(leaf: Text | Media) -> str:

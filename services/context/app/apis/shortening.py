@@ -5,8 +5,9 @@ from itertools import groupby
 from typing import Any
 
 from ..errors import ContextError
+from .api import Api
 from .body import Json, compact, decode
-from .content import Text
+from .parts import Reading, Slot, Text
 
 CLIPPED = "\n[… clipped to fit the context window …]\n"
 CLEARED = "[Old tool result cleared to fit the context window.]"
@@ -44,25 +45,26 @@ def clip(
             characters //= 2
 
 
-def join_text_parts(item: Json) -> None:
-    """Where there are many, make one of each run of plain text parts, which can then be clipped."""
-    for key in ("content", "output"):
-        if not isinstance(parts := item.get(key), list):
-            continue
-        for part in parts:
-            if isinstance(part, dict) and part.get("type") == "tool_result":
-                join_text_parts(part)
-        if len(parts) > MANY_PARTS:
-            item[key] = []
-            for is_plain, group in groupby(parts, _is_plain_text):
-                run = list(group)
-                joined = run[0] | {"text": "\n".join(p["text"] for p in run)} if is_plain else None
-                item[key] += [joined] if joined else run
+def clear(reading: Reading, write: Callable[[Slot, str], None]) -> None:
+    for slot in (slot for result in reading.results for slot in result.slots if slot.value):
+        write(slot, CLEARED)
 
 
-def _is_plain_text(part: Any) -> bool:
-    has_keys = isinstance(part, dict) and part.keys() == {"type", "text"}
-    return has_keys and part["type"] in ("text", "input_text") and isinstance(part["text"], str)
+def join_texts(api: Api, item: Json, reading: Reading) -> bool:
+    """Where there are many parts, joins each run of plain texts, which can then be clipped."""
+
+    def is_plain(part: object) -> bool:
+        return part == api.text_part(api.text_of(part) or "")
+
+    slots = [Slot(item, api.content_key), *(s for result in reading.results for s in result.slots)]
+    long = [slot for slot in slots if isinstance(slot.value, list) and len(slot.value) > MANY_PARTS]
+    for slot in long:
+        joined: list[object] = []
+        for plain, group in groupby(slot.value, is_plain):
+            run = list(group)
+            joined += [api.text_part("\n".join(map(str, map(api.text_of, run))))] if plain else run
+        slot.value = joined
+    return bool(long)
 
 
 def _longest_allowed(lengths: list[int], total: int) -> int:

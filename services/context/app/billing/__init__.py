@@ -1,17 +1,17 @@
 """What a provider bills as input, for one model. The rules follow the model, whatever the API."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import ceil
 
 import msgspec
 
+from ..apis.body import Json, compact, encode
+from ..apis.parts import Encrypted, Media, Part, Reading, Reasoning, Text, Tools, leaves
+from ..apis.shortening import CLEARED, CLIPPED_TOKENS
 from ..tokens.models import Model
-from .body import Json, compact, encode
-from .content import Hidden, Leaf, Media, Text, type_of
 from .media import media_tokens
-from .shortening import CLIPPED_TOKENS
 from .typescript import as_namespace
 
 _OPENAI_ENCODINGS = ("o200k_base", "cl100k_base")
@@ -21,7 +21,7 @@ _ENFORCED_KEYS = re.compile(
 )
 _THINKING_PROMPT = 28  # Claude is told its budget for thinking
 _ENCRYPTED_CHARACTERS_PER_TOKEN = 6
-_BUILT_IN_TOOL_TOKENS = 700  # a provider's own tool has a definition that the body doesn't show
+_BUILT_IN_TOOL_TOKENS = 700
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,21 +47,13 @@ class Cost:
     tokens: int = 0
     clippable: int = 0
     """Of `tokens`, what clipping could save."""
+    clearable: int = 0
+    """And what clearing its results would."""
     reasoning: int = 0
     """Apart from `tokens`, since many models are billed only for the current turn's."""
     estimated: bool = False
     """Whether anything but plain text went into it."""
     unseen_media: bool = False
-    has_reasoning: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Tools:
-    """A body's tools and output schema. A function is flat: name, description and schema."""
-
-    tools: Sequence[Json]
-    forced: bool
-    output_schema: Json | None
 
 
 class Billing:
@@ -73,7 +65,7 @@ class Billing:
                 family = replace(family, vendor="openai")
         elif family.vendor == "other" and model.entry is None:
             family = replace(family, vendor=api_vendor)
-        self.family, self._overheads = family, _OVERHEADS[family.vendor]
+        self.family, self.overheads = family, _OVERHEADS[family.vendor]
         self._count = model.tokenizer.count
         self.factor = 1.0 if model.exact else family.factor
 
@@ -83,56 +75,55 @@ class Billing:
     def reply_overhead(self, *, has_thinking_budget: bool) -> int:
         return self.family.reply_overhead + _THINKING_PROMPT * has_thinking_budget
 
-    def overhead(self, calls: int, results: int) -> int:
-        """For a message with so many tool calls and results."""
-        overheads = self._overheads
-        return overheads.message + calls * overheads.call + results * overheads.result
-
-    def content(self, content: Iterable[Leaf]) -> Cost:
-        cost = Cost()
-        for leaf in content:
-            self._add(leaf, cost)
+    def item(self, reading: Reading) -> Cost:
+        calls, results, overheads = reading.calls, reading.results, self.overheads
+        cost = Cost(estimated=bool(calls or results))
+        tokens = {id(leaf): self._leaf(leaf, cost) for leaf in leaves(reading.parts)}
+        cost.tokens = sum(tokens.values()) + overheads.message
+        cost.tokens += len(calls) * overheads.call + len(results) * overheads.result
+        marker = ceil(CLIPPED_TOKENS * self.factor)
+        cost.clippable = sum(max(0, tokens[id(text)] - marker) for text in reading.clippable)
+        for result in results:
+            if slots := sum(bool(slot.value) for slot in result.slots):
+                cost.clearable += sum(tokens[id(leaf)] for leaf in leaves(result.content))
+                cost.clearable -= slots * self.text(CLEARED)
         return cost
 
-    def tools(self, tools: Tools, *, in_chat: bool) -> int:
-        """`in_chat`: OpenAI's Chat Completions adds a prompt that its Responses API does not."""
-        functions = [tool for tool in tools.tools if type_of(tool) in ("function", "custom", "")]
-        built_in = [tool for tool in tools.tools if type_of(tool) not in ("function", "custom", "")]
-        tokens = sum(_BUILT_IN_TOOL_TOKENS + self.text(compact(tool)) for tool in built_in)
+    def texts(self, texts: Iterable[Text]) -> int:
+        return sum(self.text(str(text)) for text in texts)
+
+    def tools(self, tools: Tools) -> int:
+        functions = [tool for tool in tools.tools if not tool.is_built_in]
+        built_in = [compact(tool.definition) for tool in tools.tools if tool.is_built_in]
+        tokens = sum(_BUILT_IN_TOOL_TOKENS + self.text(tool) for tool in built_in)
         if tools.output_schema:
             tokens += self.family.schema_prompt + self._as_json(tools.output_schema)
         if self.family.vendor == "openai":
             if functions:
-                formats = (compact(tool["format"]) for tool in functions if "format" in tool)
-                tokens += self.text(as_namespace(functions) + "".join(formats)) + 9
-                tokens += self.family.tool_prompt if in_chat else 0
+                grammars = (compact(tool.grammar) for tool in functions if tool.grammar)
+                tokens += self.text(as_namespace(functions) + "".join(grammars)) + 9
+                tokens += self.family.tool_prompt * tools.has_openai_prompt
         elif tools.tools:
             tokens += self.family.tool_prompt + self.family.forced_tool_prompt * tools.forced
-            tokens += sum(map(self._as_json, functions))
+            tokens += sum(self._as_json(tool.definition) for tool in functions)
         return tokens
 
-    def _add(self, leaf: Leaf, cost: Cost) -> None:
+    def _leaf(self, leaf: Part, cost: Cost) -> int:
+        """Returns its tokens, and notes anything else in `cost`."""
         if isinstance(leaf, Text):
-            tokens = self.text(str(leaf))
-            cost.tokens += tokens + (leaf.key == "name")
-            if leaf.editable:
-                cost.clippable += max(0, tokens - ceil(CLIPPED_TOKENS * self.factor))
-            return
-        cost.estimated = True
+            return self.text(str(leaf)) + leaf.is_name
+        cost.estimated |= isinstance(leaf, Media | Encrypted | Reasoning)
         if isinstance(leaf, Media):
             tokens, seen = media_tokens(leaf, self.family, self.text)
-            cost.tokens += tokens
             cost.unseen_media |= not seen
-        elif leaf.is_reasoning:
-            cost.reasoning += self._hidden(leaf)
-            cost.has_reasoning = True
-        else:
-            cost.tokens += self._hidden(leaf)
+            return tokens
+        if isinstance(leaf, Reasoning):  # its readable form may be only a summary
+            cost.reasoning += max(self.text(leaf.text), self._decrypted(leaf.encrypted_length))
+        return self._decrypted(leaf.length) if isinstance(leaf, Encrypted) else 0
 
-    def _hidden(self, hidden: Hidden) -> int:
-        """The readable form may be only a summary of the encrypted one."""
-        characters = hidden.encrypted_length - self._overheads.encrypted_envelope
-        return max(self.text(hidden.text), characters // _ENCRYPTED_CHARACTERS_PER_TOKEN)
+    def _decrypted(self, length: int) -> int:
+        characters = max(0, length - self.overheads.encrypted_envelope)
+        return characters // _ENCRYPTED_CHARACTERS_PER_TOKEN
 
     def _as_json(self, value: Json) -> int:
         if self.family.vendor == "openai":

@@ -1,12 +1,13 @@
 """Chooses which pieces of a string to keep, under either trimming policy."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from ..budget.oldest_first import History
-from ..budget.sharing import UNLIMITED, MemoryCosts, share_room
+from ..budget.policy import Policy
+from ..budget.sharing import UNLIMITED, MemoryCosts, share_room, until_it_fits
 from ..budget.stable import Room, held_for_memories, trim
 from ..errors import ContextError, budget_too_small
 from ..formatter import Pieces, render_message
@@ -39,7 +40,7 @@ class Fitting:
         costs, pieces = self.costs, self.costs.pieces
         turns = as_turns(self.messages, pieces.history)
 
-        def attempt(slack: int) -> Fitted:
+        def attempt(slack: int) -> tuple[Fitted, int]:
             history = History(turns, costs.of_messages)
             needed = sum(costs.sections(pieces.only(set(history.kept), ())))
             if needed > self.limit:
@@ -49,9 +50,9 @@ class Fitting:
             kept = pieces.only(set(history.kept), set(chosen))
             dropped = (index for index in pieces.history if index not in kept.history)
             edits = [MessageEdit(index, "dropped", costs.of_messages([index])) for index in dropped]
-            return Fitted(kept, costs.sections(kept), edits)
+            return self._with_excess(kept, costs.sections(kept), edits)
 
-        return self._until_it_fits(attempt)
+        return until_it_fits(attempt)
 
     def stable(self, *, hold_room: bool) -> Fitted:
         costs, pieces = self.costs, self.costs.pieces
@@ -60,12 +61,12 @@ class Fitting:
         held = held_for_memories(self.limit, self.memory_cap) if hold_room else 0
         indexes, free = list(pieces.history), self.limit - costs.besides_history
 
-        def attempt(slack: int) -> Fitted:
+        def attempt(slack: int) -> tuple[Fitted, int]:
             # Each entry is counted with a newline after it, which the last one doesn't have.
             most = free + 1 - slack
             preferred = min(most, free + 1 - held)
             room = Room(limit=self.limit, most=most, preferred=preferred, marker=history.marker)
-            cut = trim(history.entries, room)
+            cut = trim(history.entries, room, Policy())
             if cut.needed is not None:
                 # That is from the pieces' counts. Trying it raises a higher number if it is short.
                 needed = max(cut.needed + costs.besides_history + slack, self.limit + 1)
@@ -80,21 +81,15 @@ class Fitting:
             alone = costs.sections(trimmed.only(texts, ()))
             chosen = self._memories(slack).choose(self.limit - sum(alone) - slack)
             kept = trimmed.only(texts, set(chosen))
-            return Fitted(kept, costs.sections(kept) if chosen else alone, edits)
+            return self._with_excess(kept, costs.sections(kept) if chosen else alone, edits)
 
-        return self._until_it_fits(attempt)
+        return until_it_fits(attempt)
 
-    def _until_it_fits(self, attempt: Callable[[int], Fitted]) -> Fitted:
-        """Where the pieces' counts don't add up, the string may come out too long. Each new try
-        leaves more room unused, down to the required text alone.
-        """
-        slack = 0
-        while True:
-            fitted = attempt(slack)
-            over_cap = fitted.tokens.memories - (self.memory_cap or UNLIMITED)
-            if (excess := max(sum(fitted.tokens) - self.limit, over_cap)) <= 0:
-                return fitted
-            slack = 2 * slack + excess
+    def _with_excess(
+        self, kept: Pieces, tokens: SectionTokens, edits: list[MessageEdit]
+    ) -> tuple[Fitted, int]:
+        over_cap = tokens.memories - (self.memory_cap or UNLIMITED)
+        return Fitted(kept, tokens, edits), max(sum(tokens) - self.limit, over_cap)
 
     def _memories(self, slack: int) -> MemoryCosts:
         return MemoryCosts(

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .body import Json, compact
+from ..apis.body import Json, compact, inner
+from ..apis.parts import Tool
 
 
-def as_namespace(functions: Iterable[Json]) -> str:
+def as_namespace(functions: Iterable[Tool]) -> str:
     out = ["namespace functions {\n\n"]  # one list for all levels, so that depth costs nothing
     for function in functions:
-        schema = function.get("parameters") or function.get("input_schema")
-        schema = schema if isinstance(schema, dict) else {}
-        out.append(f"{_comment(function)}type {function.get('name')} = (")
+        schema = function.schema if isinstance(function.schema, dict) else {}
+        out.append(f"{_comment(function.description)}type {function.name} = (")
         if schema.get("properties"):
             out.append("_: ")
             _write_type(schema, out)
@@ -49,13 +49,12 @@ def _write_object(schema: Json, out: list[str]) -> None:
     names = set(map(compact, required)) if isinstance(required, list) else set()
     out.append("{\n")
     for name, field in schema["properties"].items():
-        out.append(f"{_comment(field)}{name}{'' if name in names else '?'}: ")
+        out.append(f"{_comment(inner(field, 'description'))}{name}{'' if name in names else '?'}: ")
         _write_type(field, out)
         has_default = isinstance(field, dict) and "default" in field
         out.append(f", // default: {compact(field['default'])}\n" if has_default else ",\n")
     out.append("}")
 
 
-def _comment(schema: Any) -> str:
-    description = schema.get("description") if isinstance(schema, dict) else None
+def _comment(description: object) -> str:
     return f"// {compact(description)}\n" if description else ""

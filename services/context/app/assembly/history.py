@@ -1,17 +1,15 @@
 """AssembleContext's history as the trimming policies see it, and the edits that `stable` makes."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 
+from ..apis.plain_messages import PlainMessage
+from ..apis.shortening import DROPPED, clear, clip
+from ..budget.entries import Entry, task_of
 from ..budget.oldest_first import Turn
-from ..budget.stable import Cut, Entry, task_of
+from ..budget.stable import Cut
 from ..formatter import PIECE_BREAK
 from ..messages import Message, role_of
-from ..providers.content import Text
-from ..providers.shortening import CLEARED, DROPPED, MANY_PARTS, clip
 
-_CALL_ID = re.compile(r"^(\[[^\s\]]{1,128}\] )?.*", re.DOTALL)  # as the client starts a result
 _WORTH_CLIPPING = 48  # tokens
 
 
@@ -84,7 +82,8 @@ class StableHistory:
     def _entry(self, index: int, turn: Turn) -> Entry:
         message = self._messages[index]
         tokens = self._count(self._pieces[index] + PIECE_BREAK)
-        entry = Entry(turn.role, tokens, tokens, tokens, calls=turn.calls, answers=[turn.answers])
+        entry = Entry(turn.role, tokens, tokens, tokens, answers=[turn.answers])
+        entry.calls = dict.fromkeys(turn.calls)
         if turn.role == "tool":
             entry.results = sum(part.is_tool_result for part in message.parts) or 1
             entry.cleared = self._cost(_cleared(message))
@@ -96,46 +95,15 @@ class StableHistory:
         return entry
 
     def _clipped(self, index: int, entry: Entry, most: int) -> str:
-        old = self._messages[index]
-        if len(old.parts) > MANY_PARTS and all(part.is_text for part in old.parts):
-            old = replace(old, content="\n".join(part.text for part in old.parts), parts=())
-        message = replace(
-            old,
-            parts=[replace(part) for part in old.parts],
-            tool_calls=[replace(call) for call in old.tool_calls],
-        )
-        only_results = entry.role == "user" and entry.results
-        slots: list[tuple[object, str]] = [(message, "content")]
-        slots += [(p, "text") for p in message.parts if p.is_tool_result or not only_results]
-        slots += [(call, "arguments") for call in message.tool_calls]
-        texts = [Text(_Fields(holder), key, True) for holder, key in slots if getattr(holder, key)]
-        clip(texts, entry.tokens, most, lambda: self._cost(message))
-        return self._render(message)
+        message = PlainMessage(self._messages[index])
+        clip(message.read().clippable, entry.tokens, most, lambda: self._cost(message.written()))
+        return self._render(message.written())
 
     def _cost(self, message: Message) -> int:
         return self._count(self._render(message) + PIECE_BREAK)
 
 
-class _Fields:
-    """Lets `clip` edit a dataclass's fields as it would a JSON object's."""
-
-    def __init__(self, target: object) -> None:
-        self._target = target
-
-    def __getitem__(self, name: str) -> object:
-        return getattr(self._target, name)
-
-    def __setitem__(self, name: str, value: object) -> None:
-        setattr(self._target, name, value)
-
-
 def _cleared(message: Message) -> Message:
-    if role_of(message) == "tool":
-        return replace(message, content=CLEARED, parts=())
-    parts = [
-        replace(part, text=_CALL_ID.sub(r"\1", part.text) + CLEARED)
-        if part.is_tool_result
-        else part
-        for part in message.parts
-    ]
-    return replace(message, parts=parts)
+    copy = PlainMessage(message)
+    clear(copy.read(), copy.clear)
+    return copy.written()

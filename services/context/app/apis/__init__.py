@@ -1,4 +1,4 @@
-"""Providers' request bodies: how to read one, what it costs, and how to edit it."""
+"""An adapter for each API, which reads its bodies as typed parts and writes edits back."""
 
 from ..errors import field_error
 from ..text import canonical

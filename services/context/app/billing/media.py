@@ -8,8 +8,8 @@ from math import ceil
 
 import imagesize
 
+from ..apis.parts import Media
 from ..tokens.families import Family
-from .content import Media
 
 _UNSEEN_IMAGE = (1024, 1024)
 _UNSEEN_RECORDING_TOKENS = 1000

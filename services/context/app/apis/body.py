@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -110,6 +111,32 @@ def encode(value: object) -> bytes:
 def compact(value: object) -> str:
     """A string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else encode(value).decode()
+
+
+def as_plain(value: object) -> Any:
+    """An SDK's object as the dict that the SDK would send. For `json.dumps(default=…)`."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not hasattr(value, "model_dump"):
+        raise TypeError
+    return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+
+
+def objects(value: object) -> list[Json]:
+    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+
+
+def inner(value: object, key: str) -> Any:
+    return value.get(key) if isinstance(value, dict) else None
+
+
+def string_at(value: object, *keys: str) -> str:
+    return next((text for key in keys if isinstance(text := inner(value, key), str)), "")
+
+
+def type_of(node: object) -> str:
+    kind = node.get("type") if isinstance(node, dict) else None
+    return kind if isinstance(kind, str) else ""
 
 
 def type_name(value: object) -> str:

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from math import ceil
 from time import perf_counter
 
-from .budget.sharing import UNLIMITED
-from .errors import WarningName, check_caps, field_error
-from .formatter import ContextFormatter, FormatRequest
-from .memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory
-from .messages import Message, MessageEdit
-from .providers.billing import Billing
-from .providers.plain_messages import bill_messages
-from .strings.costs import PieceCosts
-from .strings.fitting import Fitting
-from .text import canonical
-from .tokens.cache import Counts
-from .tokens.models import Model, ModelTable
+from ..apis.plain_messages import as_sent
+from ..billing import Billing
+from ..budget.sharing import UNLIMITED
+from ..errors import WarningName, check_caps, field_error
+from ..formatter import ContextFormatter, FormatRequest
+from ..memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory
+from ..messages import Message, MessageEdit
+from ..text import canonical
+from ..tokens.cache import OrgCache
+from ..tokens.models import Model, ModelTable
+from .costs import PieceCosts
+from .fitting import Fitting
 
 DEFAULT_MEMORY_SHARE = 0.3
 
@@ -86,7 +86,7 @@ class Assembler:
         self._formatter, self._models, self._memory_share = formatter, models, memory_share
 
     def assemble(
-        self, request: AssembleRequest, counts: Counts, memories_looked_up: bool = False
+        self, request: AssembleRequest, counts: OrgCache, memories_looked_up: bool = False
     ) -> AssembledContext:
         started = perf_counter()
         _check(request)
@@ -175,10 +175,18 @@ def _history_sent_elsewhere(
     if request.include_history or window is None or not request.recent_messages:
         return 0, []
     billing = Billing(model, "openai")
-    cost = bill_messages(request.recent_messages, billing, enough=window * billing.factor)
-    tokens = ceil(cost.tokens / billing.factor)
+    billed, unseen_media, keeps_reasoning = billing.family.reply_overhead, False, True
+    for reading in map(as_sent, reversed(request.recent_messages)):
+        cost = billing.item(reading)
+        billed += cost.tokens + cost.reasoning * keeps_reasoning
+        unseen_media |= cost.unseen_media
+        if billed > window * billing.factor:
+            break
+        if reading.role == "user" and not reading.results:
+            keeps_reasoning = billing.family.keeps_reasoning
+    tokens = ceil(billed / billing.factor)
     warnings = {
-        WarningName.ESTIMATED_MEDIA: cost.unseen_media,
+        WarningName.ESTIMATED_MEDIA: unseen_media,
         WarningName.HISTORY_OVER_LIMIT: tokens > window,
     }
     return tokens, [name for name, applies in warnings.items() if applies]

@@ -1,0 +1,216 @@
+"""What an adapter does. The defaults suit an array of messages with string or list content."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from ..errors import ContextError, field_error
+from ..injection import Splice
+from ..messages import ROLES, ContentPart, Message, Role, label_of
+from ..text import is_blank
+from ..tokens.families import Caching, Family
+from .body import Body, Json, compact, inner, objects, type_of, wrong_type
+from .common_parts import TEXT_TYPES
+from .parts import Reading, Slot, Tools
+from .reading import Vocabulary
+
+BLANK_LINE = "\n\n"
+
+
+@dataclass(slots=True, kw_only=True)
+class Layout:
+    """A body's conversation, still encoded, and what its other keys say about it."""
+
+    model: str
+    system: Json | None
+    """A system prompt that the API keeps outside its array, as a message."""
+    items: list[bytes]
+    reply_tokens: int
+    """The longest reply that the body asks for, or 0."""
+    has_thinking_budget: bool = False
+    keeps_reasoning: bool | None = None
+    """Whether the reasoning of earlier turns is billed, if the body says."""
+    history_on_provider: bool = False
+    has_mark: bool = False
+    """Whether the body as a whole has a cache mark, which stands for one at its end."""
+    places_own_marks: bool = False
+
+
+class Api(ABC):
+    """Each subclass is one API, and the only code that knows its keys. None has any state."""
+
+    name: str
+    vendor: str
+    """Whose billing rules to assume for a model that we don't know."""
+    vocabulary: Vocabulary
+    items_key, content_key = "messages", "content"
+    system_key: str | None = None
+    foreign_keys: tuple[str, ...]
+    """Keys that show a body to be another API's."""
+    reply_keys: tuple[str, ...]
+    tool_keys: tuple[str, ...]
+    """The keys that decide what the tools cost."""
+    other_keys: tuple[str, ...]
+    """All others that the adapter reads."""
+    part_keys: tuple[str, ...] = ("content",)
+    """Where an item has lists of parts."""
+    text_type = "text"
+
+    # Reading
+
+    def layout(self, body: Body) -> Layout:
+        for key in ("contents", *self.foreign_keys):
+            if key in body:
+                raise self.foreign(f"`{key}`", "body")
+        body.check_depth(but=(self.items_key, "tools"))
+        system = body.get(self.system_key, str, list) if self.system_key else None
+        asked = (body.get(key) for key in self.reply_keys)
+        return Layout(
+            model=body.get("model", str) or "",
+            system=self.message("system", system) if system else None,
+            items=self.items(body),
+            reply_tokens=next((max(0, value) for value in asked if isinstance(value, int)), 0),
+        )
+
+    def foreign(self, what: str, path: str) -> ContextError:
+        whose = "Gemini's API" if what == "`contents`" else "another API"
+        return field_error(path, f"has {what}, which belongs to {whose} and not to {self.name}")
+
+    def items(self, body: Body) -> list[bytes]:
+        if (array := body.items(self.items_key)) is None:
+            raise wrong_type(f"body.{self.items_key}", body.get(self.items_key), list)
+        return array
+
+    @abstractmethod
+    def tools(self, body: Body) -> Tools: ...
+
+    @abstractmethod
+    def read(self, item: Json, path: str) -> Reading: ...
+
+    def text_of(self, part: object) -> str | None:
+        """Of a part that is plain text."""
+        text = inner(part, "text")
+        return text if type_of(part) in TEXT_TYPES and isinstance(text, str) else None
+
+    # Writing
+
+    def write_system(self, body: Body, message: Json | None) -> None:
+        assert self.system_key
+        body.set(self.system_key, message and message[self.content_key])
+
+    def write_items(self, body: Body, items: list[bytes]) -> None:
+        body.set(self.items_key, list(map(msgspec.Raw, items)))
+
+    def message(self, role: str, content: object) -> Json:
+        return {"role": role, self.content_key: content}
+
+    def text_part(self, text: str) -> Json:
+        return {"type": self.text_type, "text": text}
+
+    def append(self, slot: Slot, text: str) -> None:
+        if isinstance(slot.value, list):
+            slot.value.append(self.text_part(text))
+        else:
+            slot.value = f"{slot.value}{BLANK_LINE}{text}" if slot.value else text
+
+    def clear(self, slot: Slot, placeholder: str) -> None:
+        slot.value = [self.text_part(placeholder)] if isinstance(slot.value, list) else placeholder
+
+    def as_parts(self, slot: Slot) -> list[Json]:
+        """Turns string content into a list. Providers reject a part whose text is blank."""
+        if not isinstance(slot.value, list):
+            slot.value = [] if is_blank(slot.value or "") else [self.text_part(slot.value)]
+        return objects(slot.value)
+
+    # The directive
+
+    def is_plain_system(self, item: Json) -> bool:
+        """Whether it is a system message that loses nothing by being merged or moved."""
+        return message_role(item) == "system" and type_of(item) in ("message", "")
+
+    def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
+        """Whether a leading system message goes in `system_key`. `is_new`: the injector made it."""
+        return False
+
+    def for_injector(self, item: Json) -> Message | None:
+        """A user message, or a plain system message, as the injector sees it."""
+        if not ((role := message_role(item)) == "user" or self.is_plain_system(item)):
+            return None
+        content = item.get(self.content_key)
+        # Messages that are merged may differ in these. The first one's are kept.
+        incidental = ("role", self.content_key, "type", "id", "status")
+        extras = {k: v for k, v in sorted(item.items()) if k not in incidental and v is not None}
+        return Message(
+            str(role),
+            content if isinstance(content, str) else None,
+            [
+                ContentPart(type_of(part) or "other")
+                if (text := self.text_of(part)) is None
+                else ContentPart("text", text)
+                for part in (content if isinstance(content, list) else ())
+            ],
+            name=compact(extras.pop("name", "")),
+            extra_json=compact(extras) if extras else "",
+        )
+
+    def spliced(self, splice: Splice, replaced: Sequence[Json]) -> Json:
+        """The message that the injector asks for."""
+        item: Json = {}
+        for old in replaced:
+            item |= {key: field for key, field in old.items() if item.get(key) is None}
+        contents = (old.get(self.content_key) for old in replaced)
+        parts = [part for one in contents if isinstance(one, list) for part in one]
+        content: Any = splice.content
+        if not isinstance(content, str):
+            content = [parts[p] if isinstance(p, int) else self.text_part(p) for p in content]
+        return item | self.message(item["role"] if len(replaced) == 1 else splice.role, content)
+
+    def joined(self, messages: Sequence[Json]) -> Json:
+        """One system message with the content of all of these."""
+        contents = list(filter(None, (message.get(self.content_key) for message in messages)))
+        if all(isinstance(one, str) for one in contents):
+            return self.message("system", BLANK_LINE.join(contents))
+        parts = (part for one in contents for part in ([one] if isinstance(one, str) else one))
+        return self.message(
+            "system", [self.text_part(p) if isinstance(p, str) else p for p in parts]
+        )
+
+    # The model's rules
+
+    def caching(self, family: Family) -> Caching:
+        """The family's rule, or `prefix` if this API can't spell its marks."""
+        return "prefix"
+
+    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
+        """Marks the last part that can carry one, and says whether there was any.
+
+        `mark` is one that was taken from elsewhere. `before_end`: text will be added to the item.
+        """
+        return False
+
+    def take_mark(self, body: Body) -> Json | None:
+        """Removes the mark on the body as a whole."""
+        return None
+
+    def allow_changed_history(self, body: Body) -> dict[str, str] | None:
+        """Asks the provider to drop bound thinking that no longer matches, not to answer 400.
+
+        Returns the headers to send, or None if thinking will not be dropped.
+        """
+        return None
+
+
+def message_role(item: Json) -> Role | None:
+    role = item.get("role")
+    return ROLES.get(label_of(role)) if isinstance(role, str) else None
+
+
+def content_of(item: Json, path: str, key: str = "content") -> Sequence[Json]:
+    """The parts that are objects. Content must be a string, a list or null."""
+    content = item.get(key)
+    if not isinstance(content, str | list | None):
+        raise wrong_type(f"{path}.{key}", content, str, list)
+    return objects(content)

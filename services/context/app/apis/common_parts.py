@@ -1,0 +1,88 @@
+"""Text, media, reasoning and cache marks, as OpenAI and Anthropic spell them.
+
+Gateways pass one vendor's parts through the other's API, so each of those adapters knows them all.
+"""
+
+from typing import Literal
+
+from .body import Json, inner, type_of
+from .parts import Mark, Media, Part, Reasoning, Text
+from .reading import PartReader, ReadPart, Vocabulary, clips
+
+TEXT_TYPES = ("text", "input_text", "output_text")
+CLAUDE_MARK, OPENAI_MARK = "cache_control", "prompt_cache_breakpoint"
+
+_MEDIA_DATA_KEYS = ("image_url", "audio_url", "video_url", "file_data", "file_url", "url", "data")
+
+
+def media(kind: Literal["image", "document", "recording"]) -> ReadPart:
+    def read(_: PartReader, node: Json) -> list[Part]:
+        """Each type keeps the data under another key, and some wrap it in an object."""
+        fields = dict(node)
+        for wrapper in ("source", type_of(node)):
+            if isinstance(node.get(wrapper), dict):
+                fields |= node[wrapper]
+        found = (fields.get(key) for key in (*_MEDIA_DATA_KEYS, "image"))
+        data = next((value for value in found if isinstance(value, str)), "")
+        return [Media(kind, data, fields.get("detail")), *marks_on(node)]
+
+    return read
+
+
+def reasoning(value: object) -> Reasoning:
+    texts, encrypted, pending = [], 0, [("", value)]
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += ((key, item) for item in value)
+        elif isinstance(value, str) and key in ("signature", "encrypted_content", "data"):
+            encrypted += len(value)
+        elif isinstance(value, str) and key not in ("type", "id", "status"):
+            texts.append(value)
+    return Reasoning("\n".join(texts), encrypted)
+
+
+def marks_on(node: Json) -> list[Part]:
+    return [Mark(node, key) for key in (CLAUDE_MARK, OPENAI_MARK) if node.get(key)]
+
+
+def _document(reader: PartReader, node: Json) -> list[Part]:
+    found: list[Part] = [
+        Text(holder, key)
+        for holder in (node, node.get("file"))
+        for key in ("title", "context", "filename")
+        if inner(holder, key)
+    ]
+    source = node.get("source")
+    if type_of(source) == "text" and isinstance(inner(source, "data"), str):
+        found.append(Text(source, "data", clippable=True))
+    elif isinstance(source, dict) and "content" in source:
+        found += reader.value(source, "content", ["content"])
+    elif isinstance(node.get("document"), dict):  # Cohere's
+        found += reader.value(node, "document", ())
+    elif node.get("text"):
+        found += reader.value(node, "text", ["text"])
+    else:
+        return found + media("document")(reader, node)
+    return found + marks_on(node)
+
+
+COMMON = Vocabulary(
+    types={
+        **dict.fromkeys(TEXT_TYPES, clips("text")),
+        "refusal": clips("refusal"),
+        **dict.fromkeys(["image", "image_url", "input_image"], media("image")),
+        **dict.fromkeys(["audio", "input_audio", "audio_url"], media("recording")),
+        **dict.fromkeys(["video", "video_url", "input_video_reference"], media("recording")),
+        **dict.fromkeys(["document", "file", "input_file"], _document),
+        **dict.fromkeys(
+            ["thinking", "redacted_thinking", "reasoning"], lambda _, node: [reasoning(node)]
+        ),
+    },
+    keys={
+        **dict.fromkeys([CLAUDE_MARK, OPENAI_MARK], lambda _, node, key: [Mark(node, key)]),
+        **dict.fromkeys(["annotations", "citations", "logprobs"], lambda *_: []),
+    },
+)

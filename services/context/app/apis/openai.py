@@ -1,0 +1,42 @@
+"""What OpenAI's two APIs share: their tools and their cache marks."""
+
+from ..tokens.families import Caching, Family
+from .api import Api, Layout
+from .body import Body, Json, inner, type_of
+from .common_parts import OPENAI_MARK
+from .parts import Tool
+
+
+class OpenAIApi(Api):
+    vendor = "openai"
+
+    def layout(self, body: Body) -> Layout:
+        layout = super().layout(body)
+        layout.places_own_marks = inner(body.get("prompt_cache_options"), "mode") == "explicit"
+        return layout
+
+    def caching(self, family: Family) -> Caching:
+        return "breakpoints" if family.caching == "breakpoints" else "prefix"
+
+    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
+        # The legacy function role takes only a string.
+        end = None if item.get("role") == "function" else self.read(item, "body").end
+        if parts := self.as_parts(end) if end else []:
+            parts[-1][OPENAI_MARK] = {"mode": "explicit"}
+        return bool(parts)
+
+
+def read_tool(tool: Json) -> Tool:
+    return Tool(
+        tool,
+        tool.get("name"),
+        tool.get("description"),
+        tool.get("parameters") or tool.get("input_schema"),
+        tool.get("format"),
+        is_built_in=type_of(tool) not in ("function", "custom", ""),
+    )
+
+
+def forces_a_call(body: Body) -> bool:
+    choice = body.get("tool_choice")
+    return choice == "required" or isinstance(choice, dict)

@@ -1,0 +1,125 @@
+"""OpenAI's Responses API. Its array holds messages, and also items for calls and reasoning."""
+
+from .api import Layout, content_of, message_role
+from .body import Body, Json, decode_again, encode, inner, objects, string_at, type_of, wrong_type
+from .common_parts import COMMON, media
+from .openai import OpenAIApi, forces_a_call, read_tool
+from .parts import Call, Reading, Result, Slot, Summary, Tools
+from .reading import PartReader, Vocabulary, clips, opaque, unread
+
+# These set up the turns that follow them, so they stay as system messages do.
+_SETTINGS = ("additional_tools", "configuration_update", "mcp_list_tools", "compaction_trigger")
+_TAKE_PARTS = ("function_call_output", "custom_tool_call_output")
+_TAKE_A_STRING = ("local_shell_call_output", "apply_patch_call_output", "clock_call_output")
+_OPAQUE = (
+    *("computer_call", "computer_call_output", "local_shell_call", "shell_call", "clock_call"),
+    *("tool_search_output", "mcp_approval_response", "image_generation_call", "item_reference"),
+    *("video_metadata_call", "video_metadata_call_output", "video_read_call"),
+    *("video_read_call_output", "reasoning_deadline", "current_time_reminder", "program"),
+    *_SETTINGS,
+)
+
+
+class OpenAIResponses(OpenAIApi):
+    name = "openai_responses"
+    items_key, system_key = "input", "instructions"
+    foreign_keys = ("messages", "system")
+    reply_keys = ("max_output_tokens",)
+    tool_keys = ("tools", "tool_choice", "text")
+    other_keys = ("reasoning", "prompt_cache_options", "previous_response_id", "conversation")
+    part_keys = ("content", "output")
+    text_type = "input_text"
+    vocabulary = COMMON | Vocabulary(
+        types={
+            "message": clips("content"),
+            "computer_screenshot": media("image"),
+            **dict.fromkeys(["function_call", "tool_search_call"], clips("arguments")),
+            "custom_tool_call": clips("input"),
+            **dict.fromkeys([*_TAKE_PARTS, *_TAKE_A_STRING], clips("output")),
+            "shell_call_output": clips("output", "stdout", "stderr"),
+            "program_output": clips("result"),
+            "apply_patch_call": clips("operation"),
+            **dict.fromkeys(["create_file", "update_file", "delete_file"], clips("diff")),
+            **dict.fromkeys(["mcp_call", "mcp_approval_request"], clips("arguments", "output")),
+            **dict.fromkeys(["file_search_call", "web_search_call"], clips("results", "text")),
+            "text_result": clips("snippet"),
+            "code_interpreter_call": clips("code", "outputs"),
+            "logs": clips("logs"),
+            "compaction": lambda reader, item: [Summary(reader.fields(item))],
+            **dict.fromkeys(_OPAQUE, opaque),
+        },
+        keys=dict.fromkeys(["phase", "caller", "execution", "fingerprint", "async"], unread),
+    )
+
+    def layout(self, body: Body) -> Layout:
+        layout = super().layout(body)
+        layout.history_on_provider = any(map(body.get, ("previous_response_id", "conversation")))
+        if (context := inner(body.get("reasoning"), "context")) in ("all_turns", "current_turn"):
+            layout.keeps_reasoning = context == "all_turns"
+        return layout
+
+    def items(self, body: Body) -> list[bytes]:
+        """The array may be absent, or a string that stands for one user message."""
+        if (array := body.items("input")) is not None:
+            return array
+        if not isinstance(text := body.get("input"), str | None):
+            raise wrong_type("body.input", text, str, list)
+        return [] if text is None else [encode(self.message("user", text))]
+
+    def write_items(self, body: Body, items: list[bytes]) -> None:
+        was_text = len(items) == 1 and body.raw("input").startswith(b'"')
+        if was_text and isinstance(text := decode_again(items[0]).get("content"), str):
+            body.set("input", text)
+        else:
+            super().write_items(body, items)
+
+    def tools(self, body: Body) -> Tools:
+        tools = []
+        for tool in objects(body.get("tools", list)):
+            tools += objects(tool.get("tools")) if type_of(tool) == "namespace" else [tool]
+        output = inner(body.get("text"), "format")
+        return Tools(
+            tools=list(map(read_tool, tools)),
+            forced=forces_a_call(body),
+            output_schema=output if type_of(output) == "json_schema" else None,
+        )
+
+    def read(self, item: Json, path: str) -> Reading:
+        kind, reader = type_of(item), PartReader(self.vocabulary)
+        if kind in ("message", "") and "role" in item:
+            content_of(item, path)
+            role = message_role(item)
+            end = Slot(item, "content") if role in ("user", "tool") else None
+            return Reading(role or "tool", reader.fields(item, ["content"]), end)
+        if kind in _TAKE_PARTS:
+            content_of(item, path, "output")
+            slot, content = Slot(item, "output"), reader.value(item, "output", ["output"])
+            result = Result(content, string_at(item, "call_id", "id"), [slot])
+            return Reading("tool", [*reader.fields(item, but=["output"]), result], slot)
+        parts = reader.part(item)
+        if kind in _SETTINGS:
+            return Reading("system", parts)
+        if kind.endswith(("_output", "_response")):
+            call = string_at(item, "call_id", "approval_request_id", "id")
+            return Reading("tool", [Result(parts, call, _clearable(item))])
+        if call := string_at(item, "id" if kind == "mcp_approval_request" else "call_id"):
+            parts = [Call(parts, call, string_at(item, "name", "type"))]
+        elif approval := string_at(item, "approval_request_id"):
+            parts = [Result(parts, approval)]
+        return Reading("assistant", parts)
+
+    def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
+        # A provider that stores the conversation keeps its items but not its instructions, so a
+        # directive that went in as an item would pile up, once for each turn.
+        return is_new and isinstance(item.get("content"), str)
+
+
+def _clearable(item: Json) -> list[Slot]:
+    """Any other output, such as a screenshot, has a type that a placeholder would break."""
+    if type_of(item) == "shell_call_output":
+        return [
+            Slot(chunk, key)
+            for chunk in objects(item.get("output"))
+            for key in ("stdout", "stderr")
+        ]
+    return [Slot(item, "output")] if type_of(item) in _TAKE_A_STRING else []

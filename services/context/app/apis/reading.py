@@ -1,0 +1,120 @@
+"""Reads JSON into parts, by an adapter's vocabulary.
+
+The vocabulary says what each type and key means. Providers add new ones often, so whatever it
+doesn't name is still charged for: there, every string is text, unless it is an id or binary data.
+Only the vocabulary can allow a text to be clipped.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from .body import Json, type_of
+from .parts import Encrypted, Media, Opaque, Part, Text
+
+ReadPart = Callable[["PartReader", Json], list[Part]]
+ReadField = Callable[["PartReader", Json, str], list[Part]]
+
+_STRUCTURE = {"type", "role", "id", "status", "index", "media_type"}
+_ID_ENDINGS = ("_id", "Id", "ignature")
+_ARGUMENTS = ("arguments", "input", "tools")
+# An object under one of these keys is a tool's own data, in which no key is structure.
+_DATA = {"json", "value", "args", "response", "attributes"}
+_PART_OR_DATA = ("content", "output", "result")
+# Always text, even if it looks like base64: the provider would read it as text too.
+_PROSE = {"text", "content", "output", "refusal", "stdout", "stderr", "logs", "snippet"}
+_BINARY = re.compile(r"data:[^,\s]{0,200};base64,|[A-Za-z0-9+/_-]{256}[A-Za-z0-9+/_=\n-]*$")
+_HOLDS_BINARY = re.compile(r';base64,|(?:^|")[A-Za-z0-9+/_-]{256}')
+
+
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
+    types: Mapping[str, ReadPart]
+    keys: Mapping[str, ReadField]
+    """Those that mean the same on any object."""
+
+    def __or__(self, other: "Vocabulary") -> "Vocabulary":
+        return Vocabulary({**self.types, **other.types}, {**self.keys, **other.keys})
+
+
+def clips(*keys: str) -> ReadPart:
+    """For a type whose text may be clipped, if every key on the way to it is one of these."""
+    return lambda reader, node: reader.fields(node, clip=keys)
+
+
+def opaque(reader: "PartReader", node: Json) -> list[Part]:
+    return [Opaque(reader.fields(node))]
+
+
+def unread(*_: object) -> list[Part]:
+    """For a type or a key that the model is not shown."""
+    return []
+
+
+class PartReader:
+    """For one item. It visits each value once, so that depth costs nothing."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._types, self._keys = vocabulary.types, vocabulary.keys
+        self._binary: dict[int, bool] = {}  # by the id of an object or a list
+
+    def part(self, node: Json) -> list[Part]:
+        return self._types.get(type_of(node), opaque)(self, node)
+
+    def fields(
+        self, node: Json, clip: Collection[str] = (), but: Collection[str] = ()
+    ) -> list[Part]:
+        found: list[Part] = []
+        if node.get("status") == "error":  # Bedrock's `is_error`
+            found.append(Text(node, "status"))
+        for key, value in node.items():
+            if value is None or value == "" or key in but:
+                continue
+            if key in self._keys:
+                found += self._keys[key](self, node, key)
+            elif not (key in _STRUCTURE or key.endswith(_ID_ENDINGS)):
+                found += self.value(node, key, clip if key in clip else ())
+        return found
+
+    def value(
+        self, holder: Json | list[object], key: str | int, clip: Collection[str]
+    ) -> list[Part]:
+        """With `clip`, a string here may be clipped, and so may those below under these keys."""
+        text = Text(holder, key, bool(clip), is_arguments=key in _ARGUMENTS)
+        value = text.value
+        if value is None or value == "":
+            return []
+        if text.is_arguments:
+            return [text]
+        if isinstance(value, list):
+            return [part for index in range(len(value)) for part in self.value(value, index, clip)]
+        if isinstance(value, dict):
+            return self._object(value, key, clip) or [Text(holder, key)] * self._is_data(value, key)
+        if not isinstance(value, str):
+            return [Text(holder, key)]
+        if str(key).startswith("encrypted_"):
+            return [Encrypted(len(value))]
+        if key not in _PROSE and _BINARY.match(value):
+            return [Media("recording" if key in ("audio_url", "video_url") else "image", value)]
+        return [text]
+
+    def _object(self, value: Json, key: str | int, clip: Collection[str]) -> list[Part]:
+        """A part has a type, and something in it. Anything else may be a tool's own data."""
+        may_be_data = key in _PART_OR_DATA
+        if (key in _DATA or (may_be_data and "type" not in value)) and self._is_data(value, key):
+            return []
+        found = self.part(value) if "type" in value else self.fields(value, clip)
+        if found == [Opaque([])] and may_be_data:
+            return []
+        return found if clip or not found else [Opaque(found)]
+
+    def _is_data(self, value: Json, key: str | int) -> bool:
+        return (key in _DATA or key in _PART_OR_DATA) and not self._holds_binary(value)
+
+    def _holds_binary(self, value: object) -> bool:
+        if not isinstance(value, dict | list):
+            return isinstance(value, str) and bool(_HOLDS_BINARY.search(value))
+        if id(value) not in self._binary:
+            fields = value.values() if isinstance(value, dict) else value
+            self._binary[id(value)] = any(map(self._holds_binary, fields))
+        return self._binary[id(value)]

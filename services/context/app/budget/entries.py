@@ -1,0 +1,72 @@
+"""A conversation as numbers, and its steps.
+
+A step is an assistant turn and all that follows it, up to the next one. The messages before the
+first assistant turn are a step too. Steps are dropped whole, so calls keep their results, and roles
+that alternated still do.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..messages import Role
+
+
+@dataclass(slots=True)
+class Entry:
+    """One message, as numbers. A `user` entry with results is a person's text beside them."""
+
+    role: Role
+    tokens: int
+    unclippable: int
+    """What it would cost with all of its text clipped away."""
+    cleared: int
+    """What it would cost with its results replaced by placeholders."""
+    results: int = 0
+    calls: Mapping[Hashable, Hashable] = field(default_factory=dict)
+    """Each call's id, and its tool."""
+    answers: Sequence[Hashable] = ()
+    pinned: bool = False
+
+    def plus(self, tokens: int) -> "Entry":
+        """With a cost that no edit saves."""
+        costs = (self.tokens + tokens, self.unclippable + tokens, self.cleared + tokens)
+        return replace(self, tokens=costs[0], unclippable=costs[1], cleared=costs[2])
+
+
+def task_of(entries: Sequence[Entry]) -> range:
+    """The opening user messages, and any system messages between them."""
+    start = next((i for i, entry in enumerate(entries) if entry.role == "user"), len(entries))
+    stop = start
+    while stop < len(entries) and entries[stop].role in ("user", "system"):
+        stop += 1
+    return range(start, stop)
+
+
+def steps_of(entries: Sequence[Entry]) -> list[list[int]]:
+    """Indexes, by step. A result that comes in a later step than its call joins the two."""
+    joined_to: list[int] = []  # for each step, itself or a later one
+    step_of: list[int] = []
+    step_of_call: dict[Hashable, int] = {}
+    previous = None
+    # A final assistant message is a prefill. The model must still see what came just before it.
+    last_turn = max((i for i, e in enumerate(entries) if e.role in ("user", "tool")), default=0)
+    for index, entry in enumerate(entries):
+        if not joined_to or (entry.role == "assistant" != previous and index < last_turn):
+            joined_to.append(len(joined_to))
+        step = len(joined_to) - 1
+        step_of.append(step)
+        previous = previous if entry.role == "system" else entry.role
+        for call in filter(None, entry.calls):
+            step_of_call[call] = step
+        for answer in entry.answers:
+            earlier = step_of_call.get(answer, step)
+            while joined_to[earlier] != step:
+                later = joined_to[earlier]
+                joined_to[earlier] = step
+                earlier = later
+    for step in reversed(range(len(joined_to))):
+        joined_to[step] = joined_to[joined_to[step]]
+    steps: list[list[int]] = [[] for _ in joined_to]
+    for index, step in enumerate(step_of):
+        steps[joined_to[step]].append(index)
+    return [step for step in steps if step]

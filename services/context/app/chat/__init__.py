@@ -1,0 +1,1 @@
+"""PrepareChat. `preparing.py` has its four steps: read, plan, apply and account."""

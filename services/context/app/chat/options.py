@@ -1,0 +1,73 @@
+"""PrepareChat's options. The codec, library, clients, command and callback take them from here.
+
+Each has the name of its field in the proto, and a line of help. To add one, declare it in both.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, TypedDict
+
+from ..errors import check_caps, field_error
+from ..memories import ScoredMemory
+from ..text import canonical, has_lone_surrogate
+
+_PLACEMENTS = ("end", "system")
+
+
+class PrepareOptions(TypedDict, total=False):
+    """None leaves an option out, and so does 0 or an empty string."""
+
+    directive: Annotated[str | None, "the instructions to inject"]
+    mode: Annotated[str, "how to inject them; default: system_first"]
+    merge_system: Annotated[bool, "make one message of the directive and the system prompt"]
+    hoist_system: Annotated[bool, "move later system messages to the start"]
+    skip_if_present: Annotated[bool, "add no directive if it is already in place"]
+    memories: Annotated[Sequence[ScoredMemory], "the memories to choose from"]
+    memory_placement: Annotated[str, f"where they go: {', '.join(_PLACEMENTS)}; default: end"]
+    max_memory_tokens: Annotated[int, "the cap on memories, and the room held for them"]
+    max_memories: Annotated[int, "consider only this many memories, by score"]
+    distinct_content: Annotated[bool, "of memories with the same text, consider only the best"]
+    nonce: Annotated[str | None, "for the memory tags; default: a fresh one"]
+    model: Annotated[str, "follow this model, and not the body's"]
+    max_input_tokens: Annotated[int, "the limit; default: from the model's window"]
+    cache_breakpoints: Annotated[bool, "turn the prompt cache on, where it needs breakpoints"]
+
+
+class ServerOptions(TypedDict, total=False):
+    """What a server looks up, for whom, and the ids that it logs."""
+
+    org_id: Annotated[str, "whose directive and memories to look up"]
+    agent_id: Annotated[str, "the agent within that org"]
+    query: Annotated[str, "what to search memories for; default: the newest request"]
+    skip_hot_memories: Annotated[bool, "don't fetch the agent's hot memories"]
+    skip_cold_memories: Annotated[bool, "don't search for memories"]
+    directive_version_id: Annotated[str, "fail if there is no directive"]
+    session_id: Annotated[str, "logged"]
+    request_id: Annotated[str, "logged and echoed"]
+
+
+def check_options(options: PrepareOptions) -> None:
+    check_caps(
+        {
+            "max_input_tokens": options.get("max_input_tokens", 0),
+            "max_memory_tokens": options.get("max_memory_tokens", 0),
+            "options.max_memories": options.get("max_memories", 0),
+        }
+    )
+    check_directive(options)
+    if placement(options) not in _PLACEMENTS:
+        raise field_error("memory_placement", f"must be one of {', '.join(_PLACEMENTS)}")
+
+
+def check_directive(options: PrepareOptions) -> None:
+    if has_lone_surrogate(options.get("directive") or ""):
+        raise field_error("directive", "has a lone surrogate, which UTF-8 cannot carry")
+
+
+def placement(options: PrepareOptions) -> str:
+    return canonical(options.get("memory_placement", "")) or "end"
+
+
+def check_keywords(given: Mapping[str, object], known: type) -> None:
+    """A misspelt keyword raises no `ContextError`, which a proxy that fails open would swallow."""
+    if unknown := given.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")

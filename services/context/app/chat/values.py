@@ -1,0 +1,78 @@
+"""PrepareChat's request and result, and the forms that a body takes in Python."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, cast
+
+from ..apis.body import as_plain, type_name
+from ..errors import field_error
+from ..memories import MemoryUsed
+from ..messages import MessageEdit
+from .options import PrepareOptions
+
+B = TypeVar("B")
+BodyForm = TypeVar("BodyForm", str, bytes, dict[str, Any])
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PrepareRequest:
+    api: str
+    body: str
+    options: PrepareOptions = field(default_factory=PrepareOptions)
+    memories_looked_up: bool = False
+
+    @property
+    def memories_in_use(self) -> bool:
+        given = self.options.get("memories") or self.options.get("max_memory_tokens")
+        return bool(given or self.memories_looked_up)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PreparedChat(Generic[B]):
+    """The fields mean what those of `PrepareChatResponse` do. No limit is None here."""
+
+    body: B
+    changed: bool
+    headers: Mapping[str, str]
+    tokens_before: int
+    token_limit: int | None
+    tokens_exact: bool
+    encoding: str
+    edits: Sequence[MessageEdit]
+    memories_used: Sequence[MemoryUsed]
+    nonce: str
+    directive_present: bool
+    mode: str
+    warnings: Sequence[str]
+    directive_tokens: int
+    history_tokens: int
+    memory_tokens: int
+    tool_tokens: int
+    model_entry: str | None = None
+    """The name that the model has in the model table."""
+    degraded_sources: Sequence[str] = ()
+    request_id: str = ""
+
+    @property
+    def tokens_used(self) -> int:
+        return self.directive_tokens + self.history_tokens + self.memory_tokens + self.tool_tokens
+
+
+def body_as_text(body: object) -> str:
+    try:
+        if isinstance(body, str | bytes):
+            return body if isinstance(body, str) else body.decode()
+        if not isinstance(body, Mapping):
+            raise field_error("body", f"must be a dict or JSON text, not {type_name(body)}")
+        return json.dumps(body, ensure_ascii=False, separators=(",", ":"), default=as_plain)
+    except (TypeError, ValueError, RecursionError):  # their texts may quote the body
+        raise field_error("body", "must be UTF-8, or hold only what JSON can carry") from None
+
+
+def body_like(original: BodyForm, text: str) -> BodyForm:
+    if isinstance(original, str):
+        return text
+    if isinstance(original, bytes):
+        return text.encode()
+    return cast(BodyForm, json.loads(text))

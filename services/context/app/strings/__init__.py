@@ -1,1 +1,0 @@
-"""Fitting an assembled string to its limit: what its pieces cost, and which of them stay."""
