@@ -26,6 +26,9 @@ class WarningName(StrEnum):
     HISTORY_ON_PROVIDER = "history_on_provider"
     HISTORY_OVER_LIMIT = "history_over_limit"
     THINKING_MAY_BE_DROPPED = "thinking_may_be_dropped"
+    MEMORIES_NOT_PLACED = "memories_not_placed"
+    BREAKPOINTS_NOT_APPLIED = "breakpoints_not_applied"
+    DIRECTIVE_ON_PROVIDER = "directive_on_provider"
 
 
 class ContextError(Exception):

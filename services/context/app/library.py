@@ -1,5 +1,6 @@
 """The budgeting RPCs without a server."""
 
+import secrets
 from collections.abc import Collection
 from dataclasses import replace
 from os import PathLike
@@ -10,7 +11,7 @@ from .chat.options import PrepareOptions, check_keywords
 from .chat.preparing import ChatPreparer
 from .chat.values import BodyForm, PreparedChat, PrepareRequest, body_as_text, body_like
 from .formatter import ContextFormatter
-from .markup.memory_tags import DEFAULT_NONCE_BYTES
+from .markup.memory_tags import DEFAULT_NONCE_BYTES, NonceKey
 from .tokens.cache import CountCache, OrgCache
 from .tokens.models import ModelTable
 from .tokens.models_file import read_models_file
@@ -24,6 +25,7 @@ class ContextAssembler:
         self,
         *,
         nonce_bytes: int = DEFAULT_NONCE_BYTES,
+        nonce_key: str = "",
         memory_share: float = DEFAULT_MEMORY_SHARE,
         models_file: str | PathLike[str] | None = None,
         encodings: Collection[str] = ENCODINGS,
@@ -32,7 +34,9 @@ class ContextAssembler:
         formatter = ContextFormatter(nonce_bytes)
         models = ModelTable(read_models_file(models_file), encodings)
         self._assembler = Assembler(formatter, models, memory_share)
-        self._preparer = ChatPreparer(formatter, models)
+        self._preparer = ChatPreparer(
+            formatter, models, NonceKey(nonce_key or secrets.token_urlsafe(), nonce_bytes)
+        )
         self._cache = CountCache()
         models.load_tokenizers()
 

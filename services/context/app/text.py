@@ -17,3 +17,12 @@ def canonical(name: str) -> str:
 def has_lone_surrogate(text: str) -> bool:
     """Half of an emoji, for one. UTF-8 cannot carry it."""
     return bool(_SURROGATE.search(text))
+
+
+def without_reminders(text: str) -> str:
+    """Less the `<system-reminder>` blocks that coding agents add to a user's message."""
+    own, *opened = text.split("<system-reminder>")
+    if not opened:
+        return text
+    rests = (piece.rpartition("</system-reminder>")[2] for piece in opened)
+    return (own + "".join(rests)).strip()

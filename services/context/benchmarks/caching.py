@@ -19,14 +19,18 @@ from matplotlib import pyplot
 
 from benchmarks import workload
 from benchmarks.measuring import table
-from tests.support.conversations import MODELS, body_of
+from tests.support.conversations import MODELS, Step, body_of
 from tests.support.prompt_caches import PromptCache, Usage
-from tests.support.provider_rules import APIS, problems
+from tests.support.provider_rules import problems
 from tests.support.servers import ROOT
 
 _STEPS, _LIMIT, _HELD = 150, 30_000, 2000
+_TURN_STEPS = 15
 _TASK = "TASK: find out why the nightly export is slow, and fix it."
 _PLOT = ROOT / "docs/cache.svg"
+_PEERS_TAKE = ("openai_chat", "anthropic_messages")
+_MODELS = [*MODELS.items(), ("openai_chat", "claude-sonnet-4-6")]
+_RUNS = [(api, model, placement) for placement in ("end", "turn") for api, model in _MODELS]
 
 Trimmer = Callable[[dict, str], dict]
 
@@ -35,14 +39,15 @@ def main() -> None:
     logging.getLogger("LiteLLM").disabled = True  # it logs a traceback each time that it gives up
     rows, curves = [], {}
     trimmers = {"ibex-context": None, "LiteLLM": _by_litellm, "LangChain": _by_langchain}
-    for api in APIS:
+    for api, model, placement in _RUNS:
+        label = f"`{api}`, {model}" + ", `turn`" * (placement == "turn")
+        has_peers = (model, placement) == (MODELS[api], "end") and api in _PEERS_TAKE
         for name, trimmer in trimmers.items():
-            if trimmer and api == "openai_responses":
-                continue
-            usages, row = _run(api, trimmer)
-            rows.append([f"`{api}`, {MODELS[api]}", name, *row, sum(u.cost for u in usages)])
-            if api == "openai_chat":
-                curves[name] = usages
+            if has_peers or not trimmer:
+                usages, row = _run(api, model, placement, trimmer)
+                rows.append([label, name, *row, sum(u.cost for u in usages)])
+                if has_peers and api == "openai_chat":
+                    curves[name] = usages
     ours = {row[0]: row[-1] for row in rows if row[1] == "ibex-context"}
     table(
         f"{_STEPS} steps under a limit of {_LIMIT:,} tokens",
@@ -52,18 +57,27 @@ def main() -> None:
     _plot(curves)
 
 
-def _run(api: str, trimmer: Trimmer | None) -> tuple[list[Usage], list[object]]:
+def _run(
+    api: str, model: str, placement: str, trimmer: Trimmer | None
+) -> tuple[list[Usage], list[object]]:
     prepare, rng = workload.assembler().prepare, random.Random(0)
     steps, system = workload.agent_steps(rng, _STEPS), workload.prose(rng, 2000)
-    cache = PromptCache(api, MODELS[api])
+    if placement == "turn":
+        for at in range(_TURN_STEPS, _STEPS, _TURN_STEPS):
+            steps[at] = Step("Done.", user=workload.prose(rng, 200))
+    cache = PromptCache(api, model)
     usages, full, invalid, lost = [], [], 0, 0
     for turn in range(1, _STEPS + 1):
-        body = body_of(api, _TASK, steps[:turn], system=system, tools=10)
+        body = body_of(api, _TASK, steps[:turn], system=system, tools=10, model=model)
+        # A search gives the same memories for the same request.
+        if placement == "end" or turn == 1 or steps[turn - 1].user:
+            memories = workload.memories(rng, rng.randint(2, 8))
         must_trim = prepare(body, api=api).tokens_used > _LIMIT - _HELD
         result = prepare(
             trimmer(deepcopy(body), api) if trimmer else body,
             api=api,
-            memories=workload.memories(rng, rng.randint(2, 8)),
+            memories=memories,
+            memory_placement=placement,
             max_input_tokens=0 if trimmer else _LIMIT,
             cache_breakpoints=True,
         )

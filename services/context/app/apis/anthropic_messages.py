@@ -1,22 +1,40 @@
 """Anthropic's Messages API. Tool calls and their results are blocks inside messages."""
 
-from ..text import is_blank
+from ..errors import field_error
 from ..tokens.families import Caching, Family
+from . import claude
 from .api import Api, Layout, content_of, message_role
 from .body import Body, Json, inner, objects, string_at, type_of
 from .common_parts import CLAUDE_MARK, COMMON, marks_on
-from .parts import Call, Part, Reading, Result, Slot, Summary, Tool, Tools
+from .parts import (
+    BUILT_IN_TOKENS,
+    Call,
+    Citation,
+    Loaded,
+    Mark,
+    Opaque,
+    Part,
+    Reading,
+    Result,
+    Slot,
+    Source,
+    Summary,
+    Tool,
+    Tools,
+    find,
+)
 from .reading import PartReader, Vocabulary, clips, opaque, unread
+from .signs import Signs
 
-_BINDING_BETA = "thinking-binding-controls-2026-08-01"
-_CARRY_MARKS = ("image", "document", "search_result", "compaction", "container_upload")
+_TOOLSET_TOKENS = {"computer_toolset": 4150, "browser_toolset": 6250}
+_CARRY_MARKS = ("text", "image", "document", "search_result", "compaction", "container_upload")
 _RUN_BY_PROVIDER = (
     *("mcp", "web_search", "web_fetch", "advisor", "tool_search"),
     *("code_execution", "bash_code_execution", "text_editor_code_execution"),
 )
 _OPAQUE = (
-    *("tool_reference", "browser_state", "container_upload", "fallback"),
-    *("tool_addition", "tool_removal", "mcp_tool_listing", "tool_search_tool_search_result"),
+    *("browser_state", "container_upload", "tool_addition", "tool_removal"),
+    *("mcp_tool_listing", "tool_search_tool_search_result"),
     *("web_search_result", "advisor_redacted_result", "encrypted_code_execution_result"),
     *("code_execution_output", "bash_code_execution_output"),
     "text_editor_code_execution_create_result",
@@ -24,52 +42,89 @@ _OPAQUE = (
 )
 
 
+def _compaction(reader: PartReader, block: Json) -> list[Part]:
+    """With no content it has failed, and stands for nothing."""
+    return [Summary(reader.fields(block), hides_earlier=block.get("content") is not None)]
+
+
+def _search_result(reader: PartReader, block: Json) -> list[Part]:
+    return [Source(reader.fields(block, ["content"]))]
+
+
+def _tool_reference(reader: PartReader, block: Json) -> list[Part]:
+    return [Opaque([*reader.fields(block), Loaded(string_at(block, "tool_name", "name"))])]
+
+
+def _citations(_: PartReader, block: Json, key: str) -> list[Part]:
+    positions = {"search_result_index", "document_index"}
+    return [Citation(block, key)] * any(positions & one.keys() for one in objects(block[key]))
+
+
+def _tool_block(item: Json) -> str:
+    kinds = set(map(type_of, objects(item.get("content"))))
+    return "a `tool_use` or `tool_result` part" * bool(kinds & {"tool_use", "tool_result"})
+
+
 class AnthropicMessages(Api):
     name, vendor = "anthropic_messages", "anthropic"
     system_key = "system"
-    foreign_keys = ("input", "instructions")
+    signs = Signs(name, "Anthropic", ("messages", "system"), _tool_block)
     reply_keys = ("max_tokens",)
     tool_keys = ("tools", "tool_choice", "output_config", "output_format")
-    other_keys = ("thinking", "thread", CLAUDE_MARK)
+    other_keys = ("thinking", "thread", "container", CLAUDE_MARK)
+    tool_types = (
+        *("custom", "bash", "computer", "text_editor", "memory", "wait", "advisor"),
+        *("web_search", "web_fetch", "code_execution", "mcp_toolset", *_TOOLSET_TOKENS),
+        *("tool_search_tool_bm25", "tool_search_tool_regex"),
+    )
     vocabulary = COMMON | Vocabulary(
         types={
             **dict.fromkeys(["tool_use", "server_tool_use", "mcp_tool_use"], clips("input")),
             **dict.fromkeys(["tool_result", "web_fetch_result"], clips("content")),
             **{f"{tool}_tool_result": clips("content") for tool in _RUN_BY_PROVIDER},
-            "search_result": clips("content", "source"),
+            "search_result": _search_result,
+            "tool_reference": _tool_reference,
+            "fallback": unread,
             "advisor_result": clips("text"),
             "code_execution_result": clips("stdout", "stderr"),
             "bash_code_execution_result": clips("stdout", "stderr"),
             "text_editor_code_execution_view_result": clips("content"),
             "text_editor_code_execution_str_replace_result": clips("lines"),
-            "compaction": lambda reader, block: [Summary(reader.fields(block))],
+            "compaction": _compaction,
             **dict.fromkeys(_OPAQUE, opaque),
         },
-        keys=dict.fromkeys(["caller", "is_error", "clear_at", "output_config"], unread),
+        keys={
+            **dict.fromkeys(["caller", "is_error", "clear_at", "output_config"], unread),
+            "citations": _citations,
+        },
     )
 
     def layout(self, body: Body) -> Layout:
         layout = super().layout(body)
         layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
-        layout.history_on_provider = type_of(body.get("thread")) == "continue"
-        layout.has_mark = CLAUDE_MARK in body
+        layout.is_thread = "thread" in body
+        continues = type_of(body.get("thread")) == "continue"
+        layout.history_on_provider = layout.system_on_provider = continues
+        layout.code_may_read = continues and "container" in body
+        layout.mark = body.get(CLAUDE_MARK, dict)
         return layout
 
     def tools(self, body: Body) -> Tools:
         tools = objects(body.get("tools", list))
         if any("function" in tool for tool in tools):
-            raise self.foreign("a tool with `function`", "body.tools")
+            raise field_error(
+                "body.tools", 'has a tool with `function`: it looks like api "openai_chat"'
+            )
         output = inner(body.get("output_config"), "format") or body.get("output_format")
         return Tools(
             tools=[_tool(tool) for tool in tools if not tool.get("defer_loading")],
+            deferred=[_tool(tool) for tool in tools if tool.get("defer_loading")],
             forced=type_of(body.get("tool_choice")) in ("any", "tool"),
             output_schema=inner(output, "schema"),
             marks=sum(len(marks_on(tool)) for tool in tools),
         )
 
     def read(self, item: Json, path: str) -> Reading:
-        if item.get("role") == "tool" or item.get("tool_calls"):
-            raise self.foreign("the role `tool` or `tool_calls`", path)
         reader, blocks = PartReader(self.vocabulary), content_of(item, path)
         parts = reader.fields(item, but=["content"])
         if isinstance(content := item.get("content"), list):
@@ -77,10 +132,22 @@ class AnthropicMessages(Api):
                 parts += _read_block(reader, content, index, path)
         else:
             parts += reader.value(item, "content", ["content"])
-        role = message_role(item) or "tool"
-        if blocks and all(type_of(block) == "tool_result" for block in blocks):
-            role = "tool"
-        return Reading(role, parts, _end(item))
+        summaries = [n for n, p in enumerate(parts) if isinstance(p, Summary) and p.hides_earlier]
+        start, role = max(summaries, default=0), message_role(item)
+        only_results = bool(blocks) and all(type_of(block) == "tool_result" for block in blocks)
+        reading = Reading(
+            "tool" if only_results else role or "tool",
+            [*find(Mark, parts[:start]), *parts[start:]],
+            expires=item.get("clear_at") == "next_user_message",
+        )
+        if blocks and type_of(blocks[-1]) == "tool_result" and reading.results:
+            reading.end = _end_of(reading.results[-1], blocks[-1], item)
+        elif role in ("user", "tool"):
+            reading.end = Slot(item, "content")
+        return reading
+
+    def precedes_text(self, part: object) -> bool:
+        return type_of(part) in ("tool_result", "compaction")
 
     def is_plain_system(self, item: Json) -> bool:
         # Others, such as those that add a tool, act on the turn where they stand.
@@ -95,30 +162,11 @@ class AnthropicMessages(Api):
         return "marked"
 
     def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
-        blocks, end = self.as_parts(Slot(item, "content")), _end(item)
-        if before_end and end and end.holder is not item:
-            blocks.pop()
-        block = next(filter(_can_carry_mark, reversed(blocks)), None)
-        if block and not block.get(CLAUDE_MARK):
-            block[CLAUDE_MARK] = mark or {"type": "ephemeral"}
-        return block is not None
+        blocks = self.as_parts(Slot(item, "content"))[: -1 if before_end else None]
+        return claude.mark_last(list(filter(_can_carry_mark, blocks)), mark)
 
-    def take_mark(self, body: Body) -> Json | None:
-        mark: Json | None = body.get(CLAUDE_MARK, dict)
-        body.set(CLAUDE_MARK, None)
-        return mark
-
-    def allow_changed_history(self, body: Body) -> dict[str, str] | None:
-        thinking = body.get("thinking", dict) or {"type": "adaptive"}
-        if type_of(thinking) in ("disabled", "between_tools"):  # these take no such control
-            return None
-        binding = thinking.get("block_binding")
-        if chosen := inner(binding, "prefix_mismatch_behavior"):
-            return {} if chosen == "drop_block" else None
-        binding = binding if isinstance(binding, dict) else {}
-        thinking["block_binding"] = binding | {"prefix_mismatch_behavior": "drop_block"}
-        body.set("thinking", thinking)
-        return {"anthropic-beta": _BINDING_BETA}
+    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
+        return claude.bind_loosely(body, may_edit=may_edit)
 
 
 def _tool(tool: Json) -> Tool:
@@ -129,6 +177,7 @@ def _tool(tool: Json) -> Tool:
         tool.get("description"),
         tool.get("input_schema"),
         is_built_in=type_of(tool) not in ("function", "custom", ""),
+        hidden_tokens=_TOOLSET_TOKENS.get(type_of(tool).rpartition("_")[0], BUILT_IN_TOKENS),
     )
 
 
@@ -139,25 +188,25 @@ def _read_block(reader: PartReader, content: list[object], index: int, path: str
     if type_of(block) == "tool_result":
         content_of(block, f"{path}.content[]")
         found = reader.value(block, "content", ["content"]) + marks_on(block)
-        result = Result(found, string_at(block, "tool_use_id"), [Slot(block, "content")])
+        result = Result.at(Slot(block, "content"), found, string_at(block, "tool_use_id"))
         return [*reader.fields(block, but=["content", CLAUDE_MARK]), result]
     found = reader.part(block)
     if type_of(block).endswith("tool_use"):
-        return [Call(found, string_at(block, "id"), string_at(block, "name"))]
+        call = Call(found, string_at(block, "id"), string_at(block, "name"))
+        call.hosted = type_of(block) != "tool_use"
+        if type_of(caller := block.get("caller")).startswith("code_execution"):
+            call.content, call.by_code = marks_on(block), string_at(caller, "tool_id")
+        return [call]
     return [Result(found, string_at(block, "tool_use_id"))] if "tool_use_id" in block else found
 
 
-def _end(message: Json) -> Slot | None:
-    blocks = objects(message.get("content"))
-    if blocks and type_of(blocks[-1]) == "tool_result":
-        # The provider rejects text beside these in one result, so it goes after the result.
-        kinds = set(map(type_of, objects(blocks[-1].get("content"))))
-        if kinds.isdisjoint(("tool_reference", "search_result")):
-            return Slot(blocks[-1], "content")
-    return Slot(message, "content") if message_role(message) in ("user", "tool") else None
+def _end_of(result: Result, block: Json, message: Json) -> Slot | None:
+    """The provider rejects text beside some blocks in one result, but takes it after the result."""
+    kinds = set(map(type_of, objects(block.get("content"))))
+    if kinds & {"tool_reference", "search_result"} and "browser_state" not in kinds:
+        return Slot(message, "content")
+    return result.end
 
 
 def _can_carry_mark(block: Json) -> bool:
-    if (kind := type_of(block)) == "text":
-        return not is_blank(str(block.get("text") or ""))
-    return kind in _CARRY_MARKS or kind.endswith(("tool_use", "tool_result"))
+    return type_of(block) in _CARRY_MARKS or type_of(block).endswith(("tool_use", "tool_result"))

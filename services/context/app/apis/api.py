@@ -7,15 +7,16 @@ from typing import Any
 
 import msgspec
 
-from ..errors import ContextError, field_error
 from ..injection import Splice
 from ..messages import ROLES, ContentPart, Message, Role, label_of
 from ..text import is_blank
 from ..tokens.families import Caching, Family
-from .body import Body, Json, compact, inner, objects, type_of, wrong_type
-from .common_parts import TEXT_TYPES
+from .body import Body, Json, as_count, compact, inner, objects, string_at, type_of, wrong_type
+from .claude import BILLING_HEADER, Binding
+from .common_parts import CLAUDE_MARK, REASONING_TYPES, TEXT_TYPES
 from .parts import Reading, Slot, Tools
 from .reading import Vocabulary
+from .signs import Signs
 
 BLANK_LINE = "\n\n"
 
@@ -34,8 +35,14 @@ class Layout:
     keeps_reasoning: bool | None = None
     """Whether the reasoning of earlier turns is billed, if the body says."""
     history_on_provider: bool = False
-    has_mark: bool = False
-    """Whether the body as a whole has a cache mark, which stands for one at its end."""
+    system_on_provider: bool = False
+    """Whether the body may have no system prompt, and no message but its own."""
+    is_thread: bool = False
+    """Whether the provider keeps all that it is sent, and demands the same settings next time."""
+    code_may_read: bool = False
+    """Whether a result may be for code, and not for the model, if its call is not in the body."""
+    mark: Json | None = None
+    """A cache mark on the body as a whole, which stands for one at its end."""
     places_own_marks: bool = False
 
 
@@ -48,36 +55,36 @@ class Api(ABC):
     vocabulary: Vocabulary
     items_key, content_key = "messages", "content"
     system_key: str | None = None
-    foreign_keys: tuple[str, ...]
-    """Keys that show a body to be another API's."""
+    signs: Signs
     reply_keys: tuple[str, ...]
     tool_keys: tuple[str, ...]
     """The keys that decide what the tools cost."""
     other_keys: tuple[str, ...]
-    """All others that the adapter reads."""
+    tool_types: tuple[str, ...]
+    """Less their dates. Any but a function is opaque: charged for its text, and a flat sum."""
     part_keys: tuple[str, ...] = ("content",)
     """Where an item has lists of parts."""
     text_type = "text"
 
+    @property
+    def keys(self) -> list[str]:
+        """All of a body's keys that the adapter reads, but for the model."""
+        prompt_keys = filter(None, (self.items_key, self.system_key))
+        return [*prompt_keys, *self.tool_keys, *self.reply_keys, *self.other_keys]
+
     # Reading
 
     def layout(self, body: Body) -> Layout:
-        for key in ("contents", *self.foreign_keys):
-            if key in body:
-                raise self.foreign(f"`{key}`", "body")
+        body.check_case(["model", *self.keys])
         body.check_depth(but=(self.items_key, "tools"))
         system = body.get(self.system_key, str, list) if self.system_key else None
-        asked = (body.get(key) for key in self.reply_keys)
+        asked = (as_count(body.get(key)) for key in self.reply_keys)
         return Layout(
             model=body.get("model", str) or "",
             system=self.message("system", system) if system else None,
             items=self.items(body),
-            reply_tokens=next((max(0, value) for value in asked if isinstance(value, int)), 0),
+            reply_tokens=next((count for count in asked if count is not None), 0),
         )
-
-    def foreign(self, what: str, path: str) -> ContextError:
-        whose = "Gemini's API" if what == "`contents`" else "another API"
-        return field_error(path, f"has {what}, which belongs to {whose} and not to {self.name}")
 
     def items(self, body: Body) -> list[bytes]:
         if (array := body.items(self.items_key)) is None:
@@ -129,7 +136,7 @@ class Api(ABC):
 
     def is_plain_system(self, item: Json) -> bool:
         """Whether it is a system message that loses nothing by being merged or moved."""
-        return message_role(item) == "system" and type_of(item) in ("message", "")
+        return message_role(item) == "system"
 
     def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
         """Whether a leading system message goes in `system_key`. `is_new`: the injector made it."""
@@ -146,15 +153,21 @@ class Api(ABC):
         return Message(
             str(role),
             content if isinstance(content, str) else None,
-            [
-                ContentPart(type_of(part) or "other")
-                if (text := self.text_of(part)) is None
-                else ContentPart("text", text)
-                for part in (content if isinstance(content, list) else ())
-            ],
+            self._for_injector(content if isinstance(content, list) else []),
             name=compact(extras.pop("name", "")),
             extra_json=compact(extras) if extras else "",
         )
+
+    def _for_injector(self, parts: list[object]) -> list[ContentPart]:
+        """It keeps leading results first, so whatever must precede new text passes for one."""
+        ahead = max((n + 1 for n, part in enumerate(parts) if self.precedes_text(part)), default=0)
+        texts = map(self.text_of, parts[ahead:])
+        others = [ContentPart("other") if t is None else ContentPart("text", t) for t in texts]
+        return [ContentPart("tool_result")] * ahead + others
+
+    def precedes_text(self, part: object) -> bool:
+        """Whether text that is added to a user message must come after this part of it."""
+        return False
 
     def spliced(self, splice: Splice, replaced: Sequence[Json]) -> Json:
         """The message that the injector asks for."""
@@ -166,7 +179,8 @@ class Api(ABC):
         content: Any = splice.content
         if not isinstance(content, str):
             content = [parts[p] if isinstance(p, int) else self.text_part(p) for p in content]
-        return item | self.message(item["role"] if len(replaced) == 1 else splice.role, content)
+        keeps_role = replaced and splice.role != "system"
+        return item | self.message(item["role"] if keeps_role else splice.role, content)
 
     def joined(self, messages: Sequence[Json]) -> Json:
         """One system message with the content of all of these."""
@@ -178,6 +192,15 @@ class Api(ABC):
             "system", [self.text_part(p) if isinstance(p, str) else p for p in parts]
         )
 
+    def take_preamble(self, item: Json) -> object:
+        """Removes and returns a first part that must stay first in the system prompt."""
+        slot = Slot(item, self.content_key)
+        if isinstance(slot.value, str) and slot.value.startswith(BILLING_HEADER):
+            header, _, slot.value = slot.value.partition("\n")
+            return self.text_part(header)
+        first = slot.value[0] if slot.value and isinstance(slot.value, list) else None
+        return slot.value.pop(0) if string_at(first, "text").startswith(BILLING_HEADER) else None
+
     # The model's rules
 
     def caching(self, family: Family) -> Caching:
@@ -187,20 +210,24 @@ class Api(ABC):
     def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
         """Marks the last part that can carry one, and says whether there was any.
 
-        `mark` is one that was taken from elsewhere. `before_end`: text will be added to the item.
+        `mark` is one that was taken from elsewhere. `before_end`: pass over the last result,
+        since text will be added inside it.
         """
         return False
 
-    def take_mark(self, body: Body) -> Json | None:
-        """Removes the mark on the body as a whole."""
-        return None
+    def remove_mark(self, body: Body) -> None:
+        """The one on the body as a whole."""
+        body.set(CLAUDE_MARK, None)
 
-    def allow_changed_history(self, body: Body) -> dict[str, str] | None:
-        """Asks the provider to drop bound thinking that no longer matches, not to answer 400.
+    def bind_loosely(self, body: Body, *, may_edit: bool) -> Binding:
+        """Asks the provider to drop bound thinking that no longer matches, not to answer 400."""
+        return Binding("cannot ask")
 
-        Returns the headers to send, or None if thinking will not be dropped.
-        """
-        return None
+    def without_reasoning(self, item: Json) -> Json | None:
+        """None if nothing else is left of it."""
+        if isinstance(content := item.get(self.content_key), list):
+            item[self.content_key] = [p for p in content if type_of(p) not in REASONING_TYPES]
+        return item if item.get(self.content_key) else None
 
 
 def message_role(item: Json) -> Role | None:

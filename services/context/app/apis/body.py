@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -22,6 +22,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_NEXT_KEY = re.compile(rb"\s*[{,]\s*" + _STRING.pattern + rb"\s*:\s*", re.DOTALL)
 _EVERY_BYTE = bytes(range(256))
 _DEPTH_CHANGE = {**dict.fromkeys(b"[{", 1), **dict.fromkeys(b"]}", -1)}
 _TYPE_NAMES = {
@@ -46,7 +47,14 @@ class Body:
             raise _too_deep("body") from None
         except ValueError:
             raise field_error("body", _why_not_an_object(text)) from None
-        self.edited = False
+        # Parsers disagree on which of two equal keys counts, so such a body is sent as we read it.
+        self.edited = self._repeats_a_key(data)
+
+    def check_case(self, keys: Collection[str]) -> None:
+        """Go's parser would take `Messages` for `messages`, and so read what we did not prepare."""
+        for key in self._fields:
+            if key not in keys and (known := key.casefold()) in (one.casefold() for one in keys):
+                raise field_error("body", f"has a key that differs from `{known}` only in case")
 
     def check_depth(self, *, but: tuple[str, ...]) -> None:
         """The keys `but` are large, and are checked only when they are decoded."""
@@ -85,6 +93,27 @@ class Body:
 
     def text(self) -> str:
         return encode(self._fields).decode()
+
+    def _repeats_a_key(self, data: bytes) -> bool:
+        """If none is repeated, the values that were read are all that the text has."""
+        at = 0
+        for value in self._fields.values():
+            if not ((key := _NEXT_KEY.match(data, at)) and data.startswith(value, key.end())):
+                return True
+            at = key.end() + len(value)
+        return bool(self._fields) and data[at:].strip() != b"}"
+
+
+def check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
+    """Refuses an item, or a part of one, with two keys that a parser could take for the same."""
+    pending = [json.loads(data, object_pairs_hook=tuple, parse_int=len, parse_float=len)]
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += value
+        elif isinstance(value, tuple):
+            if len({key.casefold() for key, _ in value}) < len(value):
+                raise field_error(path, "has two keys that are equal, or differ only in case")
+            pending += (field for key, field in value if key in part_keys)
 
 
 def decode(data: bytes, path: str, depth: int = MAX_DEPTH - 2) -> Any:
@@ -137,6 +166,14 @@ def string_at(value: object, *keys: str) -> str:
 def type_of(node: object) -> str:
     kind = node.get("type") if isinstance(node, dict) else None
     return kind if isinstance(kind, str) else ""
+
+
+def as_count(value: object) -> int | None:
+    """A number of tokens, which lenient servers also take as 64000.0 or "64000"."""
+    try:
+        return max(0, int(float(compact(value))))
+    except (ValueError, OverflowError):
+        return None
 
 
 def type_name(value: object) -> str:

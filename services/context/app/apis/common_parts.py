@@ -6,10 +6,11 @@ Gateways pass one vendor's parts through the other's API, so each of those adapt
 from typing import Literal
 
 from .body import Json, inner, type_of
-from .parts import Mark, Media, Part, Reasoning, Text
+from .parts import Mark, Media, Part, Reasoning, Source, Text
 from .reading import PartReader, ReadPart, Vocabulary, clips
 
 TEXT_TYPES = ("text", "input_text", "output_text")
+REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
 CLAUDE_MARK, OPENAI_MARK = "cache_control", "prompt_cache_breakpoint"
 
 _MEDIA_DATA_KEYS = ("image_url", "audio_url", "video_url", "file_data", "file_url", "url", "data")
@@ -65,8 +66,8 @@ def _document(reader: PartReader, node: Json) -> list[Part]:
     elif node.get("text"):
         found += reader.value(node, "text", ["text"])
     else:
-        return found + media("document")(reader, node)
-    return found + marks_on(node)
+        found += (one for one in media("document")(reader, node) if isinstance(one, Media))
+    return [Source(found), *marks_on(node)]
 
 
 COMMON = Vocabulary(
@@ -77,9 +78,7 @@ COMMON = Vocabulary(
         **dict.fromkeys(["audio", "input_audio", "audio_url"], media("recording")),
         **dict.fromkeys(["video", "video_url", "input_video_reference"], media("recording")),
         **dict.fromkeys(["document", "file", "input_file"], _document),
-        **dict.fromkeys(
-            ["thinking", "redacted_thinking", "reasoning"], lambda _, node: [reasoning(node)]
-        ),
+        **dict.fromkeys(REASONING_TYPES, lambda _, node: [reasoning(node)]),
     },
     keys={
         **dict.fromkeys([CLAUDE_MARK, OPENAI_MARK], lambda _, node, key: [Mark(node, key)]),

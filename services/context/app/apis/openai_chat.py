@@ -1,51 +1,89 @@
 """OpenAI's Chat Completions API, and the many servers that copy it."""
 
+from ..tokens.families import Caching, Family
+from . import claude
 from .api import Layout, content_of, message_role
 from .body import Body, Json, inner, objects, string_at, type_of
-from .common_parts import COMMON, reasoning
+from .common_parts import CLAUDE_MARK, COMMON, marks_on, reasoning
 from .openai import OpenAIApi, forces_a_call, read_tool
-from .parts import Call, Reading, Result, Slot, Tools
+from .parts import Call, Part, Reading, Result, Slot, Tools
 from .reading import PartReader, Vocabulary
+from .signs import Signs
 
-# As gateways and other servers send it back.
+# As gateways and other servers send it back. Some send two of these, and the model reads one.
 _REASONING_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")
+_CARRY_MARKS = ("text", "image_url", "file", "image", "document")
 _IN_CALLS = ("function", "custom", "arguments", "input")
+
+
+def _reasoning(_: PartReader, item: Json, key: str) -> list[Part]:
+    return [reasoning(item[key])] * (key == next(filter(item.get, _REASONING_KEYS), None))
+
+
+def _tool_message(item: Json) -> str:
+    has_tools = item.get("role") == "tool" or item.get("tool_calls")
+    return "the role `tool` or `tool_calls`" * bool(has_tools)
 
 
 class OpenAIChat(OpenAIApi):
     name = "openai_chat"
-    foreign_keys = ("input", "system")
+    signs = Signs(name, "OpenAI", ("messages",), _tool_message, tolerated=("instructions",))
     reply_keys = ("max_completion_tokens", "max_tokens")
     tool_keys = ("tools", "functions", "tool_choice", "response_format")
-    other_keys = ("thinking", "prompt_cache_options")
+    other_keys = ("thinking", "prompt_cache_options", CLAUDE_MARK)
+    tool_types = ("function", "custom")
     part_keys = ("content", "tool_calls")
-    vocabulary = COMMON | Vocabulary(
-        types={}, keys=dict.fromkeys(_REASONING_KEYS, lambda _, item, key: [reasoning(item[key])])
-    )
+    vocabulary = COMMON | Vocabulary(types={}, keys=dict.fromkeys(_REASONING_KEYS, _reasoning))
 
     def layout(self, body: Body) -> Layout:
         layout = super().layout(body)
         layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
+        layout.mark = body.get(CLAUDE_MARK, dict)
         return layout
 
     def tools(self, body: Body) -> Tools:
-        flat = [inner(tool, type_of(tool)) or tool for tool in objects(body.get("tools", list))]
+        tools = objects(body.get("tools", list))
+        flat = objects([inner(tool, type_of(tool)) or tool for tool in tools])
         return Tools(
-            tools=list(map(read_tool, objects(flat) + objects(body.get("functions", list)))),
+            tools=list(map(read_tool, flat + objects(body.get("functions", list)))),
             forced=forces_a_call(body),
             output_schema=inner(body.get("response_format"), "json_schema"),
+            marks=sum(bool(marks_on(a) or marks_on(b)) for a, b in zip(tools, flat, strict=False)),
             has_openai_prompt=True,
         )
 
     def read(self, item: Json, path: str) -> Reading:
-        if any(type_of(part) in ("tool_use", "tool_result") for part in content_of(item, path)):
-            raise self.foreign("a `tool_use` or `tool_result` part", path)
+        content_of(item, path)
         reader, role, slot = PartReader(self.vocabulary), message_role(item), Slot(item, "content")
-        parts = reader.fields(item, ["refusal"], but=["content", "tool_calls", "function_call"])
-        content = reader.value(item, "content", ["content"])
+        own = ["content", "tool_calls", "function_call", CLAUDE_MARK]
+        parts = reader.fields(item, ["refusal"], but=own)
+        content = reader.value(item, "content", ["content"]) + marks_on(item)
+        end = slot if role == "user" else None
         if role == "tool":
-            content = [Result(content, string_at(item, "tool_call_id"), [slot])]
+            result = Result.at(slot, content, string_at(item, "tool_call_id"))
+            content, end = [result], result.end
         for call in objects(item.get("tool_calls")) + objects([item.get("function_call")]):
-            tool = string_at(objects([call.get(type_of(call)), call])[0], "name")
+            tool = string_at(call.get(type_of(call), call), "name")
             content.append(Call(reader.fields(call, _IN_CALLS), string_at(call, "id"), tool))
-        return Reading(role or "tool", parts + content, slot if role in ("user", "tool") else None)
+        return Reading(role or "tool", parts + content, end)
+
+    def caching(self, family: Family) -> Caching:
+        return family.caching
+
+    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
+        """For Claude, a tool message becomes a result, whose own parts can't carry a mark."""
+        if family.caching != "marked":
+            return super().add_mark(item, family, mark, before_end=before_end)
+        if message_role(item) == "tool":
+            return not before_end and claude.mark_last([item], mark)
+        if calls := objects(item.get("tool_calls")):
+            return claude.mark_last(calls, mark)
+        parts = self.as_parts(Slot(item, "content"))
+        return claude.mark_last([part for part in parts if type_of(part) in _CARRY_MARKS], mark)
+
+    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
+        return claude.bind_loosely(body, may_edit=may_edit)
+
+    def without_reasoning(self, item: Json) -> Json | None:
+        item = {key: value for key, value in item.items() if key not in _REASONING_KEYS}
+        return super().without_reasoning(item) or (item if item.get("tool_calls") else None)

@@ -4,13 +4,16 @@ from .api import Layout, content_of, message_role
 from .body import Body, Json, decode_again, encode, inner, objects, string_at, type_of, wrong_type
 from .common_parts import COMMON, media
 from .openai import OpenAIApi, forces_a_call, read_tool
-from .parts import Call, Reading, Result, Slot, Summary, Tools
+from .parts import Call, Part, Reading, Result, Slot, Summary, Tool, Tools
 from .reading import PartReader, Vocabulary, clips, opaque, unread
+from .signs import Signs
 
 # These set up the turns that follow them, so they stay as system messages do.
 _SETTINGS = ("additional_tools", "configuration_update", "mcp_list_tools", "compaction_trigger")
 _TAKE_PARTS = ("function_call_output", "custom_tool_call_output")
 _TAKE_A_STRING = ("local_shell_call_output", "apply_patch_call_output", "clock_call_output")
+# The provider ran the tool, and the call has its result in it.
+_WITH_RESULTS = ("mcp_call", "file_search_call", "web_search_call", "code_interpreter_call")
 _OPAQUE = (
     *("computer_call", "computer_call_output", "local_shell_call", "shell_call", "clock_call"),
     *("tool_search_output", "mcp_approval_response", "image_generation_call", "item_reference"),
@@ -23,10 +26,16 @@ _OPAQUE = (
 class OpenAIResponses(OpenAIApi):
     name = "openai_responses"
     items_key, system_key = "input", "instructions"
-    foreign_keys = ("messages", "system")
+    signs = Signs(name, "OpenAI", ("input", "instructions"))
     reply_keys = ("max_output_tokens",)
     tool_keys = ("tools", "tool_choice", "text")
     other_keys = ("reasoning", "prompt_cache_options", "previous_response_id", "conversation")
+    tool_types = (
+        *("function", "custom", "namespace", "tool_search", "mcp", "programmatic_tool_calling"),
+        *("file_search", "web_search", "web_search_preview", "image_generation", "video_read"),
+        *("computer", "computer_use_preview", "code_interpreter", "shell", "local_shell"),
+        *("apply_patch", "clock"),
+    )
     part_keys = ("content", "output")
     text_type = "input_text"
     vocabulary = COMMON | Vocabulary(
@@ -42,6 +51,7 @@ class OpenAIResponses(OpenAIApi):
             **dict.fromkeys(["create_file", "update_file", "delete_file"], clips("diff")),
             **dict.fromkeys(["mcp_call", "mcp_approval_request"], clips("arguments", "output")),
             **dict.fromkeys(["file_search_call", "web_search_call"], clips("results", "text")),
+            **dict.fromkeys(["reasoning_text", "summary_text", "image_result"], opaque),
             "text_result": clips("snippet"),
             "code_interpreter_call": clips("code", "outputs"),
             "logs": clips("logs"),
@@ -74,44 +84,80 @@ class OpenAIResponses(OpenAIApi):
             super().write_items(body, items)
 
     def tools(self, body: Body) -> Tools:
-        tools = []
-        for tool in objects(body.get("tools", list)):
-            tools += objects(tool.get("tools")) if type_of(tool) == "namespace" else [tool]
+        tools = [one for tool in objects(body.get("tools", list)) for one in _shown(tool)]
         output = inner(body.get("text"), "format")
         return Tools(
-            tools=list(map(read_tool, tools)),
+            tools=tools,
             forced=forces_a_call(body),
             output_schema=output if type_of(output) == "json_schema" else None,
         )
 
     def read(self, item: Json, path: str) -> Reading:
         kind, reader = type_of(item), PartReader(self.vocabulary)
-        if kind in ("message", "") and "role" in item:
+        if self.is_message(item):
             content_of(item, path)
             role = message_role(item)
             end = Slot(item, "content") if role in ("user", "tool") else None
             return Reading(role or "tool", reader.fields(item, ["content"]), end)
-        if kind in _TAKE_PARTS:
-            content_of(item, path, "output")
-            slot, content = Slot(item, "output"), reader.value(item, "output", ["output"])
-            result = Result(content, string_at(item, "call_id", "id"), [slot])
-            return Reading("tool", [*reader.fields(item, but=["output"]), result], slot)
+        if kind.endswith(("_output", "_response")):
+            return _read_output(reader, item, path)
         parts = reader.part(item)
         if kind in _SETTINGS:
             return Reading("system", parts)
-        if kind.endswith(("_output", "_response")):
-            call = string_at(item, "call_id", "approval_request_id", "id")
-            return Reading("tool", [Result(parts, call, _clearable(item))])
         if call := string_at(item, "id" if kind == "mcp_approval_request" else "call_id"):
-            parts = [Call(parts, call, string_at(item, "name", "type"))]
-        elif approval := string_at(item, "approval_request_id"):
-            parts = [Result(parts, approval)]
+            parts = [_call(item, call, parts)]
+        elif kind in _WITH_RESULTS:
+            parts = [Result(parts, string_at(item, "approval_request_id"))]
         return Reading("assistant", parts)
+
+    def is_message(self, item: Json) -> bool:
+        """Other items may have a role too, but no content."""
+        return "role" in item and (type_of(item) in ("message", "") or "content" in item)
+
+    def is_plain_system(self, item: Json) -> bool:
+        return self.is_message(item) and super().is_plain_system(item)
+
+    def without_reasoning(self, item: Json) -> Json | None:
+        return None if type_of(item) == "reasoning" else item
 
     def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
         # A provider that stores the conversation keeps its items but not its instructions, so a
         # directive that went in as an item would pile up, once for each turn.
         return is_new and isinstance(item.get("content"), str)
+
+
+def _shown(tool: Json) -> list[Tool]:
+    """Of a deferred function, the model sees the name and description, or just its namespace's."""
+    about = read_tool({key: tool.get(key) for key in ("name", "description")})
+    if type_of(tool) != "namespace":
+        return [about if tool.get("defer_loading") and "name" in tool else read_tool(tool)]
+    members = objects(tool.get("tools"))
+    loaded = [read_tool(member) for member in members if not member.get("defer_loading")]
+    return loaded + [about] * (len(loaded) < len(members))
+
+
+def _call(item: Json, call_id: str, content: list[Part]) -> Call:
+    call = Call(content, call_id, string_at(item, "name", "type"), hosted=None)
+    if type_of(caller := item.get("caller")) == "program":
+        call.content, call.by_code = [], string_at(caller, "caller_id")
+    if environment := type_of(item.get("environment")):
+        call.hosted = environment != "local"
+    return call
+
+
+def _read_output(reader: PartReader, item: Json, path: str) -> Reading:
+    kind, call = type_of(item), string_at(item, "call_id", "approval_request_id", "id")
+    if type_of(item.get("caller")) == "program":
+        return Reading("tool", [Result([], call)])
+    if kind in _TAKE_PARTS:
+        content_of(item, path, "output")
+        result = Result.at(Slot(item, "output"), reader.value(item, "output", ["output"]), call)
+        return Reading("tool", [*reader.fields(item, but=["output"]), result], result.end)
+    # What the provider ran is part of the model's own response. Only the provider gives ids.
+    hosted = item.get("execution") == "server" or kind == "program_output"
+    hosted |= kind == "shell_call_output" and bool(item.get("id"))
+    result = Result(reader.part(item), call, _clearable(item))
+    return Reading("assistant" if hosted else "tool", [result])
 
 
 def _clearable(item: Json) -> list[Slot]:

@@ -3,12 +3,15 @@
 A part points into the decoded item that it was read from, so editing the part edits that item.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 from ..messages import Role
+from ..text import without_reminders
 from .body import Json, compact
+
+BUILT_IN_TOKENS = 700
 
 
 @dataclass(slots=True, eq=False)
@@ -26,12 +29,18 @@ class Slot:
     def value(self, value: Any) -> None:
         self.holder[self.key] = value
 
+    def remove(self) -> Any:
+        """This moves any later place in the same list, so remove the last one first."""
+        return self.holder.pop(self.key)
+
 
 @dataclass(slots=True, eq=False)
 class Text(Slot):
     """A value that the model reads: a string, or a tool's JSON."""
 
     clippable: bool = False
+    is_signed: bool = False
+    """Signed text must go back exactly as it came."""
     is_arguments: bool = False
     """A call's arguments must stay valid JSON, if they were."""
 
@@ -71,6 +80,18 @@ class Mark(Slot):
     """A breakpoint for the prompt cache."""
 
 
+@dataclass(slots=True, eq=False)
+class Citation(Slot):
+    """A text's citations, which name each `Source` by its position in the request."""
+
+
+@dataclass(slots=True)
+class Loaded:
+    """The provider shows the model this deferred tool from here on."""
+
+    tool: str
+
+
 @dataclass(slots=True)
 class Group:
     content: list["Part"]
@@ -85,11 +106,23 @@ class Opaque(Group):
 class Summary(Opaque):
     """It stands for history that the provider has compacted."""
 
+    hides_earlier: bool = False
+    """Whether the provider ignores whatever the body still has ahead of it."""
+
+
+@dataclass(slots=True)
+class Source(Group):
+    """A document or a search result, which a later answer may cite."""
+
 
 @dataclass(slots=True)
 class Call(Group):
     id: str
     tool: str
+    by_code: str | None = None
+    """If code made the call, and so reads its result: the id of the call that runs the code."""
+    hosted: bool | None = False
+    """Whether the provider runs the tool. None if only the result can tell."""
 
 
 @dataclass(slots=True)
@@ -97,9 +130,18 @@ class Result(Group):
     call: str
     slots: Sequence[Slot] = ()
     """The values that a placeholder may replace."""
+    end: Slot | None = None
+    """Where text can go inside it."""
+
+    @classmethod
+    def at(cls, slot: Slot, content: list["Part"], call: str) -> "Result":
+        """For a string or a list of parts. Beside an opaque one, no edit is known to be safe."""
+        if find(Opaque, content):
+            return cls(content, call)
+        return cls(content, call, [slot], slot)
 
 
-Part = Text | Media | Encrypted | Reasoning | Mark | Group
+Part = Text | Media | Encrypted | Reasoning | Mark | Citation | Loaded | Group
 P = TypeVar("P", bound=Part)
 
 
@@ -112,6 +154,8 @@ class Reading:
     parts: list[Part]
     end: Slot | None = None
     """Where text can go to follow all else in a user message or a result, if anywhere."""
+    expires: bool = False
+    """Whether the model stops reading it once a user message follows."""
     calls: list[Call] = field(init=False)
     results: list[Result] = field(init=False)
 
@@ -119,11 +163,41 @@ class Reading:
         self.calls = [part for part in self.parts if isinstance(part, Call)]
         self.results = [part for part in self.parts if isinstance(part, Result)]
 
+    def without(self, calls: Container[int]) -> "Reading":
+        """Less the results of calls whose ids have these digests. They take no text either."""
+        unread = {id(result) for result in self.results if hash(result.call) in calls}
+        parts = [part for part in self.parts if id(part) not in unread]
+        reading = replace(self, parts=parts)
+        if unread and self.role != "user" and not reading.ending:
+            reading.end = None
+        return reading
+
     @property
-    def around_end(self) -> list[Part]:
-        """The result that text at `end` would go inside, if any."""
-        holder = self.end and self.end.holder
-        return [one for one in self.results if any(slot.holder is holder for slot in one.slots)]
+    def ending(self) -> Result | None:
+        """The result that text at `end` would go inside."""
+        return next(
+            (result for result in self.results if self.end and result.end is self.end), None
+        )
+
+    @property
+    def untrusted(self) -> list[Text]:
+        """The texts that a user or a tool may have written."""
+        if self.role in ("user", "tool"):
+            return find(Text, self.parts, but=Summary)
+        groups = (part for part in self.parts if isinstance(part, Result | Source | Opaque))
+        return find(Text, groups, but=Summary)
+
+    @property
+    def own_words(self) -> str:
+        """A message's text, apart from results, documents and the reminders that agents add."""
+        texts = (str(part) for part in self.parts if isinstance(part, Text) and part.clippable)
+        return "\n".join(filter(str.strip, map(without_reminders, texts)))
+
+    @property
+    def is_request(self) -> bool:
+        """Whether a person wrote it."""
+        has_more = any(isinstance(part, Media | Source | Opaque) for part in self.parts)
+        return self.role == "user" and bool(has_more or self.own_words)
 
     @property
     def clippable(self) -> list[Text]:
@@ -142,11 +216,15 @@ class Tool:
     grammar: object = None
     is_built_in: bool = False
     """A provider's own tool has a definition that the body doesn't show."""
+    hidden_tokens: int = BUILT_IN_TOKENS
+    """Roughly what that definition costs."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tools:
     tools: Sequence[Tool]
+    deferred: Sequence[Tool] = ()
+    """These cost nothing until an item loads them."""
     forced: bool
     output_schema: Json | None
     marks: int = 0
@@ -154,25 +232,20 @@ class Tools:
     """Whether OpenAI adds its hidden prompt about tools on this API."""
 
 
-def find(kind: type[P], parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[P]:
+def walk(parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[Part]:
     """In order, at any depth, except inside groups of the type `but`."""
-    found: list[P] = []
+    found: list[Part] = []
     pending = list(parts)[::-1]
     while pending:
-        part = pending.pop()
-        if isinstance(part, kind):
-            found.append(part)
+        found.append(part := pending.pop())
         if isinstance(part, Group) and not isinstance(part, but):
             pending += reversed(part.content)
     return found
 
 
+def find(kind: type[P], parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[P]:
+    return [part for part in walk(parts, but) if isinstance(part, kind)]
+
+
 def leaves(parts: Iterable[Part]) -> list[Part]:
-    found: list[Part] = []
-    pending = list(parts)[::-1]
-    while pending:
-        if isinstance(part := pending.pop(), Group):
-            pending += reversed(part.content)
-        else:
-            found.append(part)
-    return found
+    return [part for part in walk(parts) if not isinstance(part, Group)]

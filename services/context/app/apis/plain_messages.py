@@ -8,7 +8,7 @@ from . import APIS
 from .body import Body, Json, decode
 from .common_parts import media, reasoning
 from .parts import Call, Part, Reading, Result, Slot, Text, find, leaves
-from .reading import PartReader, Vocabulary
+from .reading import PartReader, Vocabulary, opaque
 from .shortening import MANY_PARTS
 
 _CALL_ID = re.compile(r"^\[[^\s\]]{1,128}\] |")  # as the client starts a result
@@ -28,6 +28,8 @@ _ANY_PROVIDERS = Vocabulary(
 )
 for _api in APIS.values():
     _ANY_PROVIDERS |= _api.vocabulary
+# A person would read this note that another model answered, though no model does.
+_ANY_PROVIDERS |= Vocabulary({"fallback": opaque}, {})
 
 
 def any_reader() -> PartReader:

@@ -43,7 +43,11 @@ def clips(*keys: str) -> ReadPart:
 
 
 def opaque(reader: "PartReader", node: Json) -> list[Part]:
-    return [Opaque(reader.fields(node))]
+    found = reader.fields(node)
+    for text in found if "signature" in node else ():
+        if isinstance(text, Text):
+            text.is_signed = True
+    return [Opaque(found)]
 
 
 def unread(*_: object) -> list[Part]:
@@ -103,8 +107,10 @@ class PartReader:
         may_be_data = key in _PART_OR_DATA
         if (key in _DATA or (may_be_data and "type" not in value)) and self._is_data(value, key):
             return []
-        found = self.part(value) if "type" in value else self.fields(value, clip)
-        if found == [Opaque([])] and may_be_data:
+        if "type" not in value:
+            return self.fields(value, clip)
+        found = self.part(value)
+        if may_be_data and found == [Opaque([])]:
             return []
         return found if clip or not found else [Opaque(found)]
 

@@ -8,7 +8,7 @@ from math import ceil
 import msgspec
 
 from ..apis.body import Json, compact, encode
-from ..apis.parts import Encrypted, Media, Part, Reading, Reasoning, Text, Tools, leaves
+from ..apis.parts import Encrypted, Media, Part, Reading, Reasoning, Text, Tool, Tools, leaves
 from ..apis.shortening import CLEARED, CLIPPED_TOKENS
 from ..tokens.models import Model
 from .media import media_tokens
@@ -21,7 +21,6 @@ _ENFORCED_KEYS = re.compile(
 )
 _THINKING_PROMPT = 28  # Claude is told its budget for thinking
 _ENCRYPTED_CHARACTERS_PER_TOKEN = 6
-_BUILT_IN_TOOL_TOKENS = 700
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,8 +78,11 @@ class Billing:
         calls, results, overheads = reading.calls, reading.results, self.overheads
         cost = Cost(estimated=bool(calls or results))
         tokens = {id(leaf): self._leaf(leaf, cost) for leaf in leaves(reading.parts)}
-        cost.tokens = sum(tokens.values()) + overheads.message
-        cost.tokens += len(calls) * overheads.call + len(results) * overheads.result
+        shown = sum(call.by_code is None for call in calls)
+        cost.tokens = (
+            sum(tokens.values()) + shown * overheads.call + len(results) * overheads.result
+        )
+        cost.tokens += overheads.message * bool(cost.tokens or not calls)
         marker = ceil(CLIPPED_TOKENS * self.factor)
         cost.clippable = sum(max(0, tokens[id(text)] - marker) for text in reading.clippable)
         for result in results:
@@ -94,8 +96,7 @@ class Billing:
 
     def tools(self, tools: Tools) -> int:
         functions = [tool for tool in tools.tools if not tool.is_built_in]
-        built_in = [compact(tool.definition) for tool in tools.tools if tool.is_built_in]
-        tokens = sum(_BUILT_IN_TOOL_TOKENS + self.text(tool) for tool in built_in)
+        tokens = sum(self.tool(tool) for tool in tools.tools if tool.is_built_in)
         if tools.output_schema:
             tokens += self.family.schema_prompt + self._as_json(tools.output_schema)
         if self.family.vendor == "openai":
@@ -103,10 +104,15 @@ class Billing:
                 grammars = (compact(tool.grammar) for tool in functions if tool.grammar)
                 tokens += self.text(as_namespace(functions) + "".join(grammars)) + 9
                 tokens += self.family.tool_prompt * tools.has_openai_prompt
-        elif tools.tools:
+        elif tools.tools or tools.deferred:
             tokens += self.family.tool_prompt + self.family.forced_tool_prompt * tools.forced
-            tokens += sum(self._as_json(tool.definition) for tool in functions)
+            tokens += sum(map(self.tool, functions))
         return tokens
+
+    def tool(self, tool: Tool) -> int:
+        if tool.is_built_in:
+            return tool.hidden_tokens + self.text(compact(tool.definition))
+        return self._as_json(tool.definition)
 
     def _leaf(self, leaf: Part, cost: Cost) -> int:
         """Returns its tokens, and notes anything else in `cost`."""

@@ -59,5 +59,6 @@ def _image_tokens(width: float, height: float, detail: object, family: Family) -
             return base
         scale = min(1, 2048 / max(width, height), 768 / min(width, height))
         return base + per_tile * ceil(width * scale / 512) * ceil(height * scale / 512)
-    most = 256 if detail == "low" else 10_000 if detail == "original" else 2500
-    return ceil(1.2 * min(ceil(width / 32) * ceil(height / 32), most))
+    patches = {"low": 256, "high": family.high_patches}.get(str(detail), family.auto_patches)
+    most = family.original_patches if detail == "original" else patches
+    return ceil(family.patch_tokens * min(ceil(width / 32) * ceil(height / 32), most))

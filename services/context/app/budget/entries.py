@@ -25,7 +25,11 @@ class Entry:
     calls: Mapping[Hashable, Hashable] = field(default_factory=dict)
     """Each call's id, and its tool."""
     answers: Sequence[Hashable] = ()
+    parents: Sequence[Hashable] = ()
+    """The calls that run the code which made its calls."""
     pinned: bool = False
+    is_reminder: bool = False
+    """Whether it has the user's role, though no person wrote it."""
 
     def plus(self, tokens: int) -> "Entry":
         """With a cost that no edit saves."""
@@ -58,7 +62,7 @@ def steps_of(entries: Sequence[Entry]) -> list[list[int]]:
         previous = previous if entry.role == "system" else entry.role
         for call in filter(None, entry.calls):
             step_of_call[call] = step
-        for answer in entry.answers:
+        for answer in (*entry.answers, *entry.parents):
             earlier = step_of_call.get(answer, step)
             while joined_to[earlier] != step:
                 later = joined_to[earlier]

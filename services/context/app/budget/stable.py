@@ -78,9 +78,10 @@ class _Replay:
 
         self._task = task_of(entries)
         users = [i for i, entry in enumerate(entries) if entry.role == "user"]
-        plain = [i for i in users if not entries[i].results]
+        requests = [i for i in users if not entries[i].is_reminder]
+        plain = [i for i in requests if not entries[i].results]
         self._newest_plain = plain[-1] if plain else None
-        self._pinned = {*users[:1], *users[-1:], *plain[-1:]}
+        self._pinned = {*users[:1], *requests[-1:], *plain[-1:]}
         self._pinned.update(i for i, entry in enumerate(entries) if entry.pinned)
 
     def add(self, step: list[int]) -> None:

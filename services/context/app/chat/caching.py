@@ -1,7 +1,8 @@
-"""Keeps the prompt cache's marks ahead of the memories.
+"""Sets the prompt cache's marks, by the rule of the model's family.
 
-The next request won't carry this one's memories, so a cache entry that includes them never hits.
-This runs before the memories are added.
+Memories at the end are not in the next request, so a cache entry that includes them never hits:
+marks go ahead of them, before they are added. Memories that stay for a turn may be covered. The
+next turn won't have them, though, so it needs another entry that ends ahead of them.
 """
 
 from ..apis.body import Json
@@ -15,60 +16,100 @@ _MOST_MARKS = 4
 class Marks:
     def __init__(self, conversation: Conversation, family: Family, in_tools: int) -> None:
         self._conversation, self._family, self._in_tools = conversation, family, in_tools
+        self._caching = conversation.api.caching(family)
+        self._had_any = self._count() > in_tools
+        self.are_possible = self._caching != "prefix"
 
-    def arrange(self, place: Item | None, *, turn_on: bool) -> None:
-        """`place` is the item that memories will end, if they follow the history."""
-        position = self._conversation.items.index(place) if place else None
-        caching = self._conversation.api.caching(self._family)
-        if caching == "marked":
-            self._where_marked(position, turn_on)
-        elif caching == "breakpoints" and position is not None:
-            self._at_breakpoints(position)
+    def arrange(self, place: Item | None = None, *, turn_on: bool, for_turn: bool = False) -> None:
+        """`place` is the item that memories end, or will."""
+        items = self._conversation.read_items
+        at = items.index(place) if place else None
+        if self._caching == "marked":
+            # Trimming may have dropped all of the body's own marks.
+            self._where_marked(items, at, turn_on or self._had_any, for_turn)
+        elif self._caching == "breakpoints" and at is not None:
+            self._at_breakpoints(items, at, for_turn)
 
-    def _where_marked(self, place: int | None, turn_on: bool) -> None:
-        conversation, items, taken = self._conversation, self._conversation.items, []
-        if turn_on and not (self._count() or conversation.layout.has_mark):
-            if items and items[0].in_system_field:  # this one outlives a cut in the history
-                self._add(0)
-        elif place is None or not (taken := self._take_covering(place)):
-            return
-        if self._count() < _MOST_MARKS:
-            for position in range(len(items) - 1 if place is None else place, -1, -1):
-                # The first that was taken has the longest life.
-                if self._add(position, next(iter(taken), None), before_end=position == place):
-                    break
+    def _where_marked(
+        self, items: list[Item], at: int | None, turn_on: bool, for_turn: bool
+    ) -> None:
+        layout = self._conversation.layout
+        # A thread keeps the memories that it is sent, so there they may be covered too.
+        stop = None if for_turn or layout.is_thread else at
+        if turn_on and not (self._count() or layout.mark):
+            prompt = next((n for n, item in enumerate(items) if item.role != "system"), len(items))
+            self._add_last(items[:prompt])  # this one outlives a cut in the history
+            self._add_ahead(items, stop)
+        elif stop is not None and (taken := self._take_covering(items[stop:])):
+            self._add_ahead(items, stop, taken[0])  # the first has the longest life
+        if for_turn and at is not None and (self._count() or layout.mark):
+            for request in _last_two_requests(items, at):
+                self._add_last(items[:request], self._next_mark(items[request:]))
 
-    def _at_breakpoints(self, place: int) -> None:
-        """One writes this request's entry. One where the last request had it reads that."""
+    def _at_breakpoints(self, items: list[Item], at: int, for_turn: bool) -> None:
+        """One writes this request's entry. One where an earlier request had it reads that."""
         if self._conversation.layout.places_own_marks or self._count():
             return
-        roles = [item.role for item in self._conversation.items[:place]]
-        while roles and roles[-1] != "assistant":
-            roles.pop()
-        while roles and roles[-1] not in ("user", "tool"):
-            roles.pop()
-        for position in [len(roles) - 1, place] if roles else [place]:
-            self._add(position)
+        newest = len(items) - 1 if for_turn else at
+        step = max((n for n in range(newest) if items[n].role == "assistant"), default=0)
+        stops = [step, *_last_two_requests(items, at)] if for_turn else [step, at + 1]
+        for stop in stops:
+            inputs = [item for item in items[:stop] if item.role in ("user", "tool")]
+            self._add_last(inputs[-1:])
 
     def _count(self) -> int:
         return self._in_tools + sum([item.outline.marks for item in self._conversation.items])
 
-    def _add(self, position: int, mark: Json | None = None, *, before_end: bool = False) -> bool:
-        conversation = self._conversation
-        value = conversation.items[position].value()
-        if added := conversation.api.add_mark(value, self._family, mark, before_end=before_end):
-            conversation.replace(conversation.items[position], value)
-        return added
+    def _add_ahead(self, items: list[Item], stop: int | None, mark: Json | None = None) -> None:
+        """Of the memories that will end `items[stop]`."""
+        if stop is None:
+            self._add_last(items, mark)
+        else:
+            self._add_last(items[: stop + 1], mark, items[stop].outline.end == "in a result")
 
-    def _take_covering(self, place: int) -> list[Json]:
+    def _add_last(
+        self, items: list[Item], mark: Json | None = None, before_end: bool = False
+    ) -> None:
+        conversation = self._conversation
+        if self._count() + bool(conversation.layout.mark) >= _MOST_MARKS:
+            return
+        for item in reversed(items):
+            if item.outline.expires or item.outline.calls_by_code or item.results_for_code:
+                continue
+            value, passing = item.value(), before_end and item is items[-1]
+            if conversation.api.add_mark(value, self._family, mark, before_end=passing):
+                if value != item.value():
+                    conversation.replace(item, value)
+                return
+
+    def _next_mark(self, items: list[Item]) -> Json | None:
+        """A mark may not have a shorter life than a later one, so a new one copies the next."""
+        conversation = self._conversation
+        for item in items:
+            if item.outline.marks:
+                marks = find(Mark, conversation.api.read(item.value(), "body").parts)
+                mark: Json = marks[0].value
+                return mark
+        return conversation.layout.mark
+
+    def _take_covering(self, items: list[Item]) -> list[Json]:
+        """Those that memories at the end of the first of these would come ahead of."""
         conversation, taken = self._conversation, []
-        for item in conversation.items[place:]:
+        for item in items:
             if item.outline.marks:
                 with conversation.editing(item) as value:
-                    reading = conversation.read(item, value)
-                    is_place = item is conversation.items[place]
-                    covering = reading.around_end if is_place else reading.parts
-                    taken += [mark.holder.pop(mark.key) for mark in find(Mark, covering)]
-        if conversation.layout.has_mark:
-            taken.append(conversation.api.take_mark(conversation.body))
+                    reading = conversation.api.read(value, "body")
+                    marks = find(Mark, reading.parts)
+                    if item is items[0]:
+                        in_result = find(Mark, filter(None, [reading.ending]))
+                        marks = [m for m in marks if m.holder is value or m in in_result]
+                    taken += [mark.remove() for mark in reversed(marks)][::-1]
+        if mark := conversation.layout.mark:
+            conversation.api.remove_mark(conversation.body)
+            conversation.layout.mark = None
+            taken.append(mark)
         return taken
+
+
+def _last_two_requests(items: list[Item], newest: int) -> list[int]:
+    return [newest, *[n for n in range(newest) if items[n].is_request][-1:]]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..apis.api import Layout
-from ..apis.body import Body, Json, decode_again, encode
+from ..apis.body import Json, decode_again, encode
 from ..apis.parts import Reading, Slot
 from ..messages import Role
 from .outlines import Outline, Outliner
@@ -22,16 +22,39 @@ class Item:
     index: int | None = None
     """In the array as it was sent."""
     in_system_field: bool = False
-    keeps_reasoning: bool = True
+
+    # What the model makes of it depends on the items around it. `context.py` sets these.
+    is_read: bool = True
+    results_for_code: frozenset[int] = frozenset()
+    may_be_for_code: bool = False
+    is_hosted: bool | None = None
+    """For a result: whether the provider ran the tool, if its call says."""
+    awaits_provider: bool = False
+    """Whether one of the provider's own tools may have yet to give its result."""
+    reasoning_tokens: int = 0
+    loaded_tokens: int = 0
 
     @property
     def role(self) -> Role:
-        return self.outline.entry.role
+        if self.is_hosted is None:
+            return self.outline.entry.role
+        return "assistant" if self.is_hosted else "tool"
 
     @property
     def tokens(self) -> int:
-        cost = self.outline.cost
-        return cost.tokens + cost.reasoning * self.keeps_reasoning
+        return (
+            self.outline.entry.tokens + self.reasoning_tokens + self.loaded_tokens
+        ) * self.is_read
+
+    @property
+    def is_request(self) -> bool:
+        return self.role == "user" and self.is_read and not self.outline.entry.is_reminder
+
+    @property
+    def takes_text(self) -> bool:
+        if not self.is_read or self.may_be_for_code or self.outline.end is None:
+            return False
+        return not (self.awaits_provider and self.outline.end == "after results")
 
     def value(self) -> Json:
         """A fresh copy."""
@@ -39,8 +62,9 @@ class Item:
 
 
 class Conversation:
-    def __init__(self, body: Body, layout: Layout, outliner: Outliner) -> None:
-        self.api, self.body, self.layout, self._outliner = outliner.api, body, layout, outliner
+    def __init__(self, layout: Layout, outliner: Outliner) -> None:
+        self.api, self.body = outliner.api, outliner.body
+        self.layout, self._outliner = layout, outliner
         self.items: list[Item] = []
         if layout.system:
             data = encode(layout.system)
@@ -55,6 +79,14 @@ class Conversation:
         return sum([item.tokens for item in self.items])
 
     @property
+    def read_items(self) -> list[Item]:
+        return [item for item in self.items if item.is_read]
+
+    @property
+    def has_reasoning(self) -> bool:
+        return any(item.outline.has_reasoning and item.is_read for item in self.items)
+
+    @property
     def changed(self) -> bool:
         return self._encoded() != self._as_sent
 
@@ -63,7 +95,12 @@ class Conversation:
         return Item(data, self._outliner.read(data), in_system_field=in_system_field)
 
     def read(self, item: Item, value: Json) -> Reading:
-        return self.api.read(value, "body")
+        """What the model reads of it. Nothing else is edited."""
+        return self.api.read(value, "body").without(item.results_for_code)
+
+    def leave_to_code(self, item: Item, calls: frozenset[int]) -> None:
+        item.results_for_code = calls
+        item.outline = self._outliner.read(item.data, unread=calls)
 
     @contextmanager
     def editing(self, item: Item) -> Iterator[Json]:
@@ -76,19 +113,12 @@ class Conversation:
 
     def replace(self, item: Item, value: Json) -> None:
         item.data = encode(value)
-        item.outline = self._outliner.read(item.data)
+        item.outline = self._outliner.read(item.data, unread=item.results_for_code)
 
     def append(self, item: Item, text: str) -> None:
         with self.editing(item) as value:
             end = self.read(item, value).end
             self.api.append(end or Slot(value, self.api.content_key), text)
-
-    def forget_earlier_reasoning(self) -> None:
-        """For a model that is shown only the current turn's."""
-        turn_is_over = False
-        for item in reversed(self.items):
-            item.keeps_reasoning = not turn_is_over
-            turn_is_over |= item.role == "user" and not item.outline.entry.results
 
     def write(self) -> str | None:
         """The body as JSON, or None if nothing has changed."""

@@ -1,12 +1,15 @@
 """Applies the injector's splice to a provider's own messages."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
+from typing import Any
 
-from ..injection import Injection, InjectRequest, Splice, as_injected, plan_injection
+from ..apis.parts import Slot
+from ..injection import Injection, InjectRequest, Mode, Splice, as_injected, plan_injection
 from ..messages import Message
+from ..text import canonical
 from .conversation import Conversation, Item
 from .options import PrepareOptions
 
@@ -28,37 +31,79 @@ class Directive:
 
 def inject_directive(conversation: Conversation, options: PrepareOptions) -> Directive:
     items, text = conversation.items, options.get("directive") or ""
-    injection = plan_injection(
-        InjectRequest(
-            messages=_as_messages(conversation),
-            directive=text,
-            mode=options.get("mode", ""),
-            merge_system=options.get("merge_system", False),
-            skip_if_present=options.get("skip_if_present", False),
-            hoist_system=options.get("hoist_system", False),
-        )
+    request = InjectRequest(
+        messages=(),
+        directive=text,
+        mode=options.get("mode", ""),
+        merge_system=options.get("merge_system", False),
+        skip_if_present=options.get("skip_if_present", False),
+        hoist_system=options.get("hoist_system", False),
     )
+    has_system = not conversation.layout.system_on_provider
+    if not has_system:
+        in_user_message = canonical(request.mode) == Mode.USER_PREPEND
+        request = replace(request, directive=text * in_user_message, hoist_system=False)
+    as_sent, preamble = list(items), _take_preamble(conversation)
+    injection = plan_injection(replace(request, messages=_as_messages(conversation)))
     items[:] = injection.apply(items, partial(_build_item, conversation))
     item = None if injection.index is None else items[injection.index]
-    if item in _fold_into_system_field(conversation, item if injection.splice else None):
+    folded = has_system and _fold_into_system_field(
+        conversation, item if injection.splice else None
+    )
+    if folded and item in folded:
         item = items[0]
+    if preamble and (injection.changes or folded):
+        _restore_preamble(conversation, preamble)
+    elif preamble:
+        item = item and as_sent[items.index(item)]
+        items[:] = as_sent
     return Directive(injection, item, as_injected(text, injection.mode))
 
 
+def _take_preamble(conversation: Conversation) -> object:
+    """The first system message is replaced by a copy without it."""
+    items = conversation.items
+    if not (items and items[0].role == "system"):
+        return None
+    if preamble := conversation.api.take_preamble(value := items[0].value()):
+        items[0] = replace(items[0])
+        conversation.replace(items[0], value)
+    return preamble
+
+
+def _restore_preamble(conversation: Conversation, preamble: Any) -> None:
+    api, items = conversation.api, conversation.items
+    with conversation.editing(items[0]) as value:
+        api.as_parts(slot := Slot(value, api.content_key))
+        slot.value.insert(0, preamble)
+    if items[1:] and items[1].role == "system" and not items[1].value().get(api.content_key):
+        del items[1]  # the preamble was all that it had
+
+
 def _as_messages(conversation: Conversation) -> list[Message]:
-    """The injector looks only at system messages and the first user message."""
+    """The injector looks only at system messages, and the first user message that takes text."""
     messages, seen_user = [], False
     for item in conversation.items:
         role, message = item.role, None
-        if role == "system" or (role != "assistant" and not seen_user):
+        if item.is_read and (role == "system" or (not seen_user and _takes_directive(item))):
             message = conversation.api.for_injector(item.value())
             seen_user |= message is not None and role != "system"
         messages.append(message or _OTHER)
     return messages
 
 
+def _takes_directive(item: Item) -> bool:
+    """After results, text is refused while the provider or its code is waiting for them."""
+    is_awaited = item.awaits_provider or item.results_for_code
+    return item.role == "user" or (item.role == "tool" and not is_awaited)
+
+
 def _build_item(conversation: Conversation, splice: Splice, replaced: Sequence[Item]) -> Item:
-    item = conversation.new_item(conversation.api.spliced(splice, [i.value() for i in replaced]))
+    value = conversation.api.spliced(splice, [old.value() for old in replaced])
+    if splice.role != "system":
+        conversation.replace(replaced[0], value)
+        return replaced[0]
+    item = conversation.new_item(value)
     if not any(old.in_system_field for old in replaced):
         item.index = next((old.index for old in replaced), None)
     return item

@@ -1,31 +1,29 @@
-"""Which memories go in a conversation, where they go, and keeping others from forging them."""
+"""Which memories go in a conversation, and where."""
+
+from typing import Literal, NamedTuple
 
 from ..apis.api import BLANK_LINE
+from ..apis.body import encode
 from ..apis.parts import Text, find
 from ..billing import Billing
 from ..budget.sharing import UNLIMITED, MemoryCosts
 from ..formatter import PIECE_BREAK, SECTION_BREAK, Pieces
 from ..injection import Mode
-from ..markup.defusing import escape_memory_tags
 from ..memories import Candidates, MemoryUsed
 from .conversation import Conversation, Item
 from .directive import Directive, inject_directive
 from .options import PrepareOptions
 
 
-def escape_tags(conversation: Conversation, directive: Directive) -> None:
-    for item in conversation.items:
-        if item.outline.has_memory_tag:
-            with conversation.editing(item) as value:
-                for text in find(Text, conversation.read(item, value).parts):
-                    if isinstance(old := text.value, str):
-                        start = directive.start_of(item) * old.startswith(directive.start_of(item))
-                        text.value = start + escape_memory_tags(old.removeprefix(start))
+class Place(NamedTuple):
+    placement: Literal["end", "turn", "system"]
+    item: Item | None = None
+    """That they will end. None if they go with the directive, or need a message of their own."""
 
 
-def choose_memories(
+def choose(
     options: PrepareOptions, pieces: Pieces, room: int, billing: Billing
-) -> tuple[Pieces, list[MemoryUsed]]:
+) -> tuple[str, list[MemoryUsed]]:
     candidates = Candidates(
         options.get("memories", ()),
         options.get("max_memories", 0),
@@ -39,22 +37,55 @@ def choose_memories(
         section_overhead=billing.text(SECTION_BREAK + pieces.head + SECTION_BREAK),
     )
     kept = pieces.only((), set(costs.choose(room)))
-    return kept, candidates.account(tokens, kept.memories)
+    return kept.joined(), candidates.account(tokens, kept.memories)
 
 
-def place_at_end(conversation: Conversation) -> Item:
-    """The last user message or tool result. If that takes no text, adds one."""
+def find_place(conversation: Conversation, directive: Directive, placement: str) -> Place | None:
+    """None if the model would read them nowhere."""
+    items, layout = conversation.read_items, conversation.layout
+    if placement == "system":
+        return Place("system") if directive.item or not layout.system_on_provider else None
+    request = next((item for item in reversed(items) if item.is_request), None)
+    request = request if request and request.takes_text else None
+    if placement == "turn" and request:
+        return Place("turn", request)
+    if placement == "turn" and layout.history_on_provider:
+        return None  # the provider has the request, with the memories that it was given
+    last = next((item for item in reversed(items) if item.role in ("user", "tool")), None)
+    if last is None:
+        return None if layout.system_on_provider else Place("end")
+    place = last if last.takes_text else request
+    return Place("end", place) if place else None
+
+
+def nonce_seed(conversation: Conversation, request: Item, options: PrepareOptions) -> bytes:
+    """What the turn's nonce is derived from: nothing that changes between its steps."""
+    words = conversation.read(request, request.value()).own_words
+    return encode([words, sorted((m.memory_id, m.content) for m in options.get("memories", ()))])
+
+
+def add_user_message(conversation: Conversation) -> Item:
+    """For a body that has none. It goes ahead of a prefill."""
     items = conversation.items
-    roles = [item.role for item in items]
-    after = len(items)
-    while after and roles[after - 1] not in ("user", "tool"):
-        after -= 1
-    if after and items[after - 1].outline.takes_text:
-        return items[after - 1]
-    if not after:  # ahead of a prefill, if there is one
-        after = roles.index("assistant") if "assistant" in roles else len(items)
-    items.insert(after, conversation.new_item(conversation.api.message("user", "")))
-    return items[after]
+    turns = (n for n, item in enumerate(items) if item.role == "assistant" and item.is_read)
+    position = next((n for n in turns if not items[n].outline.hides_earlier), len(items))
+    items.insert(position, conversation.new_item(conversation.api.message("user", "")))
+    return items[position]
+
+
+def add_to_request(conversation: Conversation, request: Item, memories: str) -> None:
+    """Clients send one text as a string on one step and as a part on the next, to mark it.
+
+    So that both give the model the same, memories go inside a lone text, in either form.
+    """
+    with conversation.editing(request) as value:
+        reading = conversation.read(request, value)
+        assert reading.end
+        content = reading.end.value
+        if isinstance(content, list) and len(content) == 1 and conversation.api.text_of(content[0]):
+            reading.clippable[0].value += BLANK_LINE + memories
+        else:
+            conversation.api.append(reading.end, memories)
 
 
 def add_after_directive(

@@ -10,7 +10,7 @@ from ..errors import check_caps, field_error
 from ..memories import ScoredMemory
 from ..text import canonical, has_lone_surrogate
 
-_PLACEMENTS = ("end", "system")
+_PLACEMENTS = ("end", "turn", "system")
 
 
 class PrepareOptions(TypedDict, total=False):

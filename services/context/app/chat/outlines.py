@@ -1,11 +1,24 @@
 """Sums up each item of a body in numbers and flags, which a later turn finds in the cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+from ..apis import sign_check
 from ..apis.api import Api
-from ..apis.body import Body, decode, objects, wrong_type
-from ..apis.parts import Mark, Reading, Reasoning, Summary, Text, find
+from ..apis.body import Body, check_keys, decode, decode_again, objects, wrong_type
+from ..apis.parts import (
+    Citation,
+    Loaded,
+    Mark,
+    Reading,
+    Reasoning,
+    Source,
+    Summary,
+    Text,
+    find,
+    walk,
+)
 from ..apis.shortening import join_texts
 from ..billing import Billing, Cost
 from ..budget.entries import Entry
@@ -15,6 +28,7 @@ from ..tokens.models import Model
 
 _MOST_CACHED_IDS = 16  # keeps every entry of the cache small
 
+End = Literal["own text", "in a result", "after results"]
 LimitCheck = Callable[[str, str, int], None]
 """Given a path, the name of a limit and an amount, raises `ContextError` if that is too much."""
 
@@ -25,24 +39,42 @@ def no_limits(_path: str, _limit: str, _amount: int) -> None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outline:
-    """It holds no text: a call's id and its tool's name are digests."""
+    """It holds no text: ids and tools' names are digests."""
 
     entry: Entry
-    """Without its reasoning, which is billed or not by where the item stands."""
+    """Without what depends on where the item stands: its reasoning, and the tools that it loads."""
     cost: Cost
-    takes_text: bool
+    end: End | None
+    """Where text can be added to it."""
+    calls_by_code: tuple[int, ...]
+    hosted_calls: tuple[int, ...]
+    local_calls: tuple[int, ...]
+    loads: tuple[int, ...]
+    hides_earlier: bool
+    expires: bool
     has_reasoning: bool
+    has_source: bool
+    has_citation: bool
     has_memory_tag: bool
     marks: int
     parts: int
     text_bytes: int
 
 
+class ToolsOutline(NamedTuple):
+    tokens: int
+    deferred: Mapping[int, int]
+    """What each deferred tool costs once it is loaded."""
+    marks: int
+    is_empty: bool
+
+
 class Outliner:
     """Counts nothing, so it needs no tokenizer."""
 
-    def __init__(self, api: Api, check: LimitCheck = no_limits) -> None:
-        self.api, self._check = api, check
+    def __init__(self, api: Api, body: Body, check: LimitCheck = no_limits) -> None:
+        self.api, self.body, self._check = api, body, check
+        self._signs = sign_check(api, body)
         self._text_bytes = self._parts = 0
 
     def read_all(self, items: list[bytes], path: str) -> list[Outline]:
@@ -50,37 +82,30 @@ class Outliner:
         self._check(path, "max_messages", len(items))
         outlines = []
         for index, data in enumerate(items):
-            outlines.append(found := self.read(data, f"{path}[{index}]", sent=True))
+            outlines.append(found := self.read(data, f"{path}[{index}]"))
             self._text_bytes += found.text_bytes
             self._parts += found.parts
         self._check_size(0, 0)
         return outlines
 
-    def read(self, data: bytes, path: str = "body", *, sent: bool = False) -> Outline:
-        item = decode(data, path)
+    def read(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
+        """With a `path`, the item is checked too. `unread` are calls whose results code reads."""
+        item = decode(data, path) if path else decode_again(data)
         if not isinstance(item, dict):
             raise wrong_type(path, item, dict)
         parts = sum(len(objects(item.get(key))) for key in self.api.part_keys)
-        if sent:
+        if path:
             self._check_size(0, parts)
-        reading = self.api.read(item, path)
+            self._signs.check_item(item, path)
+            check_keys(data, path, self.api.part_keys)
+        reading = whole = self.api.read(item, path)
         if join_texts(self.api, item, reading):  # as clipping would
             reading = self.api.read(item, path)
-        texts = list(map(str, find(Text, reading.parts)))
-        text_bytes = sum(len(text.encode()) for text in texts)
-        if sent:
+        reading = reading.without(unread) if unread else reading
+        text_bytes = sum(len(str(text).encode()) for text in find(Text, reading.parts))
+        if path:
             self._check_size(text_bytes, 0)
-        cost = self._cost(reading)
-        return Outline(
-            entry=_entry(reading, cost),
-            cost=cost,
-            takes_text=reading.end is not None,
-            has_reasoning=bool(find(Reasoning, reading.parts)),
-            has_memory_tag=reading.role in ("user", "tool") and any(map(has_memory_tag, texts)),
-            marks=len(find(Mark, reading.parts)),
-            parts=parts,
-            text_bytes=text_bytes,
-        )
+        return _outline(reading, whole, self._cost(reading), parts, text_bytes)
 
     def _cost(self, reading: Reading) -> Cost:
         return Cost()
@@ -93,45 +118,83 @@ class Outliner:
 class Meter(Outliner):
     """Also counts, for one model, and remembers what it has counted."""
 
-    def __init__(self, api: Api, model: Model, cache: OrgCache, check: LimitCheck) -> None:
-        super().__init__(api, check)
+    def __init__(
+        self, api: Api, body: Body, model: Model, cache: OrgCache, check: LimitCheck
+    ) -> None:
+        super().__init__(api, body, check)
         self.billing, self._cache = Billing(model, api.vendor), cache
         self._scope = cache.scope(api.name, model.tokenizer, model.exact, self.billing.family)
 
-    def read(self, data: bytes, path: str = "body", *, sent: bool = False) -> Outline:
-        digest = hash((self._scope, data))
+    def read(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
+        digest = hash((self._scope, data, unread))
         found: Outline | None = self._cache.get(digest)
         if found is None:
-            found = super().read(data, path, sent=sent)
+            found = super().read(data, path, unread)
             if len(found.entry.calls) + len(found.entry.answers) <= _MOST_CACHED_IDS:
                 self._cache.put(digest, found)
         return found
 
-    def tools(self, body: Body) -> tuple[int, int]:
-        """Their tokens, and their cache marks."""
-        sent = [body.raw(key) for key in self.api.tool_keys]
+    def tools(self) -> ToolsOutline:
+        sent = [self.body.raw(key) for key in self.api.tool_keys]
         self._text_bytes += sum(len(data) for data in sent if data != b"null")
         self._check_size(0, 0)
         digest = hash((self._scope, *sent))
-        found: tuple[int, int] | None = self._cache.get(digest)
+        found: ToolsOutline | None = self._cache.get(digest)
         if found is None:
-            tools = self.api.tools(body)
+            tools = self.api.tools(self.body)
             self._check("body.tools", "max_tool_schemas", len(tools.tools))
-            self._cache.put(digest, found := (self.billing.tools(tools), tools.marks))
+            deferred = {hash(str(tool.name)): self.billing.tool(tool) for tool in tools.deferred}
+            found = ToolsOutline(self.billing.tools(tools), deferred, tools.marks, not tools.tools)
+            self._cache.put(digest, found)
         return found
 
     def _cost(self, reading: Reading) -> Cost:
         return self.billing.item(reading)
 
 
-def _entry(reading: Reading, cost: Cost) -> Entry:
-    return Entry(
+def _outline(reading: Reading, whole: Reading, cost: Cost, parts: int, text_bytes: int) -> Outline:
+    """`whole` also has the results that the model doesn't read, which still follow their calls."""
+    calls, found = reading.calls, walk(reading.parts)
+    kinds = set(map(type, found))
+    entry = Entry(
         reading.role,
         cost.tokens,
         cost.tokens - cost.clippable,
         cost.tokens - cost.clearable,
-        results=len(reading.results) if reading.role != "assistant" else 0,
-        calls={hash(call.id): hash(call.tool) for call in reading.calls if call.id},
-        answers=tuple(hash(result.call) for result in reading.results if result.call),
-        pinned=bool(find(Summary, reading.parts)),
+        results=sum(reading.role != "assistant" or bool(one.slots) for one in reading.results),
+        calls={hash(call.id): hash(call.tool) for call in calls if call.id},
+        answers=_digests(result.call for result in whole.results),
+        parents=_digests(call.by_code for call in calls),
+        pinned=Summary in kinds,
+        is_reminder=reading.role == "user" and not reading.is_request,
     )
+    return Outline(
+        entry=entry,
+        cost=cost,
+        end=_end(reading),
+        calls_by_code=_digests(call.id for call in calls if call.by_code is not None),
+        hosted_calls=_digests(call.id for call in calls if call.hosted),
+        local_calls=_digests(call.id for call in calls if call.hosted is False),
+        loads=_digests(part.tool for part in found if isinstance(part, Loaded)),
+        hides_earlier=any(isinstance(part, Summary) and part.hides_earlier for part in found),
+        expires=reading.expires,
+        has_reasoning=Reasoning in kinds,
+        has_source=Source in kinds,
+        has_citation=Citation in kinds,
+        has_memory_tag=has_memory_tag("".join(map(str, reading.untrusted))),
+        marks=len(find(Mark, whole.parts)),
+        parts=parts,
+        text_bytes=text_bytes,
+    )
+
+
+def _end(reading: Reading) -> End | None:
+    if reading.end is None:
+        return None
+    if reading.ending:
+        return "in a result"
+    return "after results" if reading.role == "tool" and reading.results else "own text"
+
+
+def _digests(names: Iterable[str | None]) -> tuple[int, ...]:
+    return tuple(hash(name) for name in names if name)

@@ -1,24 +1,24 @@
 """One PrepareChat call: read the body, plan what fits, apply the plan, and account for it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..apis import find_api
-from ..apis.body import Body
 from ..budget.policy import Policy
 from ..budget.sharing import UNLIMITED, until_it_fits
 from ..budget.stable import Cut, Room, held_for_memories, trim
 from ..errors import WarningName, budget_too_small
 from ..formatter import ContextFormatter, FormatRequest, Pieces
+from ..markup.memory_tags import NonceKey
 from ..memories import MemoryUsed, PackedMemories
 from ..messages import MessageEdit
+from ..text import is_blank
 from ..tokens.cache import OrgCache
 from ..tokens.models import ModelTable
-from .caching import Marks
-from .conversation import Conversation
-from .directive import inject_directive
-from .memories import add_after_directive, choose_memories, escape_tags, place_at_end
+from . import memories
 from .options import check_options, placement
-from .outlines import LimitCheck, Meter, no_limits
+from .outlines import LimitCheck, no_limits
+from .reading import Chat
+from .thinking import protect_thinking
 from .trimming import apply_cut, as_entries, marker_tokens
 from .values import PreparedChat, PrepareRequest
 
@@ -26,8 +26,10 @@ from .values import PreparedChat, PrepareRequest
 @dataclass(frozen=True, slots=True)
 class Plan:
     cut: Cut
+    place: memories.Place | None
     memories: Pieces
     memory_cap: int
+    """They also get no more than the cut leaves."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +37,13 @@ class Applied:
     edits: list[MessageEdit]
     memories_used: list[MemoryUsed]
     memory_tokens: int
-    headers: dict[str, str] | None
+    thinking_headers: Mapping[str, str] | None
+    """None if no thinking is at risk."""
 
 
 class ChatPreparer:
-    def __init__(self, formatter: ContextFormatter, models: ModelTable) -> None:
-        self._formatter, self._models = formatter, models
+    def __init__(self, formatter: ContextFormatter, models: ModelTable, key: NonceKey) -> None:
+        self._formatter, self._models, self._key = formatter, models, key
 
     def prepare(
         self, request: PrepareRequest, cache: OrgCache, check: LimitCheck = no_limits
@@ -48,145 +51,125 @@ class ChatPreparer:
         check_options(request.options)
 
         def attempt(slack: int) -> tuple[PreparedChat[str], int]:
-            chat = _Chat(request, self._models, cache, check)
-            plan = chat.plan(self._formatter, slack)
-            result = chat.account(plan, chat.apply(plan, slack))
-            return result, chat.excess(result)
+            chat = Chat(request, self._models, cache, check)
+            plan = self._plan(chat, slack)
+            applied = _apply(chat, plan, slack)
+            result = _account(chat, plan, applied)
+            return result, _excess(chat, result)
 
         return until_it_fits(attempt)
 
-
-class _Chat:
-    def __init__(
-        self, request: PrepareRequest, models: ModelTable, cache: OrgCache, check: LimitCheck
-    ) -> None:
-        """Reads the body, and makes the edits that don't depend on the budget."""
-        self._request, self._options = request, request.options
-        api, body = find_api(request.api), Body(request.body)
-        layout = api.layout(body)
-        named = models.resolve(layout.model)
-        model = self._model = models.resolve(self._options.get("model") or layout.model)
-        self._limit = self._options.get("max_input_tokens") or model.request_limit(
-            layout.reply_tokens
-        )
-
-        meter = Meter(api, model, cache, check)
-        billing = self._billing = meter.billing
-        self._tool_tokens, tool_marks = meter.tools(body)
-        self._fixed = self._tool_tokens + billing.reply_overhead(
-            has_thinking_budget=layout.has_thinking_budget
-        )
-        conversation = self._conversation = Conversation(body, layout, meter)
-        keeps_reasoning = layout.keeps_reasoning
-        if not (model.family.keeps_reasoning if keeps_reasoning is None else keeps_reasoning):
-            conversation.forget_earlier_reasoning()
-        self._tokens_before = self._tokens
-        self._marks = Marks(conversation, model.family, tool_marks)
-        self._had_marks = any(item.outline.marks for item in conversation.items)
-        self._has_bound_thinking = (
-            model.family.binds_thinking or named.family.binds_thinking
-        ) and any(item.outline.has_reasoning for item in conversation.items)
-
-        self._directive = inject_directive(conversation, self._options)
-        self._directive_tokens = max(0, self._tokens - self._tokens_before)
-        if request.memories_in_use:
-            escape_tags(conversation, self._directive)
-
-    def plan(self, formatter: ContextFormatter, slack: int) -> Plan:
-        """Chooses the cut and the memories, from costs alone."""
-        options, limit = self._options, self._limit
-        pieces = formatter.render(
-            FormatRequest(
-                memories=PackedMemories(options.get("memories", ())), nonce=options.get("nonce")
-            ),
-            self._model.tokenizer.control_tokens,
-        )
-        cap = options.get("max_memory_tokens", 0)
-        held = held_for_memories(limit, cap) if self._request.memories_in_use else 0
-        cut = self._cut(held, slack)
-        if not cap and self._conversation.layout.history_on_provider:
+    def _plan(self, chat: Chat, slack: int) -> Plan:
+        """Chooses the cut, and the memories' place and room. It changes nothing."""
+        options, conversation = chat.options, chat.conversation
+        cap, nonce = options.get("max_memory_tokens", 0), options.get("nonce")
+        held = held_for_memories(chat.limit, cap) if chat.request.memories_in_use else 0
+        place = memories.find_place(conversation, chat.directive, placement(options))
+        if place and place.item and place.placement == "turn":
             cap = held
-        return Plan(cut, pieces, cap or UNLIMITED)
+            nonce = nonce or self._key.derive(
+                memories.nonce_seed(conversation, place.item, options)
+            )
+        elif chat.layout.history_on_provider:
+            cap = held
+        candidates = FormatRequest(
+            memories=PackedMemories(options.get("memories", ())), nonce=nonce
+        )
+        pieces = self._formatter.render(candidates, chat.model.tokenizer.control_tokens)
+        return Plan(_cut(chat, held, slack), place, pieces, (cap or UNLIMITED) if place else 0)
 
-    def apply(self, plan: Plan, slack: int) -> Applied:
-        conversation, options = self._conversation, self._options
-        edits = apply_cut(conversation, plan.cut, self._directive, self._billing)
-        without_memories, place = conversation.tokens, None
-        room = min(
-            plan.memory_cap, UNLIMITED if self._limit is None else self._limit - self._tokens
-        )
-        kept, used = choose_memories(options, plan.memories, room - slack, self._billing)
-        text = kept.joined()
-        if text and placement(options) == "system":
-            add_after_directive(conversation, self._directive, options, text)
-        elif text:
-            place = place_at_end(conversation)
-        # Trimming may have dropped all of the body's own marks.
-        self._marks.arrange(
-            place, turn_on=self._had_marks or bool(options.get("cache_breakpoints"))
-        )
+
+def _cut(chat: Chat, held: int, slack: int) -> Cut:
+    if chat.limit is None or chat.layout.history_on_provider:
+        return Cut({}, [])
+    entries = as_entries(chat.conversation.read_items, chat.directive, chat.billing)
+    most = chat.limit - chat.fixed_tokens - slack
+    preferred, marker = most - max(0, held - slack), marker_tokens(chat.billing)
+    room = Room(limit=chat.limit, most=most, preferred=preferred, marker=marker)
+    cut = trim(entries, room, Policy())
+    if cut.needed is not None:
+        blamed = "max_input_tokens" if chat.options.get("max_input_tokens") else "model"
+        raise budget_too_small(blamed, chat.limit, cut.needed + chat.fixed_tokens + slack)
+    return cut
+
+
+def _apply(chat: Chat, plan: Plan, slack: int) -> Applied:
+    conversation = chat.conversation
+    if edits := apply_cut(conversation, plan.cut, chat.directive, chat.billing):
+        chat.charge()
+    without_memories = chat.tokens
+    left = UNLIMITED if chat.limit is None else chat.limit - without_memories
+    room = min(plan.memory_cap, left) - slack
+    text, used = memories.choose(chat.options, plan.memories, room, chat.billing)
+    _add_memories_and_marks(chat, plan.place if text else None, text)
+    memory_tokens = chat.tokens - without_memories if text else 0
+    at_risk = chat.has_bound_thinking and (chat.request.memories_in_use or conversation.changed)
+    return Applied(edits, used, memory_tokens, protect_thinking(conversation) if at_risk else None)
+
+
+def _add_memories_and_marks(chat: Chat, place: memories.Place | None, text: str) -> None:
+    conversation, turn_on = chat.conversation, chat.options.get("cache_breakpoints", False)
+    if place is None or place.placement == "system":
         if place:
-            conversation.append(place, text)
-        headers = None
-        if self._has_bound_thinking and (self._request.memories_in_use or conversation.changed):
-            headers = conversation.api.allow_changed_history(conversation.body)
-        return Applied(edits, used, (conversation.tokens - without_memories) * bool(text), headers)
+            memories.add_after_directive(conversation, chat.directive, chat.options, text)
+        chat.marks.arrange(turn_on=turn_on)
+        return
+    item = place.item or memories.add_user_message(conversation)
+    if place.placement == "turn":
+        memories.add_to_request(conversation, item, text)
+        chat.marks.arrange(item, turn_on=turn_on, for_turn=True)
+    else:
+        chat.marks.arrange(item, turn_on=turn_on)
+        conversation.append(item, text)
 
-    def account(self, plan: Plan, applied: Applied) -> PreparedChat[str]:
-        conversation, model, injection = self._conversation, self._model, self._directive.injection
-        written, on_provider = conversation.write(), conversation.layout.history_on_provider
-        messages = self._tokens - applied.memory_tokens - self._tool_tokens
-        directive_tokens = min(self._directive_tokens, messages)
-        costs = [item.outline.cost for item in conversation.items]
-        estimated = on_provider or self._tool_tokens or any(cost.estimated for cost in costs)
-        warnings = {
-            WarningName.UNKNOWN_MODEL: model.is_unknown,
-            WarningName.UNKNOWN_MODE: bool(injection.warnings),
-            WarningName.ESTIMATED_MEDIA: any(cost.unseen_media for cost in costs),
-            WarningName.HISTORY_ON_PROVIDER: on_provider,
-            WarningName.THINKING_MAY_BE_DROPPED: applied.headers is not None,
-        }
-        return PreparedChat(
-            body=self._request.body if written is None else written,
-            changed=written is not None,
-            headers=applied.headers or {},
-            tokens_before=self._tokens_before,
-            token_limit=self._limit,
-            tokens_exact=model.exact and not estimated,
-            encoding=model.tokenizer.name,
-            edits=applied.edits,
-            memories_used=applied.memories_used,
-            nonce=plan.memories.nonce,
-            directive_present=injection.directive_present,
-            mode=injection.mode,
-            warnings=[name for name, applies in warnings.items() if applies],
-            directive_tokens=directive_tokens,
-            history_tokens=messages - directive_tokens,
-            memory_tokens=applied.memory_tokens,
-            tool_tokens=self._tool_tokens,
-            model_entry=model.entry,
-        )
 
-    def excess(self, result: PreparedChat[str]) -> int:
-        over_cap = result.memory_tokens - (self._options.get("max_memory_tokens") or UNLIMITED)
-        if self._limit is None or self._conversation.layout.history_on_provider:
-            return over_cap
-        return max(over_cap, result.tokens_used - self._limit)
+def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[str]:
+    written, items = chat.conversation.write(), chat.conversation.read_items
+    tool_tokens = chat.tools.tokens + sum([item.loaded_tokens for item in items])
+    message_tokens = chat.tokens - applied.memory_tokens - tool_tokens
+    directive_tokens = min(chat.directive_tokens, message_tokens)
+    is_estimate = chat.layout.history_on_provider or any(i.outline.cost.estimated for i in items)
+    return PreparedChat(
+        body=chat.request.body if written is None else written,
+        changed=written is not None,
+        headers=dict(applied.thinking_headers or {}),
+        tokens_before=chat.tokens_before,
+        token_limit=chat.limit,
+        tokens_exact=chat.model.exact and not (is_estimate or tool_tokens),
+        encoding=chat.model.tokenizer.name,
+        edits=applied.edits,
+        memories_used=applied.memories_used,
+        nonce=plan.memories.nonce,
+        directive_present=chat.directive.injection.directive_present,
+        mode=chat.directive.injection.mode,
+        warnings=_warnings(chat, plan, applied),
+        directive_tokens=directive_tokens,
+        history_tokens=message_tokens - directive_tokens,
+        memory_tokens=applied.memory_tokens,
+        tool_tokens=tool_tokens,
+        model_entry=chat.model.entry,
+    )
 
-    @property
-    def _tokens(self) -> int:
-        return self._fixed + self._conversation.tokens
 
-    def _cut(self, held: int, slack: int) -> Cut:
-        limit, conversation = self._limit, self._conversation
-        if limit is None or conversation.layout.history_on_provider:
-            return Cut({}, [])
-        free, marker = limit - self._fixed, marker_tokens(self._billing)
-        room = Room(
-            limit=limit, most=free - slack, preferred=free - max(held, slack), marker=marker
-        )
-        cut = trim(as_entries(conversation, self._directive, self._billing), room, Policy())
-        if cut.needed is not None:
-            blamed = "max_input_tokens" if self._options.get("max_input_tokens") else "model"
-            raise budget_too_small(blamed, limit, cut.needed + self._fixed + slack)
-        return cut
+def _warnings(chat: Chat, plan: Plan, applied: Applied) -> list[str]:
+    options, injection, items = chat.options, chat.directive.injection, chat.conversation.read_items
+    lacks_directive = not (injection.directive_present or is_blank(options.get("directive") or ""))
+    lacks_marks = options.get("cache_breakpoints") and not chat.marks.are_possible
+    warnings = {
+        WarningName.UNKNOWN_MODEL: chat.model.is_unknown,
+        WarningName.UNKNOWN_MODE: injection.warnings,
+        WarningName.ESTIMATED_MEDIA: any(item.outline.cost.unseen_media for item in items),
+        WarningName.HISTORY_ON_PROVIDER: chat.layout.history_on_provider,
+        WarningName.THINKING_MAY_BE_DROPPED: applied.thinking_headers is not None,
+        WarningName.MEMORIES_NOT_PLACED: options.get("memories") and not plan.place,
+        WarningName.BREAKPOINTS_NOT_APPLIED: lacks_marks,
+        WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and chat.layout.system_on_provider,
+    }
+    return [name for name, applies in warnings.items() if applies]
+
+
+def _excess(chat: Chat, result: PreparedChat[str]) -> int:
+    over_cap = result.memory_tokens - (chat.options.get("max_memory_tokens") or UNLIMITED)
+    if chat.limit is None or chat.layout.history_on_provider:
+        return over_cap
+    return max(over_cap, result.tokens_used - chat.limit)

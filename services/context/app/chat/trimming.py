@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ..apis.api import BLANK_LINE
+from ..apis.parts import Citation, find
 from ..apis.shortening import DROPPED, clear, clip, join_texts
 from ..billing import Billing
 from ..budget.entries import Entry, task_of
@@ -12,16 +13,20 @@ from .conversation import Conversation, Item
 from .directive import Directive
 
 
-def as_entries(conversation: Conversation, directive: Directive, billing: Billing) -> list[Entry]:
-    entries = []
-    for item in conversation.items:
-        entry = item.outline.entry
-        if item.outline.cost.reasoning and item.keeps_reasoning:
-            entry = entry.plus(item.outline.cost.reasoning)
+def as_entries(items: list[Item], directive: Directive, billing: Billing) -> list[Entry]:
+    entries = [item.outline.entry for item in items]
+    called = {tool for entry in entries for tool in entry.calls.values()}
+    for position, (item, entry) in enumerate(zip(items, entries, strict=True)):
+        if extra := item.reasoning_tokens + item.loaded_tokens:
+            entry = entry.plus(extra)
+        if item.is_hosted is not None:
+            entry = replace(entry, role=item.role)
+        if not called.isdisjoint(item.outline.loads):
+            entry = replace(entry, pinned=True)
         if item is directive.item and entry.role != "system":
             unclippable = entry.unclippable + billing.text(directive.text)
             entry = replace(entry, unclippable=unclippable, pinned=True)
-        entries.append(entry)
+        entries[position] = entry
     return entries
 
 
@@ -32,7 +37,9 @@ def marker_tokens(billing: Billing) -> int:
 def apply_cut(
     conversation: Conversation, cut: Cut, directive: Directive, billing: Billing
 ) -> list[MessageEdit]:
-    items, edits = conversation.items, []
+    """The cut's positions are among the items that the model reads."""
+    items, edits = conversation.read_items, []
+    sources = [position for position in cut.actions if items[position].outline.has_source]
     for position, action in sorted(cut.actions.items()):
         item = items[position]
         tokens = item.tokens
@@ -43,9 +50,20 @@ def apply_cut(
                 clear(conversation.read(item, value), conversation.api.clear)
         saved = tokens - (0 if action == "dropped" else item.tokens)
         edits.append(MessageEdit(item.index or 0, action, saved))
-    if dropped := {position for position, action in cut.actions.items() if action == "dropped"}:
+    if sources:
+        remove_citations(conversation, items[min(sources) :])
+    if dropped := {items[at] for at, action in cut.actions.items() if action == "dropped"}:
         _drop(conversation, dropped)
     return edits
+
+
+def remove_citations(conversation: Conversation, items: list[Item]) -> None:
+    """They give a source's position and an offset in it, which an edit to any source can move."""
+    for item in items:
+        if item.outline.has_citation:
+            with conversation.editing(item) as value:
+                for citation in reversed(find(Citation, conversation.read(item, value).parts)):
+                    citation.remove()
 
 
 def _clip(conversation: Conversation, item: Item, most: int, start: str, billing: Billing) -> None:
@@ -56,14 +74,13 @@ def _clip(conversation: Conversation, item: Item, most: int, start: str, billing
         clip(texts, tokens, most - (item.tokens - tokens), lambda: billing.texts(texts), start)
 
 
-def _drop(conversation: Conversation, dropped: set[int]) -> None:
+def _drop(conversation: Conversation, dropped: set[Item]) -> None:
     """A message of its own would put two user turns in a row, so the marker ends the task."""
-    items = conversation.items
-    task = task_of([item.outline.entry for item in items])
-    if users := [items[position] for position in task if items[position].role == "user"]:
+    items, read = conversation.items, conversation.read_items
+    task = [read[position] for position in task_of([item.outline.entry for item in read])]
+    if users := [item for item in task if item.role == "user"]:
         conversation.append(users[-1], DROPPED)
     else:
-        first = min(dropped)
+        first = next(position for position, item in enumerate(items) if item in dropped)
         items[first] = conversation.new_item(conversation.api.message("user", DROPPED))
-        dropped.remove(first)
-    items[:] = [item for position, item in enumerate(items) if position not in dropped]
+    items[:] = [item for item in items if item not in dropped]

@@ -34,18 +34,19 @@ def notes(reply: _Reply) -> Iterator[str]:
 
 
 def describe_models(models: Sequence[tuple[str, Model]]) -> str:
-    rows = [("name", "entry", "window", "limit", "tokenizer", "count")] + [
+    rows = [("name", "entry", "window", "assemble", "prepare", "tokenizer", "count")] + [
         (
             name,
             model.entry or "unknown",
             f"{model.window:,}" if model.window else "-",
             f"{model.prompt_limit():,}" if model.window else "none",
+            f"{model.request_limit(0):,}" if model.window else "none",
             model.tokenizer.name,
             "exact" if model.exact else "estimate",
         )
         for name, model in models
     ]
-    return "\n".join(_table(rows, "<<>><<"))
+    return "\n".join(_table(rows, "<<>>><<"))
 
 
 def _headline(reply: _Reply) -> str:

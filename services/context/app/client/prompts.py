@@ -24,7 +24,7 @@ def to_prompt_message(value: object, path: str) -> pb.Message:
     kind = type_of(item)
     if kind in ROLES:  # LangChain's word for the role
         item["role"] = item.get("role") or kind
-    elif kind not in ("", "message"):
+    elif kind not in ("", "message") and not (item.get("role") and "content" in item):
         return _from_item(item, path)
 
     rest = {key: field for key, field in item.items() if key not in _SHOWN_KEYS}
@@ -53,7 +53,7 @@ def _from_item(item: Json, path: str) -> pb.Message:
     if type_of(item) in (*TEXT_TYPES, "tool_result") and not item.get("role"):
         raise field_error(path, "is a part, which must be in the `content` of a message")
     reading = APIS["openai_responses"].read(item, path)
-    if reading.role == "tool":
+    if type_of(item).endswith(("_output", "_response")):
         result = pb.Message(role="tool", tool_call_id=reading.results[0].call)
         if type_of(item) in ("function_call_output", "custom_tool_call_output"):
             _set_content(result, [item.get("output")], f"{path}.output")

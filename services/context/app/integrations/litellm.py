@@ -140,8 +140,7 @@ def _provider_body(api: str, data: dict[str, Any]) -> dict[str, Any]:
     # LiteLLM lays `extra_body` over the request later, which would let a client undo the directive.
     if isinstance(extra := data.get("extra_body"), dict):
         data.update({key: extra.pop(key) for key in prompt_keys if key in extra})
-    keys = (*prompt_keys, *adapter.tool_keys, *adapter.reply_keys, *adapter.other_keys)
-    return {key: data[key] for key in keys if key in data}
+    return {key: data[key] for key in adapter.keys if key in data}
 
 
 def _with_directive_alone(

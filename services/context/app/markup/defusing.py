@@ -1,6 +1,9 @@
 """Keeps history and tool text from posing as structure, and otherwise leaves it alone."""
 
 import re
+from collections import deque
+from collections.abc import Sequence
+from itertools import accumulate
 
 from ..messages import ROLES
 
@@ -44,9 +47,21 @@ def has_memory_tag(text: str) -> bool:
     return bool(_MEMORY_TAG.search(text))
 
 
-def escape_memory_tags(text: str) -> str:
-    """For a provider's own messages, where nothing else in text can pose as structure."""
-    return _MEMORY_TAG.sub("&lt;", text)
+def escape_memory_tags(texts: Sequence[str]) -> list[str]:
+    """For the texts of a provider's message, where nothing else can pose as structure.
+
+    The model reads them one after another, so a tag may start in one and end in the next.
+    """
+    joined, escaped, start = "".join(texts), [], 0
+    tags = deque(tag.start() for tag in _MEMORY_TAG.finditer(joined))
+    for end in accumulate(map(len, texts)):
+        pieces = []
+        while tags and tags[0] < end:
+            pieces.append(joined[start : tags[0]])
+            start = tags.popleft() + 1
+        escaped.append("&lt;".join([*pieces, joined[start:end]]))
+        start = end
+    return escaped
 
 
 def _escape_brackets(text: str) -> str:

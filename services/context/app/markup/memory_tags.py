@@ -1,5 +1,7 @@
 """The tags around a memory, the nonce that marks them as genuine, and the notice that says so."""
 
+import base64
+import hmac
 import html
 import re
 import secrets
@@ -14,6 +16,17 @@ DEFAULT_NONCE_BYTES = 16
 MAX_NONCE_BYTES = 64
 # The alphabet of `token_urlsafe`. None of it needs escaping, in a tag or in the notice.
 _NONCE = re.compile(r"[A-Za-z0-9_-]{1,128}")
+
+
+class NonceKey:
+    """Gives the same nonce for the same input, which no one without the key can work out."""
+
+    def __init__(self, secret: str, nonce_bytes: int) -> None:
+        self._secret, self._nonce_bytes = secret.encode(), nonce_bytes
+
+    def derive(self, seed: bytes) -> str:
+        digest = hmac.digest(self._secret, seed, "sha512")[: self._nonce_bytes]
+        return base64.urlsafe_b64encode(digest).decode().rstrip("=")
 
 
 def choose_nonce(given: str | None, nonce_bytes: int) -> str:

@@ -15,6 +15,7 @@ from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
 from ..injection import InjectRequest, plan_injection
+from ..markup.memory_tags import NonceKey
 from ..settings import Settings
 from ..sources.lookups import LookupKeys, LookupResult, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure
@@ -32,7 +33,8 @@ class Operations:
         self._cache = CountCache()
         formatter = ContextFormatter(settings.formatter_nonce_bytes)
         self._assembler = Assembler(formatter, self.models, settings.memory_share)
-        self._preparer = ChatPreparer(formatter, self.models)
+        key = NonceKey(settings.nonce_key.get_secret_value(), settings.formatter_nonce_bytes)
+        self._preparer = ChatPreparer(formatter, self.models, key)
 
     def run(self, job: Job) -> JobResult:
         facts = Facts()

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,6 +65,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
     formatter_nonce_bytes: int = Field(default=DEFAULT_NONCE_BYTES, ge=1, le=MAX_NONCE_BYTES)
+    nonce_key: SecretStr = Field(default_factory=lambda: SecretStr(secrets.token_urlsafe()))
     grpc_addr: HostPort = Address("127.0.0.1", 9092)
     workers: int = Field(default=2, ge=1, le=64)
     job_timeout_seconds: float = Field(default=20, gt=0, le=3600)

@@ -40,11 +40,17 @@ class Family:
     """Hidden instructions that come with an output schema."""
     image_tiles: tuple[int, ...] = ()
     """An image's base cost and its cost for each tile, if it is billed by tiles and not patches."""
+    patch_tokens: float = 1.2
+    high_patches: int = 2500
+    original_patches: int = 10_000
+    auto_patches: int = 2500
+    """The most patches of an image at each level of detail."""
     most_image_tokens: int = 1568
     page_tokens: int = 800
     """For a page of a PDF, as text and as an image."""
     keeps_reasoning: bool = False
     """Whether the reasoning of earlier turns stays in the context."""
+    keeps_reasoning_with_tools: bool = False
     binds_thinking: bool = False
     """Whether a thinking block is valid only after the exact history that it was made with."""
     caching: Caching = "prefix"

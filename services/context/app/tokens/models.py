@@ -53,6 +53,8 @@ class Model:
         """The most that a whole request may count. That count includes the family's factor."""
         if self.window is None:
             return None
+        if self.window - reply_tokens < _MIN_RESERVE:  # it stands for "as long as possible"
+            reply_tokens = 0
         reserve = (reply_tokens or _usual_reserve(self.window)) if self.family.shares_window else 0
         limit = max(0, self.window - reserve)
         return limit if self.exact else limit * _ESTIMATED_REQUEST_PERCENT // 100

@@ -4,6 +4,7 @@ import base64
 
 import pytest
 
+from tests.support.blocks import exchange
 from tests.support.conversations import Call, Step, body_of, png, user
 from tests.support.counting import count_tokens
 from tests.support.provider_rules import APIS, ARRAY
@@ -77,6 +78,10 @@ def test_an_output_schema_is_charged(prepare):
         (RESPONSES, "gpt-5", (600, 400), 70 + 2 * 140),
         (RESPONSES, "o3", (500, 400), 75 + 150),
         (RESPONSES, "gpt-5.6", (640, 320), 240),
+        (RESPONSES, "gpt-5.4", (4000, 3000), 3000),
+        (RESPONSES, "gpt-5.6", (4000, 3000), 12_000),
+        (CHAT, "gpt-4.1-mini", (320, 320), 162),
+        (CHAT, "gpt-4.1-nano", (4000, 3000), 3779),
         (ANTHROPIC, "claude-sonnet-4-5", (280, 281), 110),
         (ANTHROPIC, "claude-sonnet-4-5", (3000, 3000), 1568),
         (ANTHROPIC, "claude-opus-4-7", (3000, 3000), 4784),
@@ -139,6 +144,10 @@ def test_earlier_thinking_is_charged_where_the_model_keeps_it(prepare, model, ea
     [
         ({"model": "gpt-4o"}, 128_000 - 4096),
         ({"model": "gpt-4o", "max_completion_tokens": 16_000}, 112_000),
+        ({"model": "gpt-4o", "max_tokens": 64_000.0}, 64_000),
+        ({"model": "gpt-4o", "max_tokens": "64000"}, 64_000),
+        ({"model": "gpt-4o", "max_tokens": 128_000}, 128_000 - 4096),
+        ({"model": "gpt-4o", "max_tokens": "inf"}, 128_000 - 4096),
         ({"model": "gpt-5", "max_tokens": 16_000}, 272_000),
         ({"model": "claude-haiku-4-5", "max_tokens": 50_000}, 135_000),
         ({"model": "mystery"}, None),
@@ -151,3 +160,47 @@ def test_the_limit(prepare, fields, limit):
     assert prepare(body, max_input_tokens=99).token_limit == 99
     aliased = prepare(body, model="gpt-5.6")
     assert (aliased.token_limit, aliased.changed) == (922_000, False)
+
+
+def test_a_deferred_tool_costs_nothing_until_it_is_loaded_and_then_as_any_other(prepare):
+    def cost(loaded, **deferred):
+        tools = [{"name": f"t{n}", "description": "word " * 600, **deferred} for n in range(20)]
+        references = [{"type": "tool_reference", "tool_name": f"t{n}"} for n in range(loaded)]
+        messages = [*exchange("a", references), *exchange("b", references)]
+        return prepare(
+            body_of(ANTHROPIC, "Hi", messages=messages) | {"tools": tools}, ANTHROPIC
+        ).tool_tokens
+
+    assert cost(0, defer_loading=True) == 496
+    assert cost(20, defer_loading=True) == cost(20) > 14_000
+
+
+def test_of_a_deferred_namespace_only_the_name_and_description_are_charged(prepare):
+    def cost(count, **deferred):
+        member = {"type": "function", "name": "f", "description": "word " * 300, **deferred}
+        tools = [
+            {"type": "namespace", "name": "crm", "description": "Sales.", "tools": [member] * count}
+        ]
+        return prepare({"model": "gpt-5.6", "input": "Hi", "tools": tools}, RESPONSES).tool_tokens
+
+    assert (
+        0 < cost(100, defer_loading=True) == cost(1, defer_loading=True) < 40 < 30_000 < cost(100)
+    )
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("computer", 4500), ("browser", 6600)])
+def test_claudes_toolsets(prepare, kind, expected):
+    body = body_of(ANTHROPIC, "Hi", model="claude-opus-5") | {
+        "tools": [{"type": f"{kind}_toolset_20260801"}]
+    }
+    assert prepare(body, ANTHROPIC).tool_tokens == pytest.approx(expected, rel=0.02)
+
+
+@pytest.mark.parametrize(("tools", "counts"), [(0, False), (1, True)])
+def test_deepseek_v4_reads_earlier_reasoning_when_it_has_tools(prepare, tools, counts):
+    body = body_of(
+        CHAT, "Hi", [Step("Yes.", user="And?")], tools=tools, model="deepseek/deepseek-v4-pro"
+    )
+    without = prepare(body).tokens_used
+    body["messages"][1]["reasoning_content"] = "word " * 100
+    assert (prepare(body).tokens_used > without + 100) == counts

@@ -134,3 +134,50 @@ def test_a_bad_option_is_refused(prepare, option):
     with pytest.raises(ContextError) as caught:
         prepare({"messages": HELLO}, **option)
     assert (caught.value.reason, [caught.value.details["field"]]) == ("INVALID_FIELD", [*option])
+
+
+CONVERSE = [{"role": "user", "content": [{"text": "hi"}]}]
+BODIES = [
+    ("openai_chat", {"messages": [{"role": "tool", "content": "4"}]}),
+    ("openai_responses", {"input": "Hi"}),
+    ("anthropic_messages", {"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]}),
+    ("gemini", {"contents": [{"parts": [{"text": "hi"}]}]}),
+    ("bedrock_converse", {"messages": CONVERSE}),
+    ("bedrock_converse", {"messages": CONVERSE, "inferenceConfig": {}}),
+    ("bedrock_converse", {"messages": CONVERSE, "system": [{"text": "S"}]}),
+]
+
+
+@pytest.mark.parametrize(
+    ("api", "own", "body"), [(api, own, body) for own, body in BODIES for api in APIS if api != own]
+)
+def test_a_body_of_the_wrong_api_is_told_which_it_looks_like(prepare, api, own, body):
+    with pytest.raises(ContextError, match=f'api "{own}"'):
+        prepare(body, api)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"messages": [], "Messages": []}',
+        '{"messages": [], "meſſages": []}',
+        '{"messages": [{"role": "user", "content": "a", "content": "b"}]}',
+        '{"messages": [{"role": "user", "content": "a", "\\u0043ontent": "b"}]}',
+        '{"messages": [{"role": "user", "content": [{"type": "text", "text": "a", "Text": "b"}]}]}',
+    ],
+)
+def test_keys_that_another_parser_would_read_differently_are_refused(prepare, text):
+    with pytest.raises(ContextError, match="in case"):
+        prepare(text, directive="D")
+
+
+@pytest.mark.parametrize("first", ["[]", "[1]", "[] "])
+def test_a_repeated_key_of_the_body_is_sent_as_we_read_it(prepare, first):
+    done = prepare(f'{{"messages": {first}, "n": 1, "messages": [], "n": 12}}')
+    assert (done.body, done.changed) == ('{"messages":[],"n":12}', True)
+
+
+def test_a_tools_own_data_may_have_any_keys(prepare):
+    call = {"type": "tool_use", "id": "c", "name": "f", "input": {"type": 1, "Type": 2}}
+    body = {"messages": [{"role": "assistant", "content": [call]}], "a": 1, "A": 2}
+    assert not prepare(body, "anthropic_messages").changed

@@ -1,12 +1,13 @@
 """Every shape that the SDKs know, and junk in their place, gets an answer or a clear refusal."""
 
 import random
+from collections import Counter
 from copy import deepcopy
 
 import pytest
 
 from ibex_context import ContextError, ScoredMemory
-from tests.support.provider_rules import APIS, ARRAY
+from tests.support.provider_rules import APIS, ARRAY, unmarked
 from tests.support.sdk_types import ITEM_TYPES, conforms, instance
 
 JUNK = [None, 7, 1.5, True, "", "text", [], [None], ["a"], [[]], {}, {"type": []}, {"type": "text"}]
@@ -22,7 +23,7 @@ def seeded(api, rng):
         "directive": "D",
         "mode": rng.choice(["system_first", "system_append", "user_prepend"]),
         "memories": [ScoredMemory("m", "M")],
-        "memory_placement": rng.choice(["end", "system"]),
+        "memory_placement": rng.choice(["end", "turn", "system"]),
         "max_input_tokens": rng.choice([0, 1500, 4000]),
         **{
             name: rng.random() < 0.5
@@ -41,18 +42,24 @@ def containers(value):
 
 @pytest.mark.parametrize("api", APIS)
 def test_items_of_the_sdks_types_stay_of_those_types(prepare, api):
-    reasons = []
+    refused = Counter()
     for seed in range(250):
         body, options = seeded(api, random.Random(seed))
         try:
             result = prepare(body, api, **options)
         except ContextError as error:
-            reasons.append(error.reason if "merge_system" not in str(error) else "BUDGET_TOO_SMALL")
+            refused[error.reason, error.details["field"]] += 1
             continue
-        assert [i for i in result.body[ARRAY[api]] if not conforms(i, ITEM_TYPES[api])] == [], seed
+        # OpenAI's types don't have the marks that a gateway passes on to Claude.
+        items = (
+            unmarked(result.body[ARRAY[api]]) if api == "openai_chat" else result.body[ARRAY[api]]
+        )
+        assert [item for item in items if not conforms(item, ITEM_TYPES[api])] == [], seed
         assert result.tokens_used <= result.token_limit
-    assert set(reasons) == {"BUDGET_TOO_SMALL"}
-    assert len(reasons) < 125
+    too_small = refused.pop(("BUDGET_TOO_SMALL", "max_input_tokens"))
+    cannot_merge = {("INVALID_FIELD", f"messages[].{field}") for field in ("name", "extra_json")}
+    assert refused.keys() <= cannot_merge
+    assert too_small + refused.total() < 125
 
 
 @pytest.mark.parametrize("api", APIS)

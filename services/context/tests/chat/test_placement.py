@@ -4,27 +4,13 @@ import json
 
 import pytest
 
-from ibex_context import ContextFormatter, FormatRequest, PackedMemories, ScoredMemory
+from ibex_context import ScoredMemory
+from tests.support.blocks import LONG_MARK, MARK, MEMORIES, M, say, text
 from tests.support.conversations import Call, Step, body_of
 from tests.support.provider_rules import APIS, ARRAY
 
 CHAT, RESPONSES, ANTHROPIC = APIS
-MEMORIES = [ScoredMemory("m1", "Likes tea.")]
-M = (
-    ContextFormatter()
-    .format(FormatRequest(memories=PackedMemories(MEMORIES), nonce="N"))
-    .assembled_context
-)
-MARK, LONG_MARK = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
 EXPLICIT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
-
-
-def say(role, content):
-    return {"role": role, "content": content}
-
-
-def text(words, kind="text", **extras):
-    return {"type": kind, "text": words, **extras}
 
 
 HI, RULES, EUROS = say("user", "Hi"), say("system", "S"), say("system", "Euros.")
@@ -111,7 +97,7 @@ PREFILL = say("assistant", "So")
         (ANTHROPIC, [say("user", [FOUND])], [say("user", [FOUND, text(M)])]),
         (RESPONSES, "Hi", f"Hi\n\n{M}"),
         (RESPONSES, [OUTPUT], [OUTPUT | {"output": f"4\n\n{M}"}]),
-        (RESPONSES, [HI, SCREEN], [HI, SCREEN, say("user", M)]),
+        (RESPONSES, [HI, SCREEN], [say("user", f"Hi\n\n{M}"), SCREEN]),
         (ANTHROPIC, [say("user", [RESULT])], [say("user", [RESULT | {"content": f"4\n\n{M}"}])]),
         (
             ANTHROPIC,
@@ -253,3 +239,17 @@ def test_bound_thinking_may_be_dropped_rather_than_rejected(prepare, fields, opt
     )
     assert ("thinking_may_be_dropped" in result.warnings) == is_set
     assert json.dumps(result.body).count('"Hm."') == json.dumps(body).count('"Hm."')
+
+
+@pytest.mark.parametrize("role", ["developer", "System"])
+def test_merging_with_one_message_gives_the_system_role(prepare, role):
+    done = prepare({"messages": [say(role, "S"), HI]}, directive="D", merge_system=True)
+    assert done.body["messages"] == [say("system", "D\n\nS"), HI]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_message_with_a_stray_type_is_still_a_message(prepare, api):
+    options = {"directive": "D", "memories": MEMORIES, "memory_placement": "system", **PREPEND}
+    odd, plain = (prepare({ARRAY[api]: [HI | e]}, api, **options) for e in ({"type": "image"}, {}))
+    assert odd.body[ARRAY[api]] == [say("user", f"[DIRECTIVE]: D\n\n{M}\n\nHi", type="image")]
+    assert odd.tokens_used == plain.tokens_used

@@ -9,16 +9,13 @@ import pytest
 from ibex_context import ContextError, ScoredMemory
 from ibex_context.client.prompts import to_prompt_message
 from ibex_context.rpc.mapping import read_message
+from tests.support.blocks import words
 from tests.support.conversations import MODELS, Call, Step, body_of
 from tests.support.prompt_caches import PromptCache
 from tests.support.provider_rules import APIS, items_of, problems
 
 ANTHROPIC = "anthropic_messages"
 LIMIT = 6964  # gpt-4's
-
-
-def words(count, word="word"):
-    return " ".join([word] * count)
 
 
 def work(count, size=200, first=0):

@@ -27,19 +27,24 @@ class Surroundings:
         self.for_lookups = seconds
 
 
-@pytest.mark.parametrize(
-    ("expected_work", "for_lookups"),
-    [(0, 1000 - 0.008), (100, 1000 - 150 - 0.008), (900, 250)],
-    ids=["all but the way back", "less the work that follows", "never under a quarter"],
-)
-def test_lookups_get_what_the_deadline_can_spare(monkeypatch, expected_work, for_lookups):
-    monkeypatch.setattr(Call, "time_left", lambda _: 1000)
+def time_for_lookups(expected_work):
     around = Surroundings(expected_work)
 
     async def receive():
         return pb.AssembleContextRequest(org_id=ORG, agent_id=AGENT).SerializeToString()
 
-    asyncio.run(
-        Service(around, around, Settings()).answer(Call(CallRecord("m")), AssembleCodec, receive)
-    )
-    assert around.for_lookups == pytest.approx(for_lookups)
+    call = Call(CallRecord("m"))
+    asyncio.run(Service(around, around, Settings()).answer(call, AssembleCodec, receive))
+    return around.for_lookups
+
+
+@pytest.mark.parametrize("work", [0, 1, 100, 400])
+def test_lookups_leave_time_for_the_work_and_waste_little(monkeypatch, work):
+    monkeypatch.setattr(Call, "time_left", lambda _: 1000)
+    spare = 1000 - time_for_lookups(work) - work
+    assert 0 < spare <= work + 1
+
+
+def test_lookups_get_some_time_however_slow_recent_work_was(monkeypatch):
+    monkeypatch.setattr(Call, "time_left", lambda _: 1000)
+    assert 100 < time_for_lookups(5000) < 500

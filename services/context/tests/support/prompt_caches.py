@@ -33,7 +33,8 @@ class Usage:
 class PromptCache:
     def __init__(self, api, model):
         self._api, self._entries, self._last = api, set(), ""
-        self._by_prefix = api != "anthropic_messages" and not model.startswith(("gpt-5.6", "gpt-6"))
+        self._is_claude = "claude" in model
+        self._by_prefix = not (self._is_claude or model.startswith(("gpt-5.6", "gpt-6")))
 
     def send(self, body):
         blocks = list(self._blocks(body))
@@ -46,7 +47,7 @@ class PromptCache:
 
         keys = list(accumulate(texts, lambda key, text: _digest(key + text), initial=""))[1:]
         marks = {at for at, (_, marked) in enumerate(blocks) if marked}
-        anthropic = self._api == "anthropic_messages"
+        anthropic = self._is_claude
         if not anthropic or "cache_control" in body:
             marks.add(len(blocks) - 1)
         looked_at = {
@@ -60,10 +61,15 @@ class PromptCache:
     def _blocks(self, body):
         system = body.get("system") or body.get("instructions")
         yield from (_block("tool", tool) for tool in body.get("tools", ()))
-        for item in [{"content": system}] * bool(system) + items_of(self._api, body):
+        for item in [{"role": "", "content": system}] * bool(system) + items_of(self._api, body):
             key = "output" if "output" in item else "content"
             parts = item.get(key) or []
-            if self._api != "anthropic_messages":
+            if self._is_claude and self._api == "openai_chat":  # as a gateway translates it
+                if item["role"] == "tool":
+                    parts = [{"content": parts, "cache_control": item.get("cache_control")}]
+                calls = item.get("tool_calls", [])
+                parts = [*([{"text": parts}] if isinstance(parts, str) else parts), *calls]
+            elif self._api != "anthropic_messages":
                 yield _block("", {k: v for k, v in item.items() if k not in (key, "role")})
             for part in [{"text": parts}] if isinstance(parts, str) else parts:
                 yield _block(item.get("role", ""), part)

@@ -6,78 +6,51 @@ It plays an agent: each request gets one more tool call, whose number the test c
 
 import json
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 
+from tests.support.claude_state import Rejected, Threads, signature, thinking_kept
+from tests.support.http_server import HttpServer, route
 from tests.support.provider_rules import items_of, problems, strings, text_tokens
 
-_API_OF_PATH = {
-    "/v1/chat/completions": "openai_chat",
-    "/v1/responses": "openai_responses",
-    "/v1/messages": "anthropic_messages",
-}
-_BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
-
-class Provider:
+class Provider(HttpServer):
     def __init__(self, window, steps):
         self.window, self.steps = window, steps
         self.requests = []  # (headers, body), of those that it accepted
+        self.thinking_kept = []  # for each of those on Anthropic's API
+        self._threads, self._ids = Threads(), count(1)
 
-    def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.provider = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
-
-    def objections(self, api, headers, body):
-        found = problems(api, body, check_types=False)
-        if text_tokens(body) > self.window:
-            found.append("the prompt is too long")
-        if "block_binding" in body.get("thinking", {}):
-            found += ["a beta is missing"] * (
-                _BINDING_BETA not in headers.get("anthropic-beta", "")
-            )
-        return found
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self):
-        provider, api = self.server.provider, _API_OF_PATH[self.path.partition("?")[0]]
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if found := provider.objections(api, self.headers, body):
-            error = {"type": "invalid_request_error", "message": "; ".join(found)}
-            return self._send(
-                400, "application/json", json.dumps({"type": "error", "error": error})
-            )
-        provider.requests.append((self.headers, body))
-        seen = re.findall(r"STEP (\d+)", " ".join(text for _, text in strings(items_of(api, body))))
-        step = max(map(int, seen), default=0) + 1
-        whole, events = _REPLIES[api](body["model"], step if step <= provider.steps else None)
+    def answer(self, path, headers, data):
+        api, body = route(path)[0], json.loads(data)
+        try:
+            whole, events = self._reply(api, body, headers.get("anthropic-beta", ""))
+        except Rejected as why:
+            error = {"type": "invalid_request_error", "message": str(why)}
+            return 400, "application/json", json.dumps({"type": "error", "error": error}).encode()
+        self.requests.append((headers, body))
         if not body.get("stream"):
-            return self._send(200, "application/json", json.dumps(whole))
+            return 200, "application/json", json.dumps(whole).encode()
         names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
         lines = [f"{name}data: {json.dumps(e)}\n\n" for name, e in zip(names, events, strict=True)]
         ending = "data: [DONE]\n\n" * (api == "openai_chat")
-        return self._send(200, "text/event-stream", "".join(lines) + ending)
+        return 200, "text/event-stream", ("".join(lines) + ending).encode()
 
-    def _send(self, status, kind, text):
-        self.send_response(status)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", len(text.encode()))
-        self.end_headers()
-        self.wfile.write(text.encode())
-
-    def log_message(self, *_):
-        pass
+    def _reply(self, api, body, betas):
+        body = self._threads.whole(body, betas)
+        found = problems(api, body, check_types=False)
+        found += ["the prompt is too long"] * (text_tokens(body) > self.window)
+        if found:
+            raise Rejected("; ".join(found))
+        seen = re.findall(r"STEP (\d+)", " ".join(text for _, text in strings(items_of(api, body))))
+        step = max(map(int, seen), default=0) + 1
+        step = step if step <= self.steps else None
+        if api != "anthropic_messages":
+            return _REPLIES[api](body["model"], step)
+        self.thinking_kept.append(thinking_kept(body, betas))
+        whole, events = _anthropic(body, step, f"msg_{next(self._ids)}")
+        if "thread" in body:
+            self._threads.store(body, betas, whole)
+        return whole, events
 
 
 def _chat(model, step):
@@ -119,13 +92,19 @@ def _responses(model, step):
     return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]
 
 
-def _anthropic(model, step):
+def _anthropic(body, step, message_id):
     call = {"type": "tool_use", "id": f"toolu_{step}", "name": "tool_0", "input": {}}
-    thinking = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": signature(body)}
     content = [thinking, call] if step else [{"type": "text", "text": "Done."}]
     stop = {"stop_reason": "tool_use" if step else "end_turn", "stop_sequence": None}
     usage = {"input_tokens": 1, "output_tokens": 1}
-    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": model, "usage": usage}
+    head = {
+        "id": message_id,
+        "type": "message",
+        "role": "assistant",
+        "model": body["model"],
+        "usage": usage,
+    }
     events = [{"type": "message_start", "message": head | {"content": []}}]
     for index, block in enumerate(content):
         events.append({"type": "content_block_start", "index": index, "content_block": block})
@@ -134,4 +113,4 @@ def _anthropic(model, step):
     return head | stop | {"content": content}, events
 
 
-_REPLIES = {"openai_chat": _chat, "openai_responses": _responses, "anthropic_messages": _anthropic}
+_REPLIES = {"openai_chat": _chat, "openai_responses": _responses}

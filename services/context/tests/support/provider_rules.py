@@ -1,6 +1,7 @@
 """What each provider answers with an HTTP 400. It shares no code with the service."""
 
 import json
+import re
 from itertools import pairwise
 
 from tests.support.counting import count_tokens
@@ -30,6 +31,13 @@ def strings(value, key=None):
             yield from strings(item, key)
     elif isinstance(value, str):
         yield key, value
+
+
+def unmarked(value):
+    """Without Claude's cache marks."""
+    if isinstance(value, dict):
+        return {key: unmarked(field) for key, field in value.items() if key != "cache_control"}
+    return list(map(unmarked, value)) if isinstance(value, list) else value
 
 
 def text_tokens(body):
@@ -65,7 +73,10 @@ def alternates(items):
     )
 
 
-def _chat(_, messages):
+def _chat(body, messages):
+    yield from _claudes_marks(body)
+    if any("cache_control" in json.dumps(blocks(m)) for m in messages if m["role"] == "tool"):
+        yield "a breakpoint is inside a tool result"
     waiting = set()
     for message in messages:
         if message["role"] == "tool":
@@ -81,7 +92,7 @@ def _chat(_, messages):
 
 
 def _responses(_, items):
-    waiting = set()
+    waiting, ids = set(), {item.get("id") for item in items}
     for item, following in zip(items, [*items[1:], {}], strict=False):
         kind = item.get("type", "")
         if kind.endswith("_call_output"):
@@ -93,6 +104,9 @@ def _responses(_, items):
         # The generated conversations give a reasoning item the id of the item after it.
         elif kind == "reasoning" and following.get("id") != item["id"].removeprefix("rs_"):
             yield "a reasoning item has lost the item that followed it"
+        # They give a message the id of the reasoning that it was made with, too.
+        if item.get("id", "").startswith("msg_rs_") and item["id"][4:] not in ids:
+            yield "a message has lost its reasoning item"
     if waiting:
         yield "a call has no result"
 
@@ -100,7 +114,13 @@ def _responses(_, items):
 def _anthropic(body, messages):
     if messages and messages[0]["role"] != "user":
         yield "the first message is not the user's"
-    waiting, on_server = set(), set()
+    if "x-anthropic-billing-header" in json.dumps(body.get("system")):
+        first = body["system"][0]
+        if not (isinstance(first, dict) and first["text"].startswith("x-anthropic-billing-header")):
+            yield "the billing header is not first"
+    yield from _claudes_marks(body)
+    yield from _citations(messages)
+    waiting, on_server, by_code = set(), set(), set()
     for message in messages:
         if message["role"] == "system":
             continue
@@ -110,7 +130,12 @@ def _anthropic(body, messages):
             yield "calls and results do not match"
         if set(kinds[: len(results)]) - {"tool_result"}:
             yield "results are not first in their message"
+        if results and len(kinds) > len(results) and (on_server or by_code & set(results)):
+            yield "text follows results that the provider is waiting for"
         waiting = {b["id"] for b in blocks(message) if b["type"] == "tool_use"}
+        by_code |= {
+            b["id"] for b in blocks(message) if "tool_id" in b.get("caller", {}) and "id" in b
+        }
         for block in blocks(message):
             if block["type"] == "server_tool_use":
                 on_server.add(block["id"])
@@ -118,12 +143,42 @@ def _anthropic(body, messages):
                 if block["tool_use_id"] not in on_server:
                     yield "a server tool's result has no call"
                 on_server.discard(block["tool_use_id"])
-            elif block["type"] == "tool_result" and "cache_control" in json.dumps(blocks(block)):
-                yield "a breakpoint is inside a tool result"
-    if waiting or on_server:
+            elif block["type"] == "tool_result":
+                yield from _in_a_result(block)
+    is_paused = messages and bool(blocks(messages[-1])) and "tool_use_id" in blocks(messages[-1])[0]
+    if waiting or (on_server and not is_paused):
         yield "a call has no result"
+
+
+def _in_a_result(result):
+    kinds = [block["type"] for block in blocks(result)]
+    if "cache_control" in json.dumps(blocks(result)):
+        yield "a breakpoint is inside a tool result"
+    if result.get("toolset_name") == "browser" and kinds != ["browser_state"]:
+        yield "a browser's result must be its state alone"
+    if "text" in kinds and {"search_result", "tool_reference"} & set(kinds):
+        yield "text is beside a search result or a tool reference"
+
+
+def _citations(messages):
+    sources = []
+    for block in (block for message in messages for block in blocks(message)):
+        sources += [
+            one["source"] for one in [block, *blocks(block)] if one["type"] == "search_result"
+        ]
+        for citation in block.get("citations") or () if block["type"] == "text" else ():
+            at = citation["search_result_index"]
+            if sources[at : at + 1] != [citation["source"]]:
+                yield "a citation has lost its search result"
+
+
+def _claudes_marks(body):
     if json.dumps(body).count('"cache_control": {') > 4:
         yield "there are more than four breakpoints"
+    in_order = [body.get(key) for key in ("tools", "system", "messages")]
+    lives = re.findall(r'"ephemeral"(, "ttl": "1h")?', json.dumps(in_order))
+    if lives != sorted(lives, reverse=True):
+        yield "a breakpoint outlives an earlier one"
 
 
 _RULES = {"openai_chat": _chat, "openai_responses": _responses, "anthropic_messages": _anthropic}

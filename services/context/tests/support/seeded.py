@@ -2,7 +2,7 @@
 
 from ibex_context import ScoredMemory
 from tests.support.conversations import Call, Step, body_of, png
-from tests.support.provider_rules import ARRAY
+from tests.support.provider_rules import ARRAY, blocks
 from tests.support.samples import SAMPLES, excerpt
 
 DIRECTIVE = "Never restart a node."
@@ -41,8 +41,10 @@ def seeded_body(api, rng):
         at = rng.randrange(len(turns) - 1)
         search = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
         found = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": []}
+        # While the provider waits for its own tool, no text may follow results.
+        kinds = {block["type"] for block in blocks(items[turns[at] + 1])}
         items[turns[at]]["content"].append(search)
-        items[turns[at + 1]]["content"].append(found)
+        items[turns[at + (kinds == {"tool_result"})]]["content"].append(found)
         body |= rng.choice([{}, {"cache_control": {"type": "ephemeral"}}])
     if rng.random() < 0.1:
         items.append({"role": "assistant", "content": "The answer is"})

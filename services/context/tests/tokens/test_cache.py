@@ -1,14 +1,18 @@
 import gc
 import json
+from typing import get_args
 
 from ibex_context import ContextFormatter
+from ibex_context.chat.outlines import End
 from ibex_context.chat.preparing import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
+from ibex_context.markup.memory_tags import NonceKey
+from ibex_context.messages import Role
 from ibex_context.tokens.cache import CountCache, OrgCache
 from ibex_context.tokens.models import ModelTable
 from tests.support.conversations import Call, Step, body_of
 
-PREPARER = ChatPreparer(ContextFormatter(), ModelTable())
+PREPARER = ChatPreparer(ContextFormatter(), ModelTable(), NonceKey("key", 16))
 STEPS = [Step("s3cr3t", [Call(f"s3cr3t{n}", f"s3cr3t {n} " * 30)]) for n in range(21)]
 
 
@@ -44,7 +48,10 @@ def test_it_holds_no_text():
         held.append(pending.pop())
         pending += (one for one in gc.get_referents(held[-1]) if not isinstance(one, type))
     assert len(held) > 500
-    assert {one for one in held if isinstance(one, str | bytes)} <= {"user", "assistant", "tool"}
+    assert {one for one in held if isinstance(one, str | bytes)} <= {
+        *get_args(Role),
+        *get_args(End),
+    }
 
 
 def test_it_is_bounded_and_keeps_what_is_in_use():

@@ -726,7 +726,9 @@ class PrepareChatRequest(_message.Message):
     of the limit, up to 2,000.
     """
     memory_placement: _builtins.str
-    """end, the default, for after the history; or system, for after the directive."""
+    """end, the default, for after the history; turn, for after the newest request, through its tool
+    loop; or system, for after the directive.
+    """
     nonce: _builtins.str
     """As in AssembleContextRequest."""
     merge_system: _builtins.bool
@@ -736,7 +738,7 @@ class PrepareChatRequest(_message.Message):
     hoist_system: _builtins.bool
     """As in InjectDirectiveRequest."""
     cache_breakpoints: _builtins.bool
-    """Turn Anthropic's prompt cache on for a body that has no breakpoint."""
+    """Turn Claude's prompt cache on for a body that has no breakpoint."""
     org_id: _builtins.str
     """As in AssembleContextRequest."""
     agent_id: _builtins.str
@@ -744,7 +746,7 @@ class PrepareChatRequest(_message.Message):
     session_id: _builtins.str
     """The conversation. Logged."""
     query: _builtins.str
-    """What to search memories for. Blank: the newest user message's text."""
+    """What to search memories for. Blank: the newest request's own text."""
     directive_version_id: _builtins.str
     """As in AssembleContextRequest."""
     request_id: _builtins.str

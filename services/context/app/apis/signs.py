@@ -1,0 +1,55 @@
+"""Tells one API's bodies from another's, so that a wrong `api` is refused and not corrupted."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ..errors import ContextError, field_error
+from .body import Body, Json, decode, objects
+
+_ITEMS_TO_SEE = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Signs:
+    api: str
+    owner: str
+    keys: tuple[str, ...]
+    """The key of its array, and then others that would be wrong in an API that lacks them."""
+    in_item: Callable[[Json], str] = lambda _: ""
+    """Names something in an item that no other API with such an array has."""
+    tolerated: tuple[str, ...] = ()
+
+
+class SignCheck:
+    """For one body, which claims to be of the API `own`."""
+
+    def __init__(self, own: Signs, everyone: Sequence[Signs], body: Body) -> None:
+        self._own, self._body = own, body
+        self._others = [signs for signs in everyone if signs is not own]
+        self._lookalikes = [signs for signs in self._others if signs.keys[0] == own.keys[0]]
+
+    def check_body(self) -> None:
+        for key in self._foreign_keys(self._own):
+            raise self._refusal("body", f"`{key}`", max(self._others, key=self._likeness))
+
+    def check_item(self, item: Json, path: str) -> None:
+        for signs in self._lookalikes:
+            if what := signs.in_item(item):
+                raise self._refusal(path, what, signs)
+
+    def _foreign_keys(self, of: Signs) -> list[str]:
+        keys = (key for signs in (self._own, *self._others) for key in signs.keys)
+        return [key for key in keys if key in self._body and key not in of.keys + of.tolerated]
+
+    def _likeness(self, signs: Signs) -> tuple[bool, int, bool]:
+        items = []
+        with suppress(ContextError):
+            encoded = (self._body.items(signs.keys[0]) or [])[:_ITEMS_TO_SEE]
+            items = objects([decode(data, "body") for data in encoded])
+        has_array, foreign = signs.keys[0] in self._body, len(self._foreign_keys(signs))
+        return has_array, -foreign, any(map(signs.in_item, items))
+
+    def _refusal(self, path: str, what: str, likely: Signs) -> ContextError:
+        rule = f"has {what}, which belongs to another API and not to {self._own.api}"
+        return field_error(path, f'{rule}: it looks like {likely.owner}\'s, api "{likely.api}"')

@@ -1,0 +1,62 @@
+"""What the model makes of each item, given the items around it."""
+
+from collections.abc import Mapping
+
+from .conversation import Conversation, Item
+
+
+def settle(conversation: Conversation) -> None:
+    """Once, for the body as it was sent."""
+    _hide_unread(conversation.items)
+    _match_results_with_calls(conversation)
+
+
+def charge(items: list[Item], deferred: Mapping[int, int], *, keeps_reasoning: bool) -> None:
+    """A deferred tool costs where it is first loaded, and reasoning while the model is shown it."""
+    unloaded = dict(deferred)
+    for item in items if deferred else ():
+        item.loaded_tokens = sum(unloaded.pop(t, 0) for t in item.outline.loads if item.is_read)
+    is_shown = True
+    for item in reversed(items):
+        item.reasoning_tokens = item.outline.cost.reasoning * is_shown
+        if not keeps_reasoning and item.role == "user" and not item.outline.entry.answers:
+            is_shown = False  # all before it is an earlier turn's
+
+
+def _hide_unread(items: list[Item]) -> None:
+    """History that a summary has replaced, and system messages that have expired."""
+    prompt = next((n for n, item in enumerate(items) if item.role != "system"), len(items))
+    is_compacted = user_follows = False
+    for item in reversed(items[prompt:]):
+        outline = item.outline
+        item.is_read = not (is_compacted or (outline.expires and user_follows))
+        is_compacted |= outline.hides_earlier
+        user_follows |= outline.entry.role in ("user", "tool")
+
+
+def _match_results_with_calls(conversation: Conversation) -> None:
+    layout = conversation.layout
+    by_code: set[int] = set()
+    hosted: set[int] = set()
+    local: set[int] = set()
+    pending: set[int] = set()
+    for item in conversation.items:
+        outline, entry = item.outline, item.outline.entry
+        if entry.calls:
+            by_code.update(outline.calls_by_code)
+            local.update(outline.local_calls)
+            hosted.update(outline.hosted_calls)
+            pending.update(outline.hosted_calls)
+        if not entry.answers:
+            continue
+        pending.difference_update(entry.answers)
+        has_its_calls = local.issuperset(entry.answers)
+        is_unseen = layout.history_on_provider and not has_its_calls
+        item.awaits_provider = is_unseen or bool(pending)
+        item.may_be_for_code = is_unseen and layout.code_may_read and entry.role == "tool"
+        if entry.role == "tool" and hosted.issuperset(entry.answers):
+            item.is_hosted = True
+        elif entry.role == "assistant" and entry.results and has_its_calls:
+            item.is_hosted = False
+        if by_code and (unread := by_code.intersection(entry.answers)):
+            conversation.leave_to_code(item, frozenset(unread))

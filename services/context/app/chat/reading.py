@@ -1,0 +1,59 @@
+"""PrepareChat's first step: a request as a conversation with costs, and with its directive."""
+
+from ..apis import read_body
+from ..tokens.cache import OrgCache
+from ..tokens.models import ModelTable
+from .caching import Marks
+from .context import charge, settle
+from .conversation import Conversation
+from .directive import inject_directive
+from .forgeries import escape_tags
+from .outlines import LimitCheck, Meter
+from .values import PrepareRequest
+
+
+class Chat:
+    """It already has the edits that no budget can prevent: the directive, and escaped tags."""
+
+    def __init__(
+        self, request: PrepareRequest, models: ModelTable, cache: OrgCache, check: LimitCheck
+    ) -> None:
+        self.request, self.options = request, request.options
+        api, body, self.layout = read_body(request.api, request.body)
+        named = models.resolve(self.layout.model)
+        self.model = models.resolve(self.options.get("model") or self.layout.model)
+        models_limit = self.model.request_limit(self.layout.reply_tokens)
+        self.limit = self.options.get("max_input_tokens") or models_limit
+
+        meter = Meter(api, body, self.model, cache, check)
+        self.billing, self.tools = meter.billing, meter.tools()
+        self.fixed_tokens = self.tools.tokens + self.billing.reply_overhead(
+            has_thinking_budget=self.layout.has_thinking_budget
+        )
+        self.conversation = Conversation(self.layout, meter)
+        settle(self.conversation)
+        self.charge()
+        self.tokens_before = self.tokens
+
+        # The option may give an alias that we don't know, for a model that the body does name.
+        ruling = named if self.model.is_unknown and not named.is_unknown else self.model
+        self.marks = Marks(self.conversation, ruling.family, self.tools.marks)
+        binds = self.model.family.binds_thinking or named.family.binds_thinking
+        self.has_bound_thinking = binds and self.conversation.has_reasoning
+
+        self.directive = inject_directive(self.conversation, self.options)
+        self.directive_tokens = max(0, self.tokens - self.tokens_before)
+        if request.memories_in_use:
+            escape_tags(self.conversation, self.directive)
+
+    @property
+    def tokens(self) -> int:
+        return self.fixed_tokens + self.conversation.tokens
+
+    def charge(self) -> None:
+        """Sets the costs that depend on other items, which a cut can change."""
+        family, keeps = self.model.family, self.layout.keeps_reasoning
+        if keeps is None:
+            with_tools = family.keeps_reasoning_with_tools and not self.tools.is_empty
+            keeps = family.keeps_reasoning or with_tools
+        charge(self.conversation.items, self.tools.deferred, keeps_reasoning=keeps)

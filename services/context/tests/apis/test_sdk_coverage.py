@@ -1,0 +1,65 @@
+"""Fails when an SDK gains a type that its adapter has not been told about.
+
+Give the type a reader in the adapter's vocabulary, or list it as opaque there.
+"""
+
+import re
+import typing
+
+import pytest
+from anthropic.types import MessageParam, ToolUnionParam
+from anthropic.types.beta import BetaToolUnionParam
+from openai.types.chat import ChatCompletionToolUnionParam
+from openai.types.responses import ToolParam
+from typing_extensions import is_typeddict
+
+from ibex_context.apis import APIS
+from tests.support.sdk_types import ITEM_TYPES, fields, options
+
+TOOL_TYPES = {
+    "openai_chat": [ChatCompletionToolUnionParam],
+    "openai_responses": [ToolParam],
+    "anthropic_messages": [BetaToolUnionParam, ToolUnionParam],
+}
+# Blocks and items nest under these keys. Other typed values are settings, such as a `caller`.
+HOLD_PARTS = ("content", "output", "outputs", "results", "operation", "tool_references")
+
+
+def literals(kind):
+    return [
+        name
+        for one in options(kind)
+        for name in (typing.get_args(one) if typing.get_origin(one) is typing.Literal else ())
+    ]
+
+
+def type_names(kind, keys=()):
+    """The values of `type` that it may have, and that its parts under `keys` may."""
+    names = set()
+    for one in options(kind):
+        if is_typeddict(one):
+            hints = fields(one)[0]
+            names.update(literals(hints.get("type")))
+            names.update(*(type_names(hints[key], keys) for key in keys if key in hints))
+        elif typing.get_origin(one) not in (None, typing.Literal):
+            names |= type_names(typing.get_args(one)[0], keys)
+    return names
+
+
+@pytest.mark.parametrize("api", ITEM_TYPES)
+def test_every_block_and_item_is_handled_or_listed_as_opaque(api):
+    kinds = [ITEM_TYPES[api], *[MessageParam] * (api == "anthropic_messages")]
+    names = set().union(*(type_names(kind, HOLD_PARTS) for kind in kinds))
+    assert len(names) >= 5
+    assert names - APIS[api].vocabulary.types.keys() == set()
+
+
+@pytest.mark.parametrize("api", TOOL_TYPES)
+def test_every_tool_is_handled_or_listed_as_opaque(api):
+    dated = set().union(*map(type_names, TOOL_TYPES[api]))
+    assert {re.sub(r"_20[\d_]+$", "", name) for name in dated} == set(APIS[api].tool_types)
+
+
+def test_the_walk_reaches_parts_inside_results():
+    found = type_names(ITEM_TYPES["anthropic_messages"], HOLD_PARTS)
+    assert {"browser_state", "web_fetch_result", "bash_code_execution_output"} <= found

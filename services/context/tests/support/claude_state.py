@@ -1,0 +1,66 @@
+"""What Anthropic checks across requests: threads, and thinking that is bound to its history."""
+
+import hashlib
+import json
+import re
+
+from tests.support.provider_rules import blocks, unmarked
+
+BINDING_BETA = "thinking-binding-controls-2026-08-01"
+
+
+class Rejected(Exception):  # noqa: N818
+    pass
+
+
+class Threads:
+    def __init__(self):
+        self._stored = {}
+
+    def whole(self, body, betas):
+        """The request with all that its thread holds."""
+        if body.get("thread", {}).get("type") != "continue":
+            return body
+        if body.keys() & {"system", "tools"}:
+            raise Rejected("a thread's system prompt and tools are set when it is created")
+        stored, settings = self._stored[body["thread"]["previous_message_id"]]
+        if settings != _settings(body, betas):
+            raise Rejected("the request's settings differ from its thread's")
+        return stored | body | {"messages": unmarked(stored["messages"]) + body["messages"]}
+
+    def store(self, whole, betas, reply):
+        turn = {"role": "assistant", "content": reply["content"]}
+        stored = whole | {"messages": [*whole["messages"], turn]}
+        self._stored[reply["id"]] = stored, _settings(whole, betas)
+
+
+def _settings(body, betas):
+    return body.get("thinking"), body.get("cache_control"), betas
+
+
+def signature(body, before=None):
+    """Of thinking that follows the body's messages, or the first `before` of them."""
+
+    def read(content):
+        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        return [part for part in unmarked(parts) if part["type"] != "thinking"]
+
+    history = [read(message["content"]) for message in body["messages"][:before]]
+    prompt = [unmarked(body.get("tools")), read(body.get("system", [])), history]
+    return hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).hexdigest()
+
+
+def thinking_kept(body, betas):
+    """How many of its thinking blocks the model will read."""
+    binding = body.get("thinking", {}).get("block_binding")
+    if binding and BINDING_BETA not in betas:
+        raise Rejected("a beta is missing")
+    kept, binds = 0, re.search(r"-5-[1-9]\b", body["model"])
+    for index, message in enumerate(body["messages"]):
+        for block in (block for block in blocks(message) if block["type"] == "thinking"):
+            if binds and block["signature"] != signature(body, index):
+                if binding != {"prefix_mismatch_behavior": "drop_block"}:
+                    raise Rejected("a thinking block does not match its history")
+                return kept
+            kept += 1
+    return kept

@@ -1,0 +1,71 @@
+"""HTTP on loopback: a base for the stand-in provider, and a gateway to put in front of it."""
+
+import threading
+from contextlib import closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.servers import PATIENCE
+
+_API_OF_PATH = {
+    "/v1/chat/completions": "openai_chat",
+    "/v1/responses": "openai_responses",
+    "/v1/messages": "anthropic_messages",
+}
+
+
+def route(path):
+    """The API, and the model if the path names it."""
+    return _API_OF_PATH[path.partition("?")[0]], ""
+
+
+class HttpServer:
+    """A subclass gives `answer(path, headers, data)`, for a status, a content type and data."""
+
+    def __enter__(self):
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.answer, self.port = self.answer, self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Gateway(HttpServer):
+    """Does what the manual tells a proxy to. `options()` gives each call's."""
+
+    def __init__(self, client, provider, options):
+        self._client, self._provider, self._options = client, provider, options
+        self.results = []
+
+    def answer(self, path, headers, data):
+        api, model = route(path)
+        result = self._client.prepare(data, api=api, model=model, **self._options())
+        self.results.append(result)
+        sent = {k.lower(): v for k, v in headers.items() if k.lower() != "content-length"}
+        for name, value in result.headers.items():
+            sent[name] = ",".join(filter(None, [sent.get(name), value]))
+        with closing(HTTPConnection("127.0.0.1", self._provider.port, PATIENCE)) as upstream:
+            upstream.request("POST", path, result.body, sent)
+            reply = upstream.getresponse()
+            return reply.status, reply.headers["Content-Type"], reply.read()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers["Content-Length"]))
+        status, kind, data = self.server.answer(self.path, self.headers, data)
+        self.send_response(status)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", len(data))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
