@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from ibex_context.apis import APIS
+from ibex_context.client.requests import PrepareFields
 from ibex_context.errors import Reason, WarningName
 from ibex_context.settings import Settings
 from ibex_context.telemetry.metrics import Metrics
@@ -77,7 +79,7 @@ def test_the_format_page_shows_the_golden_output():
     ("page", "names"),
     [
         ("settings.md", [name.upper() for name in Settings.model_fields]),
-        ("api.md", [*Reason, *WarningName]),
+        ("api.md", [*Reason, *WarningName, *PrepareFields.__annotations__, *APIS]),
         (
             "operations.md",
             [
