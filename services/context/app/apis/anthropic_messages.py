@@ -23,8 +23,8 @@ from .parts import (
     Tools,
     find,
 )
-from .reading import PartReader, Vocabulary, clips, opaque, unread
 from .signs import Signs
+from .vocabulary import PartReader, Vocabulary, clips, opaque, unread
 
 _TOOLSET_TOKENS = {"computer_toolset": 4150, "browser_toolset": 6250}
 _CARRY_MARKS = ("text", "image", "document", "search_result", "compaction", "container_upload")
@@ -57,12 +57,13 @@ def _tool_reference(reader: PartReader, block: Json) -> list[Part]:
 
 def _citations(_: PartReader, block: Json, key: str) -> list[Part]:
     positions = {"search_result_index", "document_index"}
-    return [Citation(block, key)] * any(positions & one.keys() for one in objects(block[key]))
+    by_position = any(positions & one.keys() for one in objects(block[key]))
+    return [Citation(block, key)] if by_position else []
 
 
 def _tool_block(item: Json) -> str:
     kinds = set(map(type_of, objects(item.get("content"))))
-    return "a `tool_use` or `tool_result` part" * bool(kinds & {"tool_use", "tool_result"})
+    return "a `tool_use` or `tool_result` part" if kinds & {"tool_use", "tool_result"} else ""
 
 
 class AnthropicMessages(Api):
@@ -133,7 +134,8 @@ class AnthropicMessages(Api):
         else:
             parts += reader.value(item, "content", ["content"])
         summaries = [n for n, p in enumerate(parts) if isinstance(p, Summary) and p.hides_earlier]
-        start, role = max(summaries, default=0), message_role(item)
+        role = message_role(item)
+        start = 0 if role == "system" else max(summaries, default=0)
         only_results = bool(blocks) and all(type_of(block) == "tool_result" for block in blocks)
         reading = Reading(
             "tool" if only_results else role or "tool",

@@ -15,8 +15,8 @@ from .body import Body, Json, as_count, compact, inner, objects, string_at, type
 from .claude import BILLING_HEADER, Binding
 from .common_parts import CLAUDE_MARK, REASONING_TYPES, TEXT_TYPES
 from .parts import Reading, Slot, Tools
-from .reading import Vocabulary
 from .signs import Signs
+from .vocabulary import Vocabulary
 
 BLANK_LINE = "\n\n"
 

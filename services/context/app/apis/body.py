@@ -105,8 +105,14 @@ class Body:
 
 
 def check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
-    """Refuses an item, or a part of one, with two keys that a parser could take for the same."""
-    pending = [json.loads(data, object_pairs_hook=tuple, parse_int=len, parse_float=len)]
+    """Refuses an item, or a part of one, with two keys that a parser could take for the same.
+
+    One of the two may be a key that we would add.
+    """
+    pending = [item := json.loads(data, object_pairs_hook=tuple, parse_int=len, parse_float=len)]
+    for key, _ in item:
+        if key not in part_keys and (known := key.casefold()) in part_keys:
+            raise field_error(path, f"has a key that differs from `{known}` only in case")
     while pending:
         if isinstance(value := pending.pop(), list):
             pending += value

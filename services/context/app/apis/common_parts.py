@@ -7,7 +7,7 @@ from typing import Literal
 
 from .body import Json, inner, type_of
 from .parts import Mark, Media, Part, Reasoning, Source, Text
-from .reading import PartReader, ReadPart, Vocabulary, clips
+from .vocabulary import PartReader, ReadPart, Vocabulary, clips
 
 TEXT_TYPES = ("text", "input_text", "output_text")
 REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")

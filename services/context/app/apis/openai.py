@@ -3,7 +3,7 @@
 from ..tokens.families import Caching, Family
 from .api import Api, Layout
 from .body import Body, Json, inner, type_of
-from .common_parts import OPENAI_MARK
+from .common_parts import CLAUDE_MARK, OPENAI_MARK
 from .parts import Tool
 
 
@@ -13,6 +13,7 @@ class OpenAIApi(Api):
     def layout(self, body: Body) -> Layout:
         layout = super().layout(body)
         layout.places_own_marks = inner(body.get("prompt_cache_options"), "mode") == "explicit"
+        layout.mark = mark if isinstance(mark := body.get(CLAUDE_MARK), dict) else None
         return layout
 
     def caching(self, family: Family) -> Caching:

@@ -7,8 +7,8 @@ from .body import Body, Json, inner, objects, string_at, type_of
 from .common_parts import CLAUDE_MARK, COMMON, marks_on, reasoning
 from .openai import OpenAIApi, forces_a_call, read_tool
 from .parts import Call, Part, Reading, Result, Slot, Tools
-from .reading import PartReader, Vocabulary
 from .signs import Signs
+from .vocabulary import PartReader, Vocabulary
 
 # As gateways and other servers send it back. Some send two of these, and the model reads one.
 _REASONING_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")
@@ -17,12 +17,13 @@ _IN_CALLS = ("function", "custom", "arguments", "input")
 
 
 def _reasoning(_: PartReader, item: Json, key: str) -> list[Part]:
-    return [reasoning(item[key])] * (key == next(filter(item.get, _REASONING_KEYS), None))
+    is_first = key == next(filter(item.get, _REASONING_KEYS), None)
+    return [reasoning(item[key])] if is_first else []
 
 
 def _tool_message(item: Json) -> str:
     has_tools = item.get("role") == "tool" or item.get("tool_calls")
-    return "the role `tool` or `tool_calls`" * bool(has_tools)
+    return "the role `tool` or `tool_calls`" if has_tools else ""
 
 
 class OpenAIChat(OpenAIApi):
@@ -30,7 +31,7 @@ class OpenAIChat(OpenAIApi):
     signs = Signs(name, "OpenAI", ("messages",), _tool_message, tolerated=("instructions",))
     reply_keys = ("max_completion_tokens", "max_tokens")
     tool_keys = ("tools", "functions", "tool_choice", "response_format")
-    other_keys = ("thinking", "prompt_cache_options", CLAUDE_MARK)
+    other_keys = ("thinking", "reasoning_effort", "prompt_cache_options", CLAUDE_MARK)
     tool_types = ("function", "custom")
     part_keys = ("content", "tool_calls")
     vocabulary = COMMON | Vocabulary(types={}, keys=dict.fromkeys(_REASONING_KEYS, _reasoning))
@@ -38,7 +39,6 @@ class OpenAIChat(OpenAIApi):
     def layout(self, body: Body) -> Layout:
         layout = super().layout(body)
         layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
-        layout.mark = body.get(CLAUDE_MARK, dict)
         return layout
 
     def tools(self, body: Body) -> Tools:
@@ -82,7 +82,8 @@ class OpenAIChat(OpenAIApi):
         return claude.mark_last([part for part in parts if type_of(part) in _CARRY_MARKS], mark)
 
     def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
-        return claude.bind_loosely(body, may_edit=may_edit)
+        is_off = body.get("reasoning_effort") == "none"
+        return claude.bind_loosely(body, may_edit=may_edit and not is_off)
 
     def without_reasoning(self, item: Json) -> Json | None:
         item = {key: value for key, value in item.items() if key not in _REASONING_KEYS}

@@ -2,11 +2,11 @@
 
 from .api import Layout, content_of, message_role
 from .body import Body, Json, decode_again, encode, inner, objects, string_at, type_of, wrong_type
-from .common_parts import COMMON, media
+from .common_parts import CLAUDE_MARK, COMMON, media
 from .openai import OpenAIApi, forces_a_call, read_tool
 from .parts import Call, Part, Reading, Result, Slot, Summary, Tool, Tools
-from .reading import PartReader, Vocabulary, clips, opaque, unread
 from .signs import Signs
+from .vocabulary import PartReader, Vocabulary, clips, opaque, unread
 
 # These set up the turns that follow them, so they stay as system messages do.
 _SETTINGS = ("additional_tools", "configuration_update", "mcp_list_tools", "compaction_trigger")
@@ -29,14 +29,17 @@ class OpenAIResponses(OpenAIApi):
     signs = Signs(name, "OpenAI", ("input", "instructions"))
     reply_keys = ("max_output_tokens",)
     tool_keys = ("tools", "tool_choice", "text")
-    other_keys = ("reasoning", "prompt_cache_options", "previous_response_id", "conversation")
+    other_keys = (
+        *("reasoning", "prompt_cache_options", CLAUDE_MARK),
+        *("previous_response_id", "conversation"),
+    )
     tool_types = (
         *("function", "custom", "namespace", "tool_search", "mcp", "programmatic_tool_calling"),
         *("file_search", "web_search", "web_search_preview", "image_generation", "video_read"),
         *("computer", "computer_use_preview", "code_interpreter", "shell", "local_shell"),
         *("apply_patch", "clock"),
     )
-    part_keys = ("content", "output")
+    part_keys = ("content", "output", "outputs", "results")
     text_type = "input_text"
     vocabulary = COMMON | Vocabulary(
         types={

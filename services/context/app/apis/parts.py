@@ -40,7 +40,7 @@ class Text(Slot):
 
     clippable: bool = False
     is_signed: bool = False
-    """Signed text must go back exactly as it came."""
+    """What the provider has signed, in the model's turn, must go back exactly as it came."""
     is_arguments: bool = False
     """A call's arguments must stay valid JSON, if they were."""
 
@@ -180,12 +180,18 @@ class Reading:
         )
 
     @property
+    def hides_earlier(self) -> bool:
+        """A summary counts only as a turn's own part: not in a result, or in a system prompt."""
+        summaries = (part for part in self.parts if isinstance(part, Summary))
+        return self.role != "system" and any(summary.hides_earlier for summary in summaries)
+
+    @property
     def untrusted(self) -> list[Text]:
         """The texts that a user or a tool may have written."""
         if self.role in ("user", "tool"):
             return find(Text, self.parts, but=Summary)
         groups = (part for part in self.parts if isinstance(part, Result | Source | Opaque))
-        return find(Text, groups, but=Summary)
+        return [text for text in find(Text, groups, but=Summary) if not text.is_signed]
 
     @property
     def own_words(self) -> str:

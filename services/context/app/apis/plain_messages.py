@@ -8,8 +8,8 @@ from . import APIS
 from .body import Body, Json, decode
 from .common_parts import media, reasoning
 from .parts import Call, Part, Reading, Result, Slot, Text, find, leaves
-from .reading import PartReader, Vocabulary, opaque
 from .shortening import MANY_PARTS
+from .vocabulary import PartReader, Vocabulary, opaque
 
 _CALL_ID = re.compile(r"^\[[^\s\]]{1,128}\] |")  # as the client starts a result
 

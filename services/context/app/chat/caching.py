@@ -18,7 +18,12 @@ class Marks:
         self._conversation, self._family, self._in_tools = conversation, family, in_tools
         self._caching = conversation.api.caching(family)
         self._had_any = self._count() > in_tools
-        self.are_possible = self._caching != "prefix"
+
+    def are_lacking(self, *, turn_on: bool, has_memories: bool) -> bool:
+        """Whether marks were asked for, or the body's own should move, and none can be set."""
+        has_own = self._had_any or self._conversation.layout.mark
+        should_move = has_memories and has_own and self._family.caching == "marked"
+        return self._caching == "prefix" and bool(turn_on or should_move)
 
     def arrange(self, place: Item | None = None, *, turn_on: bool, for_turn: bool = False) -> None:
         """`place` is the item that memories end, or will."""

@@ -42,9 +42,9 @@ class Item:
 
     @property
     def tokens(self) -> int:
-        return (
-            self.outline.entry.tokens + self.reasoning_tokens + self.loaded_tokens
-        ) * self.is_read
+        if not self.is_read:
+            return 0
+        return self.outline.entry.tokens + self.reasoning_tokens + self.loaded_tokens
 
     @property
     def is_request(self) -> bool:

@@ -41,8 +41,8 @@ def inject_directive(conversation: Conversation, options: PrepareOptions) -> Dir
     )
     has_system = not conversation.layout.system_on_provider
     if not has_system:
-        in_user_message = canonical(request.mode) == Mode.USER_PREPEND
-        request = replace(request, directive=text * in_user_message, hoist_system=False)
+        placeable = text if canonical(request.mode) == Mode.USER_PREPEND else ""
+        request = replace(request, directive=placeable, hoist_system=False)
     as_sent, preamble = list(items), _take_preamble(conversation)
     injection = plan_injection(replace(request, messages=_as_messages(conversation)))
     items[:] = injection.apply(items, partial(_build_item, conversation))
@@ -54,7 +54,7 @@ def inject_directive(conversation: Conversation, options: PrepareOptions) -> Dir
         item = items[0]
     if preamble and (injection.changes or folded):
         _restore_preamble(conversation, preamble)
-    elif preamble:
+    elif preamble:  # nothing has moved, so the first item gets its own bytes back
         item = item and as_sent[items.index(item)]
         items[:] = as_sent
     return Directive(injection, item, as_injected(text, injection.mode))

@@ -18,9 +18,9 @@ def escape_tags(conversation: Conversation, directive: Directive) -> None:
 
 def _escape(conversation: Conversation, item: Item, trusted: str) -> None:
     with conversation.editing(item) as value:
-        texts = [text for text in conversation.read(item, value).untrusted if not text.is_signed]
+        texts = conversation.read(item, value).untrusted
         olds = list(map(str, texts))
-        starts = [trusted * old.startswith(trusted) for old in olds]
+        starts = [trusted if old.startswith(trusted) else "" for old in olds]
         rests = escape_memory_tags(list(map(str.removeprefix, olds, starts)))
         for text, old, new in zip(texts, olds, map(str.__add__, starts, rests), strict=True):
             if new != old:

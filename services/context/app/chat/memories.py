@@ -51,6 +51,9 @@ def find_place(conversation: Conversation, directive: Directive, placement: str)
         return Place("turn", request)
     if placement == "turn" and layout.history_on_provider:
         return None  # the provider has the request, with the memories that it was given
+    # A summary may have replaced the request. The first place after it stays put too.
+    if placement == "turn" and (first := next((one for one in items if one.takes_text), None)):
+        return Place("turn", first)
     last = next((item for item in reversed(items) if item.role in ("user", "tool")), None)
     if last is None:
         return None if layout.system_on_provider else Place("end")
@@ -83,7 +86,7 @@ def add_to_request(conversation: Conversation, request: Item, memories: str) -> 
         assert reading.end
         content = reading.end.value
         if isinstance(content, list) and len(content) == 1 and conversation.api.text_of(content[0]):
-            reading.clippable[0].value += BLANK_LINE + memories
+            content[0]["text"] += BLANK_LINE + memories
         else:
             conversation.api.append(reading.end, memories)
 

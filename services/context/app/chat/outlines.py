@@ -176,7 +176,7 @@ def _outline(reading: Reading, whole: Reading, cost: Cost, parts: int, text_byte
         hosted_calls=_digests(call.id for call in calls if call.hosted),
         local_calls=_digests(call.id for call in calls if call.hosted is False),
         loads=_digests(part.tool for part in found if isinstance(part, Loaded)),
-        hides_earlier=any(isinstance(part, Summary) and part.hides_earlier for part in found),
+        hides_earlier=reading.hides_earlier,
         expires=reading.expires,
         has_reasoning=Reasoning in kinds,
         has_source=Source in kinds,

@@ -15,6 +15,7 @@ from ..text import is_blank
 from ..tokens.cache import OrgCache
 from ..tokens.models import ModelTable
 from . import memories
+from .conversation import Item
 from .options import check_options, placement
 from .outlines import LimitCheck, no_limits
 from .reading import Chat
@@ -76,13 +77,14 @@ class ChatPreparer:
             memories=PackedMemories(options.get("memories", ())), nonce=nonce
         )
         pieces = self._formatter.render(candidates, chat.model.tokenizer.control_tokens)
-        return Plan(_cut(chat, held, slack), place, pieces, (cap or UNLIMITED) if place else 0)
+        cut = _cut(chat, place and place.item, held, slack)
+        return Plan(cut, place, pieces, (cap or UNLIMITED) if place else 0)
 
 
-def _cut(chat: Chat, held: int, slack: int) -> Cut:
+def _cut(chat: Chat, place: Item | None, held: int, slack: int) -> Cut:
     if chat.limit is None or chat.layout.history_on_provider:
         return Cut({}, [])
-    entries = as_entries(chat.conversation.read_items, chat.directive, chat.billing)
+    entries = as_entries(chat.conversation.read_items, chat.directive, chat.billing, place)
     most = chat.limit - chat.fixed_tokens - slack
     preferred, marker = most - max(0, held - slack), marker_tokens(chat.billing)
     room = Room(limit=chat.limit, most=most, preferred=preferred, marker=marker)
@@ -154,7 +156,9 @@ def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[str]:
 def _warnings(chat: Chat, plan: Plan, applied: Applied) -> list[str]:
     options, injection, items = chat.options, chat.directive.injection, chat.conversation.read_items
     lacks_directive = not (injection.directive_present or is_blank(options.get("directive") or ""))
-    lacks_marks = options.get("cache_breakpoints") and not chat.marks.are_possible
+    lacks_marks = chat.marks.are_lacking(
+        turn_on=options.get("cache_breakpoints", False), has_memories=bool(applied.memory_tokens)
+    )
     warnings = {
         WarningName.UNKNOWN_MODEL: chat.model.is_unknown,
         WarningName.UNKNOWN_MODE: injection.warnings,

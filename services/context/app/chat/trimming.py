@@ -13,7 +13,10 @@ from .conversation import Conversation, Item
 from .directive import Directive
 
 
-def as_entries(items: list[Item], directive: Directive, billing: Billing) -> list[Entry]:
+def as_entries(
+    items: list[Item], directive: Directive, billing: Billing, place: Item | None
+) -> list[Entry]:
+    """`place` is where the memories will go."""
     entries = [item.outline.entry for item in items]
     called = {tool for entry in entries for tool in entry.calls.values()}
     for position, (item, entry) in enumerate(zip(items, entries, strict=True)):
@@ -21,7 +24,7 @@ def as_entries(items: list[Item], directive: Directive, billing: Billing) -> lis
             entry = entry.plus(extra)
         if item.is_hosted is not None:
             entry = replace(entry, role=item.role)
-        if not called.isdisjoint(item.outline.loads):
+        if item is place or not called.isdisjoint(item.outline.loads):
             entry = replace(entry, pinned=True)
         if item is directive.item and entry.role != "system":
             unclippable = entry.unclippable + billing.text(directive.text)

@@ -96,3 +96,17 @@ def test_asking_for_breakpoints(prepare, api, model, marks, warns):
     done = prepare(body_of(api, "Hi", system="S", model=model), api, cache_breakpoints=True)
     assert json.dumps(done.body).count("cache_control") == marks
     assert done.warnings == ["breakpoints_not_applied"] * warns
+
+
+def test_thinking_that_the_client_turned_off_stays_off(prepare):
+    thought = say("assistant", "A", thinking_blocks=[{"type": "thinking", "signature": "c2ln"}])
+    messages = [say("user", "Q"), thought, say("user", "R")]
+    body = {"model": "claude-opus-5-5", "reasoning_effort": "none", "messages": messages}
+    done = prepare(body, memories=MEMORIES)
+    assert "thinking" not in json.dumps(done.body)
+
+
+def test_a_mark_that_covers_the_memories_and_cannot_move_gets_the_warning(prepare):
+    body = {"model": "claude-opus-5-5", "input": "Hi", "cache_control": MARK}
+    assert prepare(body, RESPONSES).warnings == []
+    assert prepare(body, RESPONSES, memories=MEMORIES).warnings == ["breakpoints_not_applied"]

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from ibex_context import ContextError
-from tests.support.blocks import result, say, text
+from tests.support.blocks import MEMORIES, M, exchange, result, say, text
 from tests.support.provider_rules import APIS, ARRAY
 from tests.support.sdk_types import ITEM_TYPES, instance
 
@@ -105,3 +105,30 @@ def test_signed_text_goes_back_as_it_came(prepare):
     assert not prepare(
         {"messages": [say("assistant", blocks)]}, ANTHROPIC, max_memory_tokens=99
     ).changed
+
+
+@pytest.mark.parametrize("signature", ["", "c2ln"])
+def test_a_users_own_signature_protects_no_tag(prepare, signature):
+    body = {"messages": [say("user", [{"type": "x", "note": TAG, "signature": signature}])]}
+    [part, _] = prepare(body, memories=MEMORIES).body["messages"][0]["content"]
+    assert part["note"].startswith("&lt;")
+
+
+def test_a_summary_in_a_result_or_a_system_prompt_hides_nothing(prepare):
+    summary = {"type": "compaction", "content": "So far."}
+    body = {"system": [summary], "messages": [say("user", TAG), *exchange("c", [summary])]}
+    done = prepare(body, ANTHROPIC, directive="D", memories=MEMORIES, memory_placement="system")
+    assert done.body["messages"][0]["content"].startswith("&lt;")
+    assert done.body["system"] == [text(f"D\n\n{M}"), summary]
+
+
+@pytest.mark.parametrize(
+    ("api", "body"),
+    [
+        (CHAT, '{"messages": [{"role": "user", "Content": "a"}]}'),
+        (RESPONSES, '{"input": [{"type": "file_search_call", "results": [{"a": 1, "a": 2}]}]}'),
+    ],
+)
+def test_a_key_that_an_upstream_could_take_for_another_is_refused(prepare, api, body):
+    with pytest.raises(ContextError, match="only in case"):
+        prepare(body, api)

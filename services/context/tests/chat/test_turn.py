@@ -125,3 +125,23 @@ def test_marks_that_are_added_live_as_long_as_the_later_ones(prepare):
 def test_the_search_query_is_the_newest_requests_own_text(messages):
     request = PrepareRequest(api=ANTHROPIC, body=json.dumps({"messages": messages}))
     assert search_query(request) == "Why?"
+
+
+def test_after_a_compaction_the_memories_still_stay_put(prepare):
+    messages = [say("user", "Fix it."), *exchange("c0", words(100))]
+    messages[1]["content"].insert(0, {"type": "compaction", "content": "So far."})
+    arrays = []
+    for step in range(1, 40):
+        body = {"model": "claude-opus-5-5", "messages": messages}
+        done = prepare(body, ANTHROPIC, memories=MANY, max_input_tokens=4000, **TURN)
+        arrays.append(done.body["messages"])
+        assert 0 < done.memory_tokens <= 400
+        assert done.nonce in json.dumps(arrays[-1][2])
+        messages = messages + exchange(f"c{step}", words(100))
+    assert all(array == arrays[9][: len(array)] for array in arrays[:9])
+
+
+def test_memories_follow_the_requests_content_and_no_other_field(prepare):
+    body = {"messages": [say("user", [text("Hi")], refusal="No.")]}
+    done = prepare(body, memories=MEMORIES, memory_placement="turn")
+    assert done.body["messages"] == [say("user", [text(f"Hi\n\n{M}")], refusal="No.")]

@@ -5,11 +5,15 @@ import inspect
 import json
 import sys
 import typing
-from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import ibex_context
 import ibex_context.client
+
+
+def shown(value):
+    return repr(value).partition(" at 0x")[0]
 
 
 def parameters(function):
@@ -19,12 +23,12 @@ def parameters(function):
             [keywords] = typing.get_args(parameter.annotation)
             yield from ([name, "KEYWORD_ONLY", "absent"] for name in keywords.__annotations__)
         else:
-            default = None if parameter.default is parameter.empty else repr(parameter.default)
+            default = None if parameter.default is parameter.empty else shown(parameter.default)
             yield [parameter.name, parameter.kind.name, default]
 
 
 def describe(path, value):
-    yield path, list(parameters(value)) if callable(value) else repr(value).partition(" at 0x")[0]
+    yield path, list(parameters(value)) if callable(value) else shown(value)
     if inspect.isclass(value):
         for name, member in inspect.getmembers(value):
             if not name.startswith("_") or name.endswith(("enter__", "exit__")):
@@ -37,7 +41,7 @@ def modules():
     # LiteLLM can't be installed beside the server, and the callback's signatures don't need it.
     sys.modules["fastapi"] = SimpleNamespace(HTTPException=Exception)
     sys.modules["litellm.integrations.custom_logger"] = SimpleNamespace(CustomLogger=object)
-    with suppress(ModuleNotFoundError):
+    if Path(ibex_context.__file__).with_name("integrations").exists():
         yield importlib.import_module("ibex_context.integrations.litellm")
 
 

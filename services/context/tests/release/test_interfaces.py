@@ -27,7 +27,7 @@ def accepts_the_same_calls(old, new):
     """New parameters must be optional, and must not move the old ones."""
     if isinstance(old, str):
         return old == new
-    positional = [parameter for parameter in old if parameter[1] != "KEYWORD_ONLY"]
+    positional = [parameter for parameter in old if "POSITIONAL" in parameter[1]]
     return (
         new[: len(positional)] == positional
         and all(parameter in new for parameter in old)

@@ -28,6 +28,7 @@ def clients(servers):
 
 
 def test_an_untrimmed_reply_is_the_same(clients, api):
+    compared = 0
     for seed in range(300):
         rng = random.Random(seed)
         body = seeded_body(api, rng) | {"model": rng.choice(MODELS[api])}
@@ -41,9 +42,12 @@ def test_an_untrimmed_reply_is_the_same(clients, api):
             "max_input_tokens": rng.choice([0, 500_000]),
         }
         old, new = (client.prepare(body, api=api, nonce="N", **options) for client in clients)
-        assert not old.edits
+        if old.edits:  # the model's own window was too small
+            continue
+        compared += 1
         new.warnings[:] = [name for name in new.warnings if name != "breakpoints_not_applied"]
         assert new == old, f"seed {seed}"
+    assert compared > 280
 
 
 def test_a_trimmed_reply_keeps_the_guarantees(clients, api):

@@ -93,7 +93,8 @@ class PartReader:
         if isinstance(value, list):
             return [part for index in range(len(value)) for part in self.value(value, index, clip)]
         if isinstance(value, dict):
-            return self._object(value, key, clip) or [Text(holder, key)] * self._is_data(value, key)
+            found = self._object(value, key, clip)
+            return [Text(holder, key)] if not found and self._is_data(value, key) else found
         if not isinstance(value, str):
             return [Text(holder, key)]
         if str(key).startswith("encrypted_"):
