@@ -29,7 +29,11 @@ _TURN_STEPS = 15
 _TASK = "TASK: find out why the nightly export is slow, and fix it."
 _PLOT = ROOT / "docs/cache.svg"
 _PEERS_TAKE = ("openai_chat", "anthropic_messages")
-_MODELS = [*MODELS.items(), ("openai_chat", "claude-sonnet-4-6")]
+_MODELS = [
+    *MODELS.items(),
+    ("bedrock_converse", "us.amazon.nova-2-lite-v1:0"),
+    ("openai_chat", "claude-sonnet-4-6"),
+]
 _RUNS = [(api, model, placement) for placement in ("end", "turn") for api, model in _MODELS]
 
 Trimmer = Callable[[dict, str], dict]

@@ -1,6 +1,7 @@
 """PrepareChat's count against what providers billed: `make bench ARGS="--usage FILE"`.
 
-The file has one JSON object a line, with `api`, `kind`, `body` and `input_tokens`.
+The file has one JSON object a line, with `api`, `kind`, `body`, `input_tokens`, and `model` if
+the body has none. Nothing is asked of PrepareChat, so each body must also come back unchanged.
 """
 
 import json
@@ -16,8 +17,10 @@ def main(usage: Path) -> None:
     counts = defaultdict(list)
     for line in usage.read_text("utf-8").splitlines():
         row = json.loads(line)
-        ours = workload.assembler().prepare(row["body"], api=row["api"]).tokens_before
-        counts[row["kind"], row["api"]].append((ours, row["input_tokens"]))
+        body = json.dumps(row["body"])
+        done = workload.assembler().prepare(body, api=row["api"], model=row.get("model"))
+        assert done.body == body
+        counts[row["kind"], row["api"]].append((done.tokens_before, row["input_tokens"]))
     table(
         "Counts against providers' bills",
         ["kind", "API", "requests", "within 10% or 10 tokens", "ours / billed, median"],

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 from ibex_context import AssembleRequest, ContextAssembler  # noqa: E402
 from tests.support.servers import DEFAULTS, Server  # noqa: E402

@@ -1,4 +1,4 @@
-"""Anthropic's Messages API. Tool calls and their results are blocks inside messages."""
+"""Anthropic's Messages, also on Bedrock and Vertex. Calls and results are blocks in messages."""
 
 from ..errors import field_error
 from ..tokens.families import Caching, Family
@@ -72,7 +72,7 @@ class AnthropicMessages(Api):
     signs = Signs(name, "Anthropic", ("messages", "system"), _tool_block)
     reply_keys = ("max_tokens",)
     tool_keys = ("tools", "tool_choice", "output_config", "output_format")
-    other_keys = ("thinking", "thread", "container", CLAUDE_MARK)
+    other_keys = ("thinking", "thread", "container", CLAUDE_MARK, "anthropic_version", claude.BETAS)
     tool_types = (
         *("custom", "bash", "computer", "text_editor", "memory", "wait", "advisor"),
         *("web_search", "web_fetch", "code_execution", "mcp_toolset", *_TOOLSET_TOKENS),
@@ -100,12 +100,13 @@ class AnthropicMessages(Api):
         },
     )
 
-    def layout(self, body: Body) -> Layout:
-        layout = super().layout(body)
+    def layout(self, body: Body, model: str) -> Layout:
+        layout = super().layout(body, model)
         layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
         layout.is_thread = "thread" in body
         continues = type_of(body.get("thread")) == "continue"
         layout.history_on_provider = layout.system_on_provider = continues
+        layout.takes_system = not continues
         layout.code_may_read = continues and "container" in body
         layout.mark = body.get(CLAUDE_MARK, dict)
         return layout
@@ -168,7 +169,9 @@ class AnthropicMessages(Api):
         return claude.mark_last(list(filter(_can_carry_mark, blocks)), mark)
 
     def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
-        return claude.bind_loosely(body, may_edit=may_edit)
+        on_bedrock = str(body.get("anthropic_version")).startswith("bedrock")
+        binding = claude.bind_loosely(body.get, may_edit=may_edit, betas_in_body=on_bedrock)
+        return binding.written_to(body)
 
 
 def _tool(tool: Json) -> Tool:

@@ -35,8 +35,10 @@ class Layout:
     keeps_reasoning: bool | None = None
     """Whether the reasoning of earlier turns is billed, if the body says."""
     history_on_provider: bool = False
+    takes_system: bool = True
+    """If not, a directive has to go in a user message."""
     system_on_provider: bool = False
-    """Whether the body may have no system prompt, and no message but its own."""
+    """Whether an earlier request set the system prompt, so that this one has no say in it."""
     is_thread: bool = False
     """Whether the provider keeps all that it is sent, and demands the same settings next time."""
     code_may_read: bool = False
@@ -64,7 +66,9 @@ class Api(ABC):
     """Less their dates. Any but a function is opaque: charged for its text, and a flat sum."""
     part_keys: tuple[str, ...] = ("content",)
     """Where an item has lists of parts."""
-    text_type = "text"
+    text_type: str | None = "text"
+    takes_strings = True
+    """Whether a message's content may be a string, and not only a list of parts."""
 
     @property
     def keys(self) -> list[str]:
@@ -74,17 +78,21 @@ class Api(ABC):
 
     # Reading
 
-    def layout(self, body: Body) -> Layout:
+    def layout(self, body: Body, model: str) -> Layout:
+        """`model` is the one that the caller names, if any."""
         body.check_case(["model", *self.keys])
         body.check_depth(but=(self.items_key, "tools"))
-        system = body.get(self.system_key, str, list) if self.system_key else None
         asked = (as_count(body.get(key)) for key in self.reply_keys)
         return Layout(
             model=body.get("model", str) or "",
-            system=self.message("system", system) if system else None,
+            system=self.system(body),
             items=self.items(body),
             reply_tokens=next((count for count in asked if count is not None), 0),
         )
+
+    def system(self, body: Body) -> Json | None:
+        system = body.get(self.system_key, str, list) if self.system_key else None
+        return self.message("system", system) if system else None
 
     def items(self, body: Body) -> list[bytes]:
         if (array := body.items(self.items_key)) is None:
@@ -97,10 +105,13 @@ class Api(ABC):
     @abstractmethod
     def read(self, item: Json, path: str) -> Reading: ...
 
+    def role_of(self, item: Json) -> Role | None:
+        return message_role(item)
+
     def text_of(self, part: object) -> str | None:
         """Of a part that is plain text."""
-        text = inner(part, "text")
-        return text if type_of(part) in TEXT_TYPES and isinstance(text, str) else None
+        text, types = inner(part, "text"), TEXT_TYPES if self.text_type else ("",)
+        return text if type_of(part) in types and isinstance(text, str) else None
 
     # Writing
 
@@ -112,10 +123,12 @@ class Api(ABC):
         body.set(self.items_key, list(map(msgspec.Raw, items)))
 
     def message(self, role: str, content: object) -> Json:
+        if isinstance(content, str) and not self.takes_strings:
+            content = [self.text_part(content)] if content else []
         return {"role": role, self.content_key: content}
 
     def text_part(self, text: str) -> Json:
-        return {"type": self.text_type, "text": text}
+        return {"type": self.text_type, "text": text} if self.text_type else {"text": text}
 
     def append(self, slot: Slot, text: str) -> None:
         if isinstance(slot.value, list):
@@ -136,7 +149,7 @@ class Api(ABC):
 
     def is_plain_system(self, item: Json) -> bool:
         """Whether it is a system message that loses nothing by being merged or moved."""
-        return message_role(item) == "system"
+        return self.role_of(item) == "system"
 
     def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
         """Whether a leading system message goes in `system_key`. `is_new`: the injector made it."""
@@ -144,7 +157,7 @@ class Api(ABC):
 
     def for_injector(self, item: Json) -> Message | None:
         """A user message, or a plain system message, as the injector sees it."""
-        if not ((role := message_role(item)) == "user" or self.is_plain_system(item)):
+        if not ((role := self.role_of(item)) == "user" or self.is_plain_system(item)):
             return None
         content = item.get(self.content_key)
         # Messages that are merged may differ in these. The first one's are kept.
@@ -179,8 +192,8 @@ class Api(ABC):
         content: Any = splice.content
         if not isinstance(content, str):
             content = [parts[p] if isinstance(p, int) else self.text_part(p) for p in content]
-        keeps_role = replaced and splice.role != "system"
-        return item | self.message(item["role"] if keeps_role else splice.role, content)
+        own_role = item.get("role") if splice.role != "system" else None
+        return item | self.message(own_role or splice.role, content)
 
     def joined(self, messages: Sequence[Json]) -> Json:
         """One system message with the content of all of these."""

@@ -1,6 +1,6 @@
-"""How Claude's own rules are spelt, in its API and in the Chat bodies that gateways translate."""
+"""How Claude's own rules are spelt, in its own API and in the others that carry it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from ..text import is_blank
@@ -9,6 +9,7 @@ from .common_parts import CLAUDE_MARK
 
 BILLING_HEADER = "x-anthropic-billing-header:"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+BETAS = "anthropic_beta"
 
 
 class Binding(NamedTuple):
@@ -16,19 +17,33 @@ class Binding(NamedTuple):
 
     outcome: Literal["drops", "client wants an error", "cannot ask"]
     headers: Mapping[str, str] = {}
+    fields: Mapping[str, object] = {}
+    """To set in the body."""
+
+    def written_to(self, body: Body) -> "Binding":
+        for key, value in self.fields.items():
+            body.set(key, value)
+        return self
 
 
-def bind_loosely(body: Body, *, may_edit: bool) -> Binding:
-    thinking = body.get("thinking", dict) or {"type": "adaptive"}
-    binding = thinking.get("block_binding")
+def bind_loosely(
+    field: Callable[[str], object], *, may_edit: bool, betas_in_body: bool = False
+) -> Binding:
+    """`field` gives one of Claude's own request fields. Bedrock has its betas among them."""
+    thinking = field("thinking") or {"type": "adaptive"}
+    binding = inner(thinking, "block_binding")
     if chosen := inner(binding, "prefix_mismatch_behavior"):
         return Binding("drops" if chosen == "drop_block" else "client wants an error")
-    if not may_edit or type_of(thinking) in ("disabled", "between_tools"):
+    is_off = type_of(thinking) in ("disabled", "between_tools")
+    if is_off or not (may_edit and isinstance(thinking, dict)):
         return Binding("cannot ask")
     binding = binding if isinstance(binding, dict) else {}
-    thinking["block_binding"] = binding | {"prefix_mismatch_behavior": "drop_block"}
-    body.set("thinking", thinking)
-    return Binding("drops", {"anthropic-beta": BINDING_BETA})
+    loose = thinking | {"block_binding": binding | {"prefix_mismatch_behavior": "drop_block"}}
+    if not betas_in_body:
+        return Binding("drops", {"anthropic-beta": BINDING_BETA}, {"thinking": loose})
+    betas = sent if isinstance(sent := field(BETAS) or [], list) else [sent]
+    others = [beta for beta in betas if beta != BINDING_BETA]
+    return Binding("drops", fields={"thinking": loose, BETAS: [*others, BINDING_BETA]})
 
 
 def mark_last(carriers: list[Json], mark: Json | None) -> bool:

@@ -30,7 +30,8 @@ def media(kind: Literal["image", "document", "recording"]) -> ReadPart:
     return read
 
 
-def reasoning(value: object) -> Reasoning:
+def reasoning(value: object, *encrypted_keys: str) -> Reasoning:
+    encrypted_keys += ("signature", "encrypted_content", "data")
     texts, encrypted, pending = [], 0, [("", value)]
     while pending:
         key, value = pending.pop()
@@ -38,7 +39,7 @@ def reasoning(value: object) -> Reasoning:
             pending += value.items()
         elif isinstance(value, list):
             pending += ((key, item) for item in value)
-        elif isinstance(value, str) and key in ("signature", "encrypted_content", "data"):
+        elif isinstance(value, str) and key in encrypted_keys:
             encrypted += len(value)
         elif isinstance(value, str) and key not in ("type", "id", "status"):
             texts.append(value)

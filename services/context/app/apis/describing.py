@@ -12,16 +12,14 @@ _BARE_KEYS = {"text", "content", "output", "refusal", "data", "value", "input", 
 def describe(part: Json) -> str:
     """Without its type, which the formatter shows."""
     kind, text = type_of(part), part.get("text")
-    if part.get("thought") is True:  # Gemini's thinking
-        return ""
-    if kind in (*TEXT_TYPES, "") and text and isinstance(text, str):
+    if kind in TEXT_TYPES and text and isinstance(text, str):
         return text
     if kind.endswith("tool_use"):
         return words(_bracketed(part.get("id")), part.get("name"), part.get("input"))
     if kind.endswith("tool_result") and "content" in part:
         text = _describe_result(part)
     else:
-        found = leaves(any_reader().part(part))
+        found = [one for leaf in leaves(any_reader().part(part)) for one in _less_binary(leaf)]
         # A part's own type already says that it is an image or a file.
         text = _lines([leaf for leaf in found if not (kind and isinstance(leaf, Media))])
     error = "[error]" if part.get("is_error") else None
@@ -43,13 +41,20 @@ def _describe_result(part: Json) -> str:
     )
 
 
+def _less_binary(leaf: Part) -> list[Part]:
+    """A model reads a tool's JSON whole, but a person would skip any base64 in it."""
+    if isinstance(leaf, Text) and isinstance(leaf.value, dict):
+        return leaves(any_reader().value(leaf.holder, leaf.key, ()))
+    return [leaf]
+
+
 def _lines(content: list[Part]) -> str:
     return "\n".join(_line(leaf) for leaf in content if isinstance(leaf, Text | Media))
 
 
 def _line(leaf: Text | Media) -> str:
     if isinstance(leaf, Media):
-        return f"[{leaf.kind}]"
+        return leaf.label or f"[{leaf.kind}]"
     named = isinstance(leaf.key, str) and leaf.key not in _BARE_KEYS
     return f"{leaf.key}: {leaf}" if named else str(leaf)
 

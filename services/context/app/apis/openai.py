@@ -10,8 +10,8 @@ from .parts import Tool
 class OpenAIApi(Api):
     vendor = "openai"
 
-    def layout(self, body: Body) -> Layout:
-        layout = super().layout(body)
+    def layout(self, body: Body, model: str) -> Layout:
+        layout = super().layout(body, model)
         layout.places_own_marks = inner(body.get("prompt_cache_options"), "mode") == "explicit"
         layout.mark = mark if isinstance(mark := body.get(CLAUDE_MARK), dict) else None
         return layout

@@ -34,10 +34,10 @@ class OpenAIChat(OpenAIApi):
     other_keys = ("thinking", "reasoning_effort", "prompt_cache_options", CLAUDE_MARK)
     tool_types = ("function", "custom")
     part_keys = ("content", "tool_calls")
-    vocabulary = COMMON | Vocabulary(types={}, keys=dict.fromkeys(_REASONING_KEYS, _reasoning))
+    vocabulary = COMMON | Vocabulary(keys=dict.fromkeys(_REASONING_KEYS, _reasoning))
 
-    def layout(self, body: Body) -> Layout:
-        layout = super().layout(body)
+    def layout(self, body: Body, model: str) -> Layout:
+        layout = super().layout(body, model)
         layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
         return layout
 
@@ -68,7 +68,7 @@ class OpenAIChat(OpenAIApi):
         return Reading(role or "tool", parts + content, end)
 
     def caching(self, family: Family) -> Caching:
-        return family.caching
+        return "prefix" if family.marks_only_text else family.caching
 
     def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
         """For Claude, a tool message becomes a result, whose own parts can't carry a mark."""
@@ -83,7 +83,7 @@ class OpenAIChat(OpenAIApi):
 
     def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
         is_off = body.get("reasoning_effort") == "none"
-        return claude.bind_loosely(body, may_edit=may_edit and not is_off)
+        return claude.bind_loosely(body.get, may_edit=may_edit and not is_off).written_to(body)
 
     def without_reasoning(self, item: Json) -> Json | None:
         item = {key: value for key, value in item.items() if key not in _REASONING_KEYS}

@@ -64,8 +64,8 @@ class OpenAIResponses(OpenAIApi):
         keys=dict.fromkeys(["phase", "caller", "execution", "fingerprint", "async"], unread),
     )
 
-    def layout(self, body: Body) -> Layout:
-        layout = super().layout(body)
+    def layout(self, body: Body, model: str) -> Layout:
+        layout = super().layout(body, model)
         layout.history_on_provider = any(map(body.get, ("previous_response_id", "conversation")))
         if (context := inner(body.get("reasoning"), "context")) in ("all_turns", "current_turn"):
             layout.keeps_reasoning = context == "all_turns"

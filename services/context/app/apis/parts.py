@@ -5,6 +5,7 @@ A part points into the decoded item that it was read from, so editing the part e
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from typing import Any, Literal, TypeVar
 
 from ..messages import Role
@@ -58,6 +59,8 @@ class Media:
     data: str = ""
     """Base64, a data URL, a link, or nothing."""
     detail: object = None
+    label: str = ""
+    """What a person would know a linked file by."""
 
 
 @dataclass(slots=True)
@@ -132,13 +135,17 @@ class Result(Group):
     """The values that a placeholder may replace."""
     end: Slot | None = None
     """Where text can go inside it."""
+    tool: str = ""
+    """If the result itself names it."""
+    frame: str = ""
+    """What the model reads around a placeholder."""
 
     @classmethod
-    def at(cls, slot: Slot, content: list["Part"], call: str) -> "Result":
+    def at(cls, slot: Slot, content: list["Part"], call: str, tool: str = "") -> "Result":
         """For a string or a list of parts. Beside an opaque one, no edit is known to be safe."""
         if find(Opaque, content):
-            return cls(content, call)
-        return cls(content, call, [slot], slot)
+            return cls(content, call, tool=tool)
+        return cls(content, call, [slot], slot, tool)
 
 
 Part = Text | Media | Encrypted | Reasoning | Mark | Citation | Loaded | Group
@@ -178,6 +185,12 @@ class Reading:
         return next(
             (result for result in self.results if self.end and result.end is self.end), None
         )
+
+    @property
+    def from_ending(self) -> list[Part]:
+        """That result, and the parts that follow it."""
+        ending = self.ending
+        return list(dropwhile(lambda part: part is not ending, self.parts))
 
     @property
     def hides_earlier(self) -> bool:
@@ -232,7 +245,9 @@ class Tools:
     deferred: Sequence[Tool] = ()
     """These cost nothing until an item loads them."""
     forced: bool
-    output_schema: Json | None
+    output_schema: Json | str | None
+    enforces_schema: bool = False
+    """Whether the host applies that while decoding, so that most models are not shown it."""
     marks: int = 0
     has_openai_prompt: bool = False
     """Whether OpenAI adds its hidden prompt about tools on this API."""

@@ -6,30 +6,21 @@ from ..errors import ContextError
 from ..messages import ContentPart, Message, ToolCall, role_of
 from . import APIS
 from .body import Body, Json, decode
-from .common_parts import media, reasoning
-from .parts import Call, Part, Reading, Result, Slot, Text, find, leaves
+from .parts import Call, Media, Part, Reading, Result, Slot, Text, find, leaves
 from .shortening import MANY_PARTS
 from .vocabulary import PartReader, Vocabulary, opaque
 
 _CALL_ID = re.compile(r"^\[[^\s\]]{1,128}\] |")  # as the client starts a result
 
 
-def _binary(reader: PartReader, node: Json, key: str) -> list[Part]:
-    value = node[key]
-    return media("image")(reader, value if isinstance(value, dict) else {"data": value})
-
-
-_ANY_PROVIDERS = Vocabulary(
-    types={},
-    keys={
-        **dict.fromkeys(["inlineData", "inline_data", "bytes", "blob"], _binary),
-        "reasoningContent": lambda _, node, key: [reasoning(node[key])],
-    },
-)
+# An MCP resource's binary data, which no provider's API has a name for.
+_ANY_PROVIDERS = Vocabulary(keys={"blob": lambda _, node, key: [Media("image", str(node[key]))]})
 for _api in APIS.values():
     _ANY_PROVIDERS |= _api.vocabulary
+# Two APIs have a part with only `text`, and only in this one may that be a thought.
+_ANY_PROVIDERS |= APIS["gemini"].vocabulary
 # A person would read this note that another model answered, though no model does.
-_ANY_PROVIDERS |= Vocabulary({"fallback": opaque}, {})
+_ANY_PROVIDERS |= Vocabulary({"fallback": opaque})
 
 
 def any_reader() -> PartReader:

@@ -35,7 +35,7 @@ def clip(
         characters = max(0, int(characters * 0.97 * most / tokens))
         keep = _longest_allowed(lengths, characters)
         for text, value in zip(texts, originals, strict=True):
-            if text.is_arguments:
+            if text.is_arguments or not isinstance(value, str):
                 text.value = _clip_arguments(value, keep)
             else:
                 start = protected if value.startswith(protected) else ""

@@ -7,10 +7,10 @@ Only the vocabulary can allow a text to be clipped.
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .body import Json, type_of
-from .parts import Encrypted, Media, Opaque, Part, Text
+from .parts import Encrypted, Media, Opaque, Part, Text, find
 
 ReadPart = Callable[["PartReader", Json], list[Part]]
 ReadField = Callable[["PartReader", Json, str], list[Part]]
@@ -29,12 +29,18 @@ _HOLDS_BINARY = re.compile(r';base64,|(?:^|")[A-Za-z0-9+/_-]{256}')
 
 @dataclass(frozen=True, slots=True)
 class Vocabulary:
-    types: Mapping[str, ReadPart]
-    keys: Mapping[str, ReadField]
+    types: Mapping[str, ReadPart] = field(default_factory=dict)
+    keys: Mapping[str, ReadField] = field(default_factory=dict)
     """Those that mean the same on any object."""
+    untyped: Mapping[str, ReadField] = field(default_factory=dict)
+    """For parts that have no `type`: the keys that say what they are."""
 
     def __or__(self, other: "Vocabulary") -> "Vocabulary":
-        return Vocabulary({**self.types, **other.types}, {**self.keys, **other.keys})
+        return Vocabulary(
+            {**self.types, **other.types},
+            {**self.keys, **other.keys},
+            {**self.untyped, **other.untyped},
+        )
 
 
 def clips(*keys: str) -> ReadPart:
@@ -50,6 +56,15 @@ def opaque(reader: "PartReader", node: Json) -> list[Part]:
     return [Opaque(found)]
 
 
+def opaque_field(reader: "PartReader", node: Json, key: str) -> list[Part]:
+    return [Opaque(reader.value(node, key, ()))]
+
+
+def label_of_link(reader: "PartReader", node: Json, key: str) -> str:
+    """For media that is not in the body: its fields, one on each line."""
+    return "\n".join(f"{text.key}: {text}" for text in find(Text, reader.value(node, key, ())))
+
+
 def unread(*_: object) -> list[Part]:
     """For a type or a key that the model is not shown."""
     return []
@@ -60,21 +75,32 @@ class PartReader:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._types, self._keys = vocabulary.types, vocabulary.keys
+        self._untyped = vocabulary.untyped
         self._binary: dict[int, bool] = {}  # by the id of an object or a list
 
     def part(self, node: Json) -> list[Part]:
-        return self._types.get(type_of(node), opaque)(self, node)
+        if type_of(node) or self._untyped.keys().isdisjoint(node):
+            return self._typed(node)
+        known = (key for key in node if key in self._untyped and node[key] is not None)
+        found = [part for key in known for part in self._untyped[key](self, node, key)]
+        others = self.fields(node, but=self._untyped)
+        return [*found, Opaque(others)] if others else found
 
     def fields(
-        self, node: Json, clip: Collection[str] = (), but: Collection[str] = ()
+        self,
+        node: Json,
+        clip: Collection[str] = (),
+        but: Collection[str] = (),
+        own: Mapping[str, list[Part]] = {},
     ) -> list[Part]:
+        """`own` has what the caller has read under some of the keys."""
         found: list[Part] = []
-        if node.get("status") == "error":  # Bedrock's `is_error`
-            found.append(Text(node, "status"))
         for key, value in node.items():
             if value is None or value == "" or key in but:
                 continue
-            if key in self._keys:
+            if key in own:
+                found += own[key]
+            elif key in self._keys:
                 found += self._keys[key](self, node, key)
             elif not (key in _STRUCTURE or key.endswith(_ID_ENDINGS)):
                 found += self.value(node, key, clip if key in clip else ())
@@ -103,6 +129,9 @@ class PartReader:
             return [Media("recording" if key in ("audio_url", "video_url") else "image", value)]
         return [text]
 
+    def _typed(self, node: Json) -> list[Part]:
+        return self._types.get(type_of(node), opaque)(self, node)
+
     def _object(self, value: Json, key: str | int, clip: Collection[str]) -> list[Part]:
         """A part has a type, and something in it. Anything else may be a tool's own data."""
         may_be_data = key in _PART_OR_DATA
@@ -110,7 +139,7 @@ class PartReader:
             return []
         if "type" not in value:
             return self.fields(value, clip)
-        found = self.part(value)
+        found = self._typed(value)
         if may_be_data and found == [Opaque([])]:
             return []
         return found if clip or not found else [Opaque(found)]

@@ -15,12 +15,11 @@ from .media import media_tokens
 from .typescript import as_namespace
 
 _OPENAI_ENCODINGS = ("o200k_base", "cl100k_base")
-# OpenAI enforces these parts of an output schema while it decodes, and does not show them.
+# OpenAI and Google enforce these parts of a schema while they decode, and do not show them.
 _ENFORCED_KEYS = re.compile(
     r',?"(?:additionalProperties":false|strict":true|required":\[[^\[\]]*\])'
 )
 _THINKING_PROMPT = 28  # Claude is told its budget for thinking
-_ENCRYPTED_CHARACTERS_PER_TOKEN = 6
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,11 +31,15 @@ class Overheads:
     result: int
     encrypted_envelope: int
     """The characters of encrypted reasoning that hold no text."""
+    encrypted_rate: int = 6
+    """The rest has this many characters for each token."""
 
 
 _OVERHEADS = {
     "openai": Overheads(message=4, call=3, result=3, encrypted_envelope=950),
     "anthropic": Overheads(message=4, call=25, result=25, encrypted_envelope=250),
+    "google": Overheads(message=1, call=1, result=1, encrypted_envelope=0, encrypted_rate=5),
+    "amazon": Overheads(message=1, call=15, result=15, encrypted_envelope=0),
     "other": Overheads(message=5, call=12, result=4, encrypted_envelope=0),
 }
 
@@ -88,7 +91,7 @@ class Billing:
         for result in results:
             if slots := sum(bool(slot.value) for slot in result.slots):
                 cost.clearable += sum(tokens[id(leaf)] for leaf in leaves(result.content))
-                cost.clearable -= slots * self.text(CLEARED)
+                cost.clearable -= slots * self.text(CLEARED) + self.text(result.frame)
         return cost
 
     def texts(self, texts: Iterable[Text]) -> int:
@@ -97,7 +100,7 @@ class Billing:
     def tools(self, tools: Tools) -> int:
         functions = [tool for tool in tools.tools if not tool.is_built_in]
         tokens = sum(self.tool(tool) for tool in tools.tools if tool.is_built_in)
-        if tools.output_schema:
+        if tools.output_schema and (self.family.schema_prompt or not tools.enforces_schema):
             tokens += self.family.schema_prompt + self._as_json(tools.output_schema)
         if self.family.vendor == "openai":
             if functions:
@@ -129,9 +132,12 @@ class Billing:
 
     def _decrypted(self, length: int) -> int:
         characters = max(0, length - self.overheads.encrypted_envelope)
-        return characters // _ENCRYPTED_CHARACTERS_PER_TOKEN
+        return characters // self.overheads.encrypted_rate if self.family.bills_encrypted else 0
 
-    def _as_json(self, value: Json) -> int:
-        if self.family.vendor == "openai":
-            return self.text(_ENFORCED_KEYS.sub("", compact(value)))
-        return self.text(msgspec.json.format(encode(value), indent=0).decode())
+    def _as_json(self, value: Json | str) -> int:
+        if self.family.vendor in ("openai", "google"):
+            tokens = self.text(_ENFORCED_KEYS.sub("", compact(value)))
+            return ceil(tokens * self.family.schema_factor)
+        if not isinstance(value, str):
+            value = msgspec.json.format(encode(value), indent=0).decode()
+        return self.text(value)

@@ -53,6 +53,8 @@ def _inline_bytes(data: str, most: int) -> bytes:
 def _image_tokens(width: float, height: float, detail: object, family: Family) -> int:
     if family.vendor == "anthropic":
         return min(ceil(width / 28) * ceil(height / 28), family.most_image_tokens)
+    if family.image_tokens:
+        return family.image_tokens
     if family.image_tiles:
         base, per_tile = family.image_tiles
         if detail == "low":

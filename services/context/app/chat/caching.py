@@ -106,8 +106,8 @@ class Marks:
                     reading = conversation.api.read(value, "body")
                     marks = find(Mark, reading.parts)
                     if item is items[0]:
-                        in_result = find(Mark, filter(None, [reading.ending]))
-                        marks = [m for m in marks if m.holder is value or m in in_result]
+                        later = find(Mark, reading.from_ending)
+                        marks = [m for m in marks if m.holder is value or m in later]
                     taken += [mark.remove() for mark in reversed(marks)][::-1]
         if mark := conversation.layout.mark:
             conversation.api.remove_mark(conversation.body)

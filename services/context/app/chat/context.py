@@ -19,7 +19,8 @@ def charge(items: list[Item], deferred: Mapping[int, int], *, keeps_reasoning: b
     is_shown = True
     for item in reversed(items):
         item.reasoning_tokens = item.outline.cost.reasoning * is_shown
-        if not keeps_reasoning and item.role == "user" and not item.outline.entry.answers:
+        entry = item.outline.entry
+        if not keeps_reasoning and item.role == "user" and not (entry.answers or entry.results):
             is_shown = False  # all before it is an earlier turn's
 
 

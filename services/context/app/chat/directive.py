@@ -39,15 +39,16 @@ def inject_directive(conversation: Conversation, options: PrepareOptions) -> Dir
         skip_if_present=options.get("skip_if_present", False),
         hoist_system=options.get("hoist_system", False),
     )
-    has_system = not conversation.layout.system_on_provider
-    if not has_system:
-        placeable = text if canonical(request.mode) == Mode.USER_PREPEND else ""
-        request = replace(request, directive=placeable, hoist_system=False)
+    layout = conversation.layout
+    if layout.system_on_provider and canonical(request.mode) != Mode.USER_PREPEND:
+        request = replace(request, directive="", hoist_system=False)
+    elif not layout.takes_system:
+        request = replace(request, mode=Mode.USER_PREPEND, hoist_system=False)
     as_sent, preamble = list(items), _take_preamble(conversation)
     injection = plan_injection(replace(request, messages=_as_messages(conversation)))
     items[:] = injection.apply(items, partial(_build_item, conversation))
     item = None if injection.index is None else items[injection.index]
-    folded = has_system and _fold_into_system_field(
+    folded = layout.takes_system and _fold_into_system_field(
         conversation, item if injection.splice else None
     )
     if folded and item in folded:

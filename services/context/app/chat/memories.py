@@ -44,7 +44,7 @@ def find_place(conversation: Conversation, directive: Directive, placement: str)
     """None if the model would read them nowhere."""
     items, layout = conversation.read_items, conversation.layout
     if placement == "system":
-        return Place("system") if directive.item or not layout.system_on_provider else None
+        return Place("system") if directive.item or layout.takes_system else None
     request = next((item for item in reversed(items) if item.is_request), None)
     request = request if request and request.takes_text else None
     if placement == "turn" and request:
@@ -56,7 +56,7 @@ def find_place(conversation: Conversation, directive: Directive, placement: str)
         return Place("turn", first)
     last = next((item for item in reversed(items) if item.role in ("user", "tool")), None)
     if last is None:
-        return None if layout.system_on_provider else Place("end")
+        return Place("end") if layout.takes_system else None
     place = last if last.takes_text else request
     return Place("end", place) if place else None
 

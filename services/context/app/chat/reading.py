@@ -19,9 +19,9 @@ class Chat:
         self, request: PrepareRequest, models: ModelTable, cache: OrgCache, check: LimitCheck
     ) -> None:
         self.request, self.options = request, request.options
-        api, body, self.layout = read_body(request.api, request.body)
+        api, body, self.layout = read_body(request.api, request.body, request.model)
         named = models.resolve(self.layout.model)
-        self.model = models.resolve(self.options.get("model") or self.layout.model)
+        self.model = models.resolve(request.model or self.layout.model)
         models_limit = self.model.request_limit(self.layout.reply_tokens)
         self.limit = self.options.get("max_input_tokens") or models_limit
 

@@ -18,10 +18,10 @@ from .values import PrepareRequest
 def inject_only(request: PrepareRequest) -> tuple[str, Mapping[str, str]]:
     """The body and its headers, for a gateway whose call to the service has failed."""
     check_directive(request.options)
-    api, body, layout = read_body(request.api, request.body)
+    api, body, layout = read_body(request.api, request.body, request.model)
     settle(conversation := Conversation(layout, Outliner(api, body)))
     inject_directive(conversation, request.options)
-    names = (request.options.get("model", ""), layout.model)
+    names = (request.model, layout.model)
     binds = any(family_of(model_in(name)).binds_thinking for name in names)
     at_risk = binds and conversation.changed and conversation.has_reasoning
     headers = protect_thinking(conversation) if at_risk else None
@@ -30,7 +30,7 @@ def inject_only(request: PrepareRequest) -> tuple[str, Mapping[str, str]]:
 
 def search_query(request: PrepareRequest) -> str:
     """The own words of the newest request that has any."""
-    api, _, layout = read_body(request.api, request.body)
+    api, _, layout = read_body(request.api, request.body, request.model)
     for index in reversed(range(len(layout.items))):
         item = decode(layout.items[index], path := f"body.{api.items_key}[{index}]")
         reading = api.read(item, path) if isinstance(item, dict) else None

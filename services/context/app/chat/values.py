@@ -23,6 +23,10 @@ class PrepareRequest:
     memories_looked_up: bool = False
 
     @property
+    def model(self) -> str:
+        return self.options.get("model", "")
+
+    @property
     def memories_in_use(self) -> bool:
         given = self.options.get("memories") or self.options.get("max_memory_tokens")
         return bool(given or self.memories_looked_up)

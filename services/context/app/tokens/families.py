@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any, Literal
 
 _TABLE = tomllib.loads(files(__package__).joinpath("families.toml").read_text("utf-8"))
-_VERSION = re.compile(r"(?:gpt|claude)-(?:[a-z]+-)?(\d{1,2}(?:\.\d{1,2})?)(?!\d)")
+_VERSION = re.compile(r"(?:gpt|claude|gemini)-(?:[a-z]+-)?(\d{1,2}(?:\.\d{1,2})?)(?!\d)")
 
 Caching = Literal["prefix", "marked", "breakpoints"]
 """Where a prompt cache matches: at any shared prefix; only up to a mark that an earlier request
@@ -29,7 +29,7 @@ class Family:
     """Whether the reply comes out of the same window as the input."""
 
     vendor: str = "other"
-    """Whose billing rules apply: openai, anthropic or other."""
+    """Whose billing rules apply: openai, anthropic, google, amazon or other."""
     reply_overhead: int = 3
     """The tokens that open the reply, which count as input."""
     tool_prompt: int = 100
@@ -38,6 +38,10 @@ class Family:
     """What is added to those when the model must call a tool."""
     schema_prompt: int = 0
     """Hidden instructions that come with an output schema."""
+    schema_factor: float = 1.0
+    """A schema's tokens, for each of its JSON's."""
+    image_tokens: int = 0
+    """If every image costs the same."""
     image_tiles: tuple[int, ...] = ()
     """An image's base cost and its cost for each tile, if it is billed by tiles and not patches."""
     patch_tokens: float = 1.2
@@ -48,12 +52,16 @@ class Family:
     most_image_tokens: int = 1568
     page_tokens: int = 800
     """For a page of a PDF, as text and as an image."""
+    bills_encrypted: bool = True
+    """Whether signatures and other encrypted text count as what they stand for."""
     keeps_reasoning: bool = False
     """Whether the reasoning of earlier turns stays in the context."""
     keeps_reasoning_with_tools: bool = False
     binds_thinking: bool = False
     """Whether a thinking block is valid only after the exact history that it was made with."""
     caching: Caching = "prefix"
+    marks_only_text: bool = False
+    """Whether a cache mark must come straight after text."""
 
 
 def family_of(model: str) -> Family:

@@ -7,10 +7,11 @@ shortens the model one suffix at a time, and tries each form with its provider b
 
 import re
 from collections.abc import Iterator
+from urllib.parse import unquote
 
 from ..text import canonical
 
-_LONGEST_NAME = 256  # bounds the search
+_LONGEST_NAME, _LONGEST_ENCODED = 256, 2048  # these bound the search
 _PROVIDER = re.compile(r"(?:.*/)?(?:ft:|(?:[a-z][a-z-]*\.)+)?")  # openai/, ft:, us-gov.anthropic.
 _PROVIDER_AND_COLON = re.compile(r"^(?!ft:)([a-z_-]+):(?!latest$)(?=[a-z@])")  # openai:gpt-4o
 _WINDOW_HINT = re.compile(r"\[\w+\]$")  # [1m]
@@ -22,7 +23,8 @@ _SUFFIX_MARKS = "-:@"  # as in -mini, :free and @20251001
 
 
 def as_written(name: str) -> str:
-    return canonical(name)[:_LONGEST_NAME]
+    """A Bedrock ARN that comes from a path is percent-encoded."""
+    return canonical(unquote(name[:_LONGEST_ENCODED]))[:_LONGEST_NAME]
 
 
 def split_name(name: str) -> tuple[str, str]:

@@ -9,12 +9,13 @@ import typing
 import pytest
 from anthropic.types import MessageParam, ToolUnionParam
 from anthropic.types.beta import BetaToolUnionParam
+from google.genai import types as genai
 from openai.types.chat import ChatCompletionToolUnionParam
 from openai.types.responses import ToolParam
 from typing_extensions import is_typeddict
 
 from ibex_context.apis import APIS
-from tests.support.sdk_types import ITEM_TYPES, fields, options
+from tests.support.sdk_types import CONVERSE, ITEM_TYPES, fields, options
 
 TOOL_TYPES = {
     "openai_chat": [ChatCompletionToolUnionParam],
@@ -46,7 +47,7 @@ def type_names(kind, keys=()):
     return names
 
 
-@pytest.mark.parametrize("api", ITEM_TYPES)
+@pytest.mark.parametrize("api", TOOL_TYPES)
 def test_every_block_and_item_is_handled_or_listed_as_opaque(api):
     kinds = [ITEM_TYPES[api], *[MessageParam] * (api == "anthropic_messages")]
     names = set().union(*(type_names(kind, HOLD_PARTS) for kind in kinds))
@@ -63,3 +64,17 @@ def test_every_tool_is_handled_or_listed_as_opaque(api):
 def test_the_walk_reaches_parts_inside_results():
     found = type_names(ITEM_TYPES["anthropic_messages"], HOLD_PARTS)
     assert {"browser_state", "web_fetch_result", "bash_code_execution_output"} <= found
+
+
+def test_every_part_and_tool_of_gemini_is_handled_or_listed_as_opaque():
+    members = [*genai.Part.model_fields.items(), *genai.FunctionResponsePart.model_fields.items()]
+    keys = {key for name, field in members for key in (name, field.alias)}
+    assert keys == APIS["gemini"].vocabulary.untyped.keys()
+    assert genai.Tool.model_fields.keys() == set(APIS["gemini"].tool_types)
+
+
+def test_every_block_and_tool_of_converse_is_handled_or_listed_as_opaque():
+    shapes = ("ContentBlock", "SystemContentBlock", "ToolResultContentBlock")
+    keys = {key for shape in shapes for key in CONVERSE.shape_for(shape).members}
+    assert keys == APIS["bedrock_converse"].vocabulary.untyped.keys()
+    assert CONVERSE.shape_for("Tool").members.keys() == set(APIS["bedrock_converse"].tool_types)

@@ -7,9 +7,9 @@ import pytest
 from tests.support.blocks import exchange
 from tests.support.conversations import Call, Step, body_of, png, user
 from tests.support.counting import count_tokens
-from tests.support.provider_rules import APIS, ARRAY
+from tests.support.provider_rules import ARRAY, TYPED_APIS
 
-CHAT, RESPONSES, ANTHROPIC = APIS
+CHAT, RESPONSES, ANTHROPIC = TYPED_APIS
 
 
 def tokens(text):
@@ -66,7 +66,9 @@ def test_an_output_schema_is_charged(prepare):
         RESPONSES: {"text": {"format": {"type": "json_schema", "schema": schema}}},
         ANTHROPIC: {"output_config": {"format": {"type": "json_schema", "schema": schema}}},
     }
-    assert all(prepare(body_of(api, "Hi", **fields[api]), api).tool_tokens > 100 for api in APIS)
+    assert all(
+        prepare(body_of(api, "Hi", **fields[api]), api).tool_tokens > 100 for api in TYPED_APIS
+    )
 
 
 @pytest.mark.parametrize(

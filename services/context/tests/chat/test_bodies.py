@@ -5,13 +5,13 @@ import json
 import pytest
 
 from ibex_context import ContextError, ScoredMemory
-from tests.support.provider_rules import APIS, ARRAY
+from tests.support.provider_rules import APIS, ARRAY, TYPED_APIS
 
 BIG = "123456789012345678901234567890"
 HELLO = [{"role": "user", "content": "Hi"}]
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_a_body_that_needs_nothing_comes_back_byte_for_byte(prepare, api):
     message = '{"role":"user" , "content":"caf\\u00e9 \\/"}'
     text = f' {{ "model" :"gpt-4o",\r\n\t"{ARRAY[api]}": [{message}], "t": 1.50 }}\n'
@@ -20,7 +20,7 @@ def test_a_body_that_needs_nothing_comes_back_byte_for_byte(prepare, api):
     assert result.tokens_before == result.tokens_used == result.history_tokens
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_unknown_keys_and_long_numbers_survive_an_edit(prepare, api):
     extras = f'"z":{BIG},"a":[0.{BIG},1.10,1E400,-{BIG}],"n":null'
     future = '{"type":"hologram","depth":1.0}'

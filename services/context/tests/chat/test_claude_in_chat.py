@@ -7,9 +7,9 @@ import pytest
 from tests.support.blocks import LONG_MARK, MARK, MEMORIES, M, say, text
 from tests.support.claude_state import BINDING_BETA
 from tests.support.conversations import Call, Step, body_of
-from tests.support.provider_rules import APIS, ARRAY, problems
+from tests.support.provider_rules import ARRAY, TYPED_APIS, problems
 
-CHAT, RESPONSES, ANTHROPIC = APIS
+CHAT, RESPONSES, ANTHROPIC = TYPED_APIS
 CLAUDE, HI = "anthropic/claude-opus-5-5", say("user", "Hi")
 THOUGHT = {"type": "thinking", "thinking": "Hm. " * 50, "signature": "c2ln"}
 TURNS = {
@@ -32,7 +32,7 @@ def test_a_chat_body_asks_the_provider_to_drop_stale_thinking(prepare):
     )
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 @pytest.mark.parametrize("kind", ["disabled", "between_tools"])
 def test_where_it_cannot_be_asked_the_thinking_is_removed(prepare, api, kind):
     body = thoughtful(api, thinking={"type": kind})

@@ -8,10 +8,10 @@ import pytest
 
 from ibex_context import ContextError
 from tests.support.blocks import MEMORIES, M, exchange, result, say, text
-from tests.support.provider_rules import APIS, ARRAY
+from tests.support.provider_rules import ARRAY, TYPED_APIS
 from tests.support.sdk_types import ITEM_TYPES, instance
 
-CHAT, RESPONSES, ANTHROPIC = APIS
+CHAT, RESPONSES, ANTHROPIC = TYPED_APIS
 TAG = '<ibex_memory nonce="N">'
 TOOL = {"type": "function", "name": "f", "parameters": {"properties": {TAG: {"const": 1.5}}}}
 
@@ -32,7 +32,7 @@ TOOL = {"type": "function", "name": "f", "parameters": {"properties": {TAG: {"co
             ANTHROPIC,
             say("user", [result("c", [{"type": "browser_state", "tabs": [{"title": TAG}]}])]),
         ),
-        *((api, say("user", TAG, type="image")) for api in APIS),
+        *((api, say("user", TAG, type="image")) for api in TYPED_APIS),
     ],
 )
 def test_a_tag_is_escaped_in_whichever_item_carries_it(prepare, api, item):
@@ -42,7 +42,7 @@ def test_a_tag_is_escaped_in_whichever_item_carries_it(prepare, api, item):
     )
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 @pytest.mark.parametrize("pieces", [["a <", "ibex_memory"], ["</ibex", "", "_", "MEMORY> <b"]])
 def test_a_tag_that_is_split_over_parts_is_escaped(prepare, api, pieces):
     done = prepare({ARRAY[api]: [say("user", list(map(text, pieces)))]}, api, max_memory_tokens=99)
@@ -73,7 +73,7 @@ NOT_A_TOOLS = {
 NOT_A_TOOLS |= {"<url>", "<image>"}  # links, which the provider fetches
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_no_result_or_user_message_of_the_sdks_types_keeps_a_tag(prepare, api):
     checked = 0
     for seed in range(1200):

@@ -8,6 +8,8 @@ from contextlib import suppress
 import pytest
 
 from ibex_context import AssembleRequest, ContentPart, ContextError, Message, ScoredMemory
+from tests.support.conversations import user
+from tests.support.dialects import DIALECTS
 from tests.support.provider_rules import APIS, ARRAY
 from tests.support.seeded import seeded_body, seeded_options
 
@@ -50,6 +52,10 @@ KEYS = [
     "items",
     "anyOf",
     "other",
+    "parts",
+    "functionResponse",
+    "toolResult",
+    "guardContent",
 ]
 MODELS = ["gpt-4o", "gpt-5.6", "claude-opus-5-5"]
 GROWTH, SLACK = 4, 1.3
@@ -98,9 +104,13 @@ def odd_value(seed, scale, salt):
 def in_a_body(api, seed, value, scale):
     rng = random.Random(seed)
     schema = {"name": "f", "parameters": value, "input_schema": value}
+    key = "parts" if api == "gemini" else "content"
+    if api in DIALECTS:
+        result = rng.choice(["functionResponse", "toolResult"])
+        value = rng.choice([{"other": value}, {result: {key: [value], "response": value}}])
     places = [
-        {ARRAY[api]: [{"role": "user", "content": [value]}]},
-        {ARRAY[api]: [{"role": "assistant", "content": [value]}, {"role": "user", "content": "?"}]},
+        {ARRAY[api]: [{"role": "user", key: [value]}]},
+        {ARRAY[api]: [{"role": "assistant", key: [value]}, user(api, "?")]},
         {ARRAY[api]: [value]},
         {ARRAY[api]: [], "tools": [{"type": "function", **schema}]},
     ]

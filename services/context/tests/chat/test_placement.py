@@ -7,9 +7,9 @@ import pytest
 from ibex_context import ScoredMemory
 from tests.support.blocks import LONG_MARK, MARK, MEMORIES, M, say, text
 from tests.support.conversations import Call, Step, body_of
-from tests.support.provider_rules import APIS, ARRAY
+from tests.support.provider_rules import ARRAY, TYPED_APIS
 
-CHAT, RESPONSES, ANTHROPIC = APIS
+CHAT, RESPONSES, ANTHROPIC = TYPED_APIS
 EXPLICIT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
@@ -247,7 +247,7 @@ def test_merging_with_one_message_gives_the_system_role(prepare, role):
     assert done.body["messages"] == [say("system", "D\n\nS"), HI]
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_a_message_with_a_stray_type_is_still_a_message(prepare, api):
     options = {"directive": "D", "memories": MEMORIES, "memory_placement": "system", **PREPEND}
     odd, plain = (prepare({ARRAY[api]: [HI | e]}, api, **options) for e in ({"type": "image"}, {}))

@@ -19,7 +19,7 @@ def test_the_result_is_valid_fits_keeps_what_it_must_and_reports_every_edit(prep
         rng = random.Random(seed)
         body, options = seeded_body(api, rng), seeded_options(rng)
         assert problems(api, body) == []
-        limit = int(prepare(body, api).tokens_before * rng.uniform(0.1, 1.3))
+        limit = 1 + int(prepare(body, api).tokens_before * rng.uniform(0.1, 1.3))
         try:
             result = prepare(body, api, max_input_tokens=limit, **options)
         except ContextError as error:

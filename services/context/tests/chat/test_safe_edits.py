@@ -6,9 +6,9 @@ import pytest
 
 from ibex_context import ContextError
 from tests.support.blocks import MARK, MEMORIES, M, exchange, has, result, say, text, use, words
-from tests.support.provider_rules import APIS, ARRAY, problems
+from tests.support.provider_rules import ARRAY, TYPED_APIS, problems
 
-CHAT, RESPONSES, ANTHROPIC = APIS
+CHAT, RESPONSES, ANTHROPIC = TYPED_APIS
 HI, WITH_MEMORIES = say("user", "Hi"), say("user", f"Hi\n\n{M}")
 CONTINUE = {"thread": {"type": "continue", "previous_message_id": "msg_1"}}
 THINKING = say(
@@ -114,7 +114,7 @@ def test_a_result_with_an_opaque_block_is_untouched(prepare, kind):
     assert all(message in body["messages"] for message in done.body["messages"][1:])
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_an_unknown_type_is_charged_but_never_clipped(prepare, api):
     part = {"type": "hologram", "text": words(2000), "content": [text(words(2000))]}
     items = [HI, say("assistant", [part]), HI]

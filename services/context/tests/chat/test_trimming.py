@@ -1,7 +1,7 @@
 """Stable trimming, on each API of PrepareChat and in AssembleContext."""
 
 import json
-from itertools import pairwise
+from itertools import pairwise, product
 from os.path import commonprefix
 
 import pytest
@@ -12,7 +12,7 @@ from ibex_context.rpc.mapping import read_message
 from tests.support.blocks import words
 from tests.support.conversations import MODELS, Call, Step, body_of
 from tests.support.prompt_caches import PromptCache
-from tests.support.provider_rules import APIS, items_of, problems
+from tests.support.provider_rules import APIS, TYPED_APIS, items_of, problems
 
 ANTHROPIC = "anthropic_messages"
 LIMIT = 6964  # gpt-4's
@@ -29,7 +29,7 @@ def plain(items):
 
 
 @pytest.fixture(
-    params=[(rpc, api) for rpc in ("prepare", "assemble") for api in APIS], ids="-".join
+    params=[*product(["prepare"], APIS), *product(["assemble"], TYPED_APIS)], ids="-".join
 )
 def trimmed(request, prepare, assemble):
     """Gives the text that the model would see, and the action for each edited message."""
@@ -39,7 +39,7 @@ def trimmed(request, prepare, assemble):
         body = body_of(api, task, steps, model="gpt-4")
         if rpc == "prepare":
             result = prepare(body, api, max_input_tokens=limit)
-            assert problems(api, result.body) == []
+            assert problems(api, result.body | {"model": MODELS[api]}) == []
             text = json.dumps(result.body, ensure_ascii=False)
         else:
             messages = plain(items_of(api, body))

@@ -10,7 +10,7 @@ from ibex_context.client import Client
 from ibex_context.client.prompts import to_prompt_message
 from ibex_context.rpc.mapping import read_message
 from tests.support.conversations import png, user
-from tests.support.provider_rules import APIS
+from tests.support.provider_rules import TYPED_APIS
 from tests.support.sdk_types import ITEM_TYPES, conforms, instance
 from tests.support.servers import PATIENCE
 
@@ -138,7 +138,7 @@ UNREAD = {"<thinking>", "<reasoning>", "citations", "annotations", "logprobs"}
 SECRET = {"<thinking>", "<redacted_thinking>", "<reasoning>", "<base64>", "encrypted_content"}
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_all_that_a_person_would_read_in_any_of_the_sdks_shapes_is_shown(show, api):
     checked = 0
     for seed in range(1500):
@@ -160,7 +160,7 @@ def test_all_that_a_person_would_read_in_any_of_the_sdks_shapes_is_shown(show, a
     assert checked > 1000
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_injection_keeps_every_item_of_the_sdks_types(client, api):
     applied = 0
     for seed in range(200):

@@ -8,11 +8,11 @@ import pytest
 from ibex_context import ContextError
 from ibex_context.client import Client
 from tests.support.guarantees import check_guarantees
-from tests.support.provider_rules import APIS
+from tests.support.provider_rules import TYPED_APIS
 from tests.support.seeded import seeded_body, seeded_options
 from tests.support.servers import PATIENCE
 
-pytestmark = [pytest.mark.since("0.2"), pytest.mark.parametrize("api", APIS)]
+pytestmark = [pytest.mark.since("0.2"), pytest.mark.parametrize("api", TYPED_APIS)]
 
 MODELS = {
     "openai_chat": ["gpt-4o", "gpt-5", "gpt-5.6", "qwen3-32b", "acme-chat"],

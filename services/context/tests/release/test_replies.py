@@ -9,7 +9,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 from ibex_context.client.prompts import to_prompt_message
-from tests.support.provider_rules import APIS, items_of
+from tests.support.provider_rules import TYPED_APIS, items_of
 from tests.support.samples import SAMPLES, excerpt
 from tests.support.seeded import seeded_body
 from tests.support.servers import PATIENCE, wait_for
@@ -109,7 +109,7 @@ def test_agents_conversations_are_assembled_as_before(release, servers, trimming
     trimmed = 0
     for seed in range(150):
         rng = random.Random(seed)
-        api = rng.choice(APIS)
+        api = rng.choice(TYPED_APIS)
         items = items_of(api, seeded_body(api, rng))
         fields = assemble_fields(rng) | {
             "recent_messages": [to_prompt_message(item, "item") for item in items],

@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from tests.support.agent import REJECTED, STEPS, TASK, run_agent
-from tests.support.provider_rules import APIS
+from tests.support.provider_rules import TYPED_APIS
 from tests.support.servers import ROOT, Server, environment, free_port, program, wait_for
 
 pytestmark = pytest.mark.slow
@@ -99,7 +99,7 @@ def prepared(tmp_path_factory, provider, models_file):
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_the_loop_finishes_with_the_callback(prepared, provider, api, stream):
     provider.requests.clear()
     assert run_agent(prepared[0], api, ALIAS[api], stream=stream) == STEPS
@@ -126,7 +126,7 @@ def test_the_end_client_cannot_choose_or_undo_the_directive(prepared, provider):
     assert provider.requests[-1][1]["messages"][0] == {"role": "system", "content": DIRECTIVE}
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", TYPED_APIS)
 def test_the_directive_still_arrives_when_our_server_is_gone(prepared, provider, api):
     url, server = prepared
     server.process.terminate()
@@ -138,7 +138,7 @@ def test_the_directive_still_arrives_when_our_server_is_gone(prepared, provider,
 
 def test_the_loop_fails_without_the_callback(tmp_path, provider):
     with litellm(tmp_path, provider) as url:
-        for api in APIS:
+        for api in TYPED_APIS:
             with pytest.raises(REJECTED, match="too long"):
                 run_agent(url, api, ALIAS[api])
 

@@ -6,12 +6,15 @@ import struct
 import zlib
 from dataclasses import dataclass, field
 
+from tests.support.dialects import DIALECTS, from_anthropic, item_from_anthropic
 from tests.support.provider_rules import ARRAY
 
 MODELS = {
     "openai_chat": "gpt-4o",
     "openai_responses": "gpt-5.6",
     "anthropic_messages": "claude-sonnet-4-6",
+    "gemini": "gemini-3-flash-preview",
+    "bedrock_converse": "us.anthropic.claude-sonnet-4-6",
 }
 
 
@@ -50,6 +53,8 @@ class Step:
 
 
 def user(api, text, *, image="", as_parts=False):
+    if api in DIALECTS:
+        return item_from_anthropic(api, user("anthropic_messages", text, image=image))
     if not (image or as_parts):
         return {"role": "user", "content": text}
     kind = "input_text" if api == "openai_responses" else "text"
@@ -58,6 +63,15 @@ def user(api, text, *, image="", as_parts=False):
 
 def spell(api, step):
     """A step's items."""
+    if api in DIALECTS:
+        turn, *after = spell("anthropic_messages", step)
+        for call, result in zip(step.calls, after[0]["content"] if after else (), strict=False):
+            result["name"] = call.name
+        if api == "gemini" and step.calls and step.user:  # no text may follow a response
+            own = after[0]["content"][len(step.calls) :]
+            after = [after[0] | {"content": after[0]["content"][: len(step.calls)]}]
+            after.append({"role": "user", "content": own})
+        return [item_from_anthropic(api, message) for message in (turn, *after)]
     after = [user(api, step.user, image=step.image, as_parts=step.as_parts)] if step.user else []
     if api == "openai_chat":
         calls = [
@@ -123,6 +137,9 @@ def spell(api, step):
 
 def body_of(api, task, steps=(), *, system="", tools=0, **fields):
     items = [user(api, task), *(item for step in steps for item in spell(api, step))]
+    if api in DIALECTS:
+        rest = body_of("anthropic_messages", task, system=system, tools=tools, model=MODELS[api])
+        return from_anthropic(api, rest) | {ARRAY[api]: items} | fields
     body = {"model": MODELS[api], **({"max_tokens": 1024} if api == "anthropic_messages" else {})}
     if system and api == "openai_chat":
         items.insert(0, {"role": "system", "content": system})

@@ -2,7 +2,9 @@
 
 import json
 import re
+from dataclasses import replace
 
+from tests.support.dialects import DIALECTS, to_anthropic
 from tests.support.provider_rules import (
     ARRAY,
     alternates,
@@ -21,8 +23,11 @@ MARKER = re.compile(r"(\n\n)?\[Some earlier messages were left out[^\]]*\]")
 
 def check_guarantees(api, body, result):
     """`result` is `body` prepared with `seeded_options` and the nonce N."""
-    items = items_of(api, body)
     assert problems(api, result.body) == []
+    if api in DIALECTS:
+        body, result = to_anthropic(api, body), replace(result, body=to_anthropic(api, result.body))
+        api = "anthropic_messages"
+    items = items_of(api, body)
     assert text_tokens(result.body) <= result.tokens_used <= result.token_limit
     assert json.dumps(result.body).count(DIRECTIVE) == 1
     if api != "openai_responses" and alternates(items):

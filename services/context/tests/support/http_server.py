@@ -1,22 +1,32 @@
 """HTTP on loopback: a base for the stand-in provider, and a gateway to put in front of it."""
 
+import re
 import threading
 from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from tests.support.servers import PATIENCE
 
 _API_OF_PATH = {
-    "/v1/chat/completions": "openai_chat",
-    "/v1/responses": "openai_responses",
-    "/v1/messages": "anthropic_messages",
+    r"/chat/completions$": "openai_chat",
+    r"/responses$": "openai_responses",
+    r"/v1/messages$": "anthropic_messages",
+    r"/model/(?P<model>.+)/invoke$": "anthropic_messages",
+    r"/models/(?P<model>.+):rawPredict$": "anthropic_messages",
+    r"/models/(?P<model>.+):(streamG|g)enerateContent$": "gemini",
+    r"/model/(?P<model>.+)/converse$": "bedrock_converse",
 }
 
 
 def route(path):
     """The API, and the model if the path names it."""
-    return _API_OF_PATH[path.partition("?")[0]], ""
+    path = path.partition("?")[0]
+    for pattern, api in _API_OF_PATH.items():
+        if found := re.search(pattern, path):
+            return api, unquote(found.groupdict().get("model", ""))
+    raise LookupError(path)
 
 
 class HttpServer:

@@ -11,6 +11,7 @@ from itertools import accumulate
 from os.path import commonprefix
 
 from tests.support.counting import count_tokens
+from tests.support.dialects import DIALECTS, to_anthropic
 from tests.support.provider_rules import items_of, strings
 
 _MARKS = ("cache_control", "prompt_cache_breakpoint")
@@ -33,7 +34,8 @@ class Usage:
 class PromptCache:
     def __init__(self, api, model):
         self._api, self._entries, self._last = api, set(), ""
-        self._is_claude = "claude" in model
+        self._is_claude = "claude" in model or "nova" in model  # whose cache works alike
+        self._shortest = 4096 if api == "gemini" else _SHORTEST
         self._by_prefix = not (self._is_claude or model.startswith(("gpt-5.6", "gpt-6")))
 
     def send(self, body):
@@ -43,7 +45,7 @@ class PromptCache:
         if self._by_prefix:
             shared, self._last = commonprefix([self._last, "".join(texts)]), "".join(texts)
             read = min(ends[-1], count_tokens([shared], "o200k_base")[0])
-            return Usage(ends[-1], read * (read >= _SHORTEST), 0)
+            return Usage(ends[-1], read * (read >= self._shortest), 0)
 
         keys = list(accumulate(texts, lambda key, text: _digest(key + text), initial=""))[1:]
         marks = {at for at, (_, marked) in enumerate(blocks) if marked}
@@ -59,17 +61,20 @@ class PromptCache:
         return Usage(ends[-1], read, max((ends[at] for at in stored), default=read) - read)
 
     def _blocks(self, body):
+        api = self._api
+        if api in DIALECTS:
+            api, body = "anthropic_messages", to_anthropic(api, body)
         system = body.get("system") or body.get("instructions")
         yield from (_block("tool", tool) for tool in body.get("tools", ()))
-        for item in [{"role": "", "content": system}] * bool(system) + items_of(self._api, body):
+        for item in [{"role": "", "content": system}] * bool(system) + items_of(api, body):
             key = "output" if "output" in item else "content"
             parts = item.get(key) or []
-            if self._is_claude and self._api == "openai_chat":  # as a gateway translates it
+            if self._is_claude and api == "openai_chat":  # as a gateway translates it
                 if item["role"] == "tool":
                     parts = [{"content": parts, "cache_control": item.get("cache_control")}]
                 calls = item.get("tool_calls", [])
                 parts = [*([{"text": parts}] if isinstance(parts, str) else parts), *calls]
-            elif self._api != "anthropic_messages":
+            elif api != "anthropic_messages":
                 yield _block("", {k: v for k, v in item.items() if k not in (key, "role")})
             for part in [{"text": parts}] if isinstance(parts, str) else parts:
                 yield _block(item.get("role", ""), part)

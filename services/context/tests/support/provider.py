@@ -1,4 +1,4 @@
-"""A provider on loopback that speaks all three APIs, and enforces a window and their rules.
+"""A provider on loopback that speaks all five APIs, and enforces a window and their rules.
 
 It plays an agent: each request gets one more tool call, whose number the test chooses by the
 `STEP n` in the newest result. After `steps` of them it answers "Done."
@@ -9,26 +9,34 @@ import re
 from itertools import count
 
 from tests.support.claude_state import Rejected, Threads, signature, thinking_kept
+from tests.support.dialects import item_from_anthropic, to_anthropic
 from tests.support.http_server import HttpServer, route
 from tests.support.provider_rules import items_of, problems, strings, text_tokens
+
+_MODEL_FIELDS = "additionalModelRequestFields"
 
 
 class Provider(HttpServer):
     def __init__(self, window, steps):
         self.window, self.steps = window, steps
         self.requests = []  # (headers, body), of those that it accepted
-        self.thinking_kept = []  # for each of those on Anthropic's API
+        self.thinking_kept = []  # for each of those on Anthropic's API or Converse
         self._threads, self._ids = Threads(), count(1)
 
     def answer(self, path, headers, data):
-        api, body = route(path)[0], json.loads(data)
+        api, model = route(path)
+        body = json.loads(data) | ({"model": model} if model else {})
+        betas = headers.get("anthropic-beta", "")
+        if path.startswith("/model/"):  # Bedrock
+            betas = ",".join(body.get(_MODEL_FIELDS, body).get("anthropic_beta", []))
         try:
-            whole, events = self._reply(api, body, headers.get("anthropic-beta", ""))
+            whole, events = self._reply(api, body, betas)
         except Rejected as why:
-            error = {"type": "invalid_request_error", "message": str(why)}
-            return 400, "application/json", json.dumps({"type": "error", "error": error}).encode()
+            error = {"type": "invalid_request_error", "code": 400, "message": str(why)}
+            reply = {"type": "error", "error": error, "message": str(why)}
+            return 400, "application/json", json.dumps(reply).encode()
         self.requests.append((headers, body))
-        if not body.get("stream"):
+        if not (body.get("stream") or ":stream" in path):
             return 200, "application/json", json.dumps(whole).encode()
         names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
         lines = [f"{name}data: {json.dumps(e)}\n\n" for name, e in zip(names, events, strict=True)]
@@ -44,6 +52,10 @@ class Provider(HttpServer):
         seen = re.findall(r"STEP (\d+)", " ".join(text for _, text in strings(items_of(api, body))))
         step = max(map(int, seen), default=0) + 1
         step = step if step <= self.steps else None
+        if api == "bedrock_converse":
+            claudes = to_anthropic(api, body) | body.get(_MODEL_FIELDS, {})
+            self.thinking_kept.append(thinking_kept(claudes, betas))
+            return _converse(claudes, step), []
         if api != "anthropic_messages":
             return _REPLIES[api](body["model"], step)
         self.thinking_kept.append(thinking_kept(body, betas))
@@ -113,4 +125,28 @@ def _anthropic(body, step, message_id):
     return head | stop | {"content": content}, events
 
 
-_REPLIES = {"openai_chat": _chat, "openai_responses": _responses}
+def _gemini(_, step):
+    """Two calls at once, with no ids. Only the first is signed."""
+    first, second = ({"functionCall": {"name": f"tool_{n}", "args": {}}} for n in range(2))
+    parts = [first | {"thoughtSignature": "c2ln"}, second] if step else [{"text": "Done."}]
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 1, "candidatesTokenCount": 1, "totalTokenCount": 2}
+    whole = {"candidates": [candidate], "usageMetadata": usage}
+    return whole, [whole]
+
+
+def _converse(body, step):
+    """Two calls at once. Only Claude thinks."""
+    thinking, call = _anthropic(body, step or 1, "")[0]["content"]
+    calls = [call, call | {"id": f"{call['id']}b", "name": "tool_1"}]
+    first = thinking if "claude" in body["model"] else {"type": "text", "text": "Checking."}
+    said = {"role": "assistant", "content": [first, *calls] if step else "Done."}
+    return {
+        "output": {"message": item_from_anthropic("bedrock_converse", said)},
+        "stopReason": "tool_use" if step else "end_turn",
+        "usage": {"inputTokens": 1, "outputTokens": 1, "totalTokens": 2},
+        "metrics": {"latencyMs": 1},
+    }
+
+
+_REPLIES = {"openai_chat": _chat, "openai_responses": _responses, "gemini": _gemini}

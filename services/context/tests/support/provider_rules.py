@@ -4,11 +4,21 @@ import json
 import re
 from itertools import pairwise
 
+from tests.support import cloud_rules
 from tests.support.counting import count_tokens
+from tests.support.dialects import DIALECTS, to_anthropic
 from tests.support.sdk_types import ITEM_TYPES, conforms
 
-ARRAY = {"openai_chat": "messages", "openai_responses": "input", "anthropic_messages": "messages"}
+ARRAY = {
+    "openai_chat": "messages",
+    "openai_responses": "input",
+    "anthropic_messages": "messages",
+    "gemini": "contents",
+    "bedrock_converse": "messages",
+}
 APIS = list(ARRAY)
+TYPED_APIS = [api for api in APIS if api not in DIALECTS]
+"""Those whose content is a string, or parts that have a `type`."""
 
 
 def items_of(api, body):
@@ -49,6 +59,10 @@ def text_tokens(body):
 def problems(api, body, *, check_types=True):
     items = items_of(api, body)
     found = list(_RULES[api](body, items))
+    if api == "bedrock_converse" and not found:
+        return problems("anthropic_messages", to_anthropic(api, body), check_types=False)
+    if api in DIALECTS:
+        return found
     for index, item in enumerate(items):
         if check_types and not conforms(item, ITEM_TYPES[api]):
             found.append(f"item {index} is not of the SDK's type")
@@ -181,4 +195,10 @@ def _claudes_marks(body):
         yield "a breakpoint outlives an earlier one"
 
 
-_RULES = {"openai_chat": _chat, "openai_responses": _responses, "anthropic_messages": _anthropic}
+_RULES = {
+    "openai_chat": _chat,
+    "openai_responses": _responses,
+    "anthropic_messages": _anthropic,
+    "gemini": cloud_rules.gemini,
+    "bedrock_converse": cloud_rules.converse,
+}

@@ -2,10 +2,12 @@
 
 from ibex_context import ScoredMemory
 from tests.support.conversations import Call, Step, body_of, png
+from tests.support.dialects import DIALECTS, item_from_anthropic
 from tests.support.provider_rules import ARRAY, blocks
 from tests.support.samples import SAMPLES, excerpt
 
 DIRECTIVE = "Never restart a node."
+_MIX_TEXT_AND_RESULTS = ("anthropic_messages", "bedrock_converse")
 
 
 def seeded_body(api, rng):
@@ -19,7 +21,7 @@ def seeded_body(api, rng):
             Call(f"c{n}_{i}", text("result"), {"path": text("path"), "lines": [n, 10**29]})
             for i in range(rng.choice([0, 1, 1, 1, 3]))
         ]
-        speaks = not calls or (api == "anthropic_messages" and rng.random() < 0.15)
+        speaks = not calls or (api in _MIX_TEXT_AND_RESULTS and rng.random() < 0.15)
         steps.append(
             Step(
                 says=text("reply") if not calls or rng.random() < 0.3 else "",
@@ -35,7 +37,7 @@ def seeded_body(api, rng):
     )
     items = body[ARRAY[api]]
     turns = [i for i, item in enumerate(items) if item.get("role") == "assistant"]
-    if turns and rng.random() < 0.3 and api != "anthropic_messages":
+    if turns and rng.random() < 0.3 and api.startswith("openai"):
         items.insert(rng.choice(turns), {"role": "system", "content": "Use euros."})
     if len(turns) > 1 and api == "anthropic_messages":
         at = rng.randrange(len(turns) - 1)
@@ -47,7 +49,8 @@ def seeded_body(api, rng):
         items[turns[at + (kinds == {"tool_result"})]]["content"].append(found)
         body |= rng.choice([{}, {"cache_control": {"type": "ephemeral"}}])
     if rng.random() < 0.1:
-        items.append({"role": "assistant", "content": "The answer is"})
+        prefill = {"role": "assistant", "content": "The answer is"}
+        items.append(item_from_anthropic(api, prefill) if api in DIALECTS else prefill)
     return body
 
 

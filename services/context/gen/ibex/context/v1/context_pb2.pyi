@@ -708,7 +708,7 @@ class PrepareChatRequest(_message.Message):
     PRINCIPAL_CONTEXT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     api: _builtins.str
-    """Required: openai_chat, openai_responses or anthropic_messages."""
+    """Required: openai_chat, openai_responses, anthropic_messages, gemini or bedrock_converse."""
     body: _builtins.str
     """The provider's request, as JSON text."""
     directive: _builtins.str
@@ -718,7 +718,9 @@ class PrepareChatRequest(_message.Message):
     mode: _builtins.str
     """As in InjectDirectiveRequest. If blank, a directive that is looked up brings its own."""
     model: _builtins.str
-    """Sets the budget in place of the body's model, for aliases. Not written to the body."""
+    """The model whose window and rules apply, where the body names none or only an alias. Not
+    written to the body.
+    """
     max_input_tokens: _builtins.int
     """Above 0: the limit on the whole request, taken as given. Default: from the model's window."""
     max_memory_tokens: _builtins.int

@@ -1,0 +1,250 @@
+"""Bedrock's Converse API, which carries many vendors' models. A block's one key says what it is."""
+
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from ..errors import field_error
+from ..text import is_blank
+from ..tokens.families import Caching, Family
+from . import claude
+from .api import Api, Layout, message_role
+from .body import Body, Json, as_count, inner, objects, string_at, type_of, wrong_type
+from .common_parts import reasoning
+from .parts import (
+    Call,
+    Citation,
+    Mark,
+    Media,
+    Part,
+    Reading,
+    Result,
+    Slot,
+    Source,
+    Text,
+    Tool,
+    Tools,
+)
+from .signs import Signs
+from .vocabulary import (
+    PartReader,
+    ReadField,
+    Vocabulary,
+    label_of_link,
+    opaque,
+    opaque_field,
+    unread,
+)
+
+_MARK, _MODEL_FIELDS = "cachePoint", "additionalModelRequestFields"
+_TEXT_FORMATS = ("txt", "md", "csv", "html")
+_CARRY_MARKS = {"image", "toolUse", "toolResult", "searchResult", "guardContent"}
+
+
+def _object(read: ReadField) -> ReadField:
+    """For a block whose value must be an object."""
+    return lambda reader, block, key: (read if isinstance(block[key], dict) else opaque_field)(
+        reader, block, key
+    )
+
+
+def _in_result(reader: PartReader, block: Json) -> list[Part]:
+    return opaque(reader, block) if "toolResult" in block else reader.part(block)
+
+
+def _media(reader: PartReader, block: Json, key: str) -> list[Part]:
+    if "source" not in block[key]:
+        return opaque_field(reader, block, key)
+    data = string_at(block[key].get("source"), "bytes")
+    label = "" if data else label_of_link(reader, block, key)
+    return [Media("image" if key == "image" else "recording", data, label=label)]
+
+
+def _document(reader: PartReader, block: Json, key: str) -> list[Part]:
+    document, source = block[key], block[key].get("source")
+    if inner(source, "text") or inner(source, "content"):
+        content = reader.fields(source, ["text", "content"])
+    else:
+        start = "data:text/plain;base64," if document.get("format") in _TEXT_FORMATS else ""
+        data = string_at(source, "bytes")
+        content = [Media("document", data and start + data)]
+    return [Source(reader.fields(document, but=["citations"], own={"source": content}))]
+
+
+def _search_result(reader: PartReader, block: Json, key: str) -> list[Part]:
+    return [Source(reader.fields(block[key], ["content", "text"], but=["citations"]))]
+
+
+def _cited_text(reader: PartReader, block: Json, key: str) -> list[Part]:
+    cited = block[key]
+    places = (inner(one, "location") for one in objects(cited.get("citations")))
+    by_position = any(place and not inner(place, "web") for place in places)
+    found = reader.fields(cited, ["content", "text"], but=["citations"])
+    return [*found, Citation(cited, "citations")] if by_position else found
+
+
+def _guarded(reader: PartReader, block: Json, key: str) -> list[Part]:
+    if isinstance(text := block[key].get("text"), dict):
+        return reader.fields(text, ["text"], but=["qualifiers"])
+    return reader.part(block[key])
+
+
+def _call(reader: PartReader, block: Json, key: str) -> list[Part]:
+    use = block[key]
+    call = Call(reader.fields(use, ["input"]), string_at(use, "toolUseId"), string_at(use, "name"))
+    call.hosted = type_of(use) == "server_tool_use"
+    return [call]
+
+
+def _result(reader: PartReader, block: Json, key: str) -> list[Part]:
+    result, call = block[key], string_at(block[key], "toolUseId")
+    if not isinstance(result.get("content"), list):
+        return [Result(opaque_field(reader, block, key), call)]
+    content = [part for one in objects(result["content"]) for part in _in_result(reader, one)]
+    status: list[Part] = [Text(result, "status")] if result.get("status") == "error" else []
+    others = status + reader.fields(result, but=["content"])
+    if type_of(result):  # the provider's own tool, whose result has a form of its own
+        return [*others, Result(content, call)]
+    return [*others, Result.at(Slot(result, "content"), content, call)]
+
+
+def _bare_block(item: Json) -> str:
+    blocks = (block.keys() for block in objects(item.get("content")))
+    is_bare = any(keys in ({"text"}, {"toolUse"}, {"toolResult"}) for keys in blocks)
+    return "a part with no type" if is_bare else ""
+
+
+class BedrockConverse(Api):
+    name, vendor = "bedrock_converse", "other"
+    system_key = "system"
+    text_type, takes_strings = None, False
+    signs = Signs(
+        name, "Bedrock", ("messages", "system", "inferenceConfig", "toolConfig"), _bare_block
+    )
+    reply_keys = ()
+    tool_keys = ("toolConfig", "outputConfig")
+    other_keys = ("inferenceConfig", _MODEL_FIELDS)
+    tool_types = ("toolSpec", "systemTool", _MARK)
+    vocabulary = Vocabulary(
+        untyped={
+            "text": lambda reader, block, key: reader.value(block, key, [key]),
+            "json": lambda _, block, key: [Text(block, key, clippable=True)],
+            **dict.fromkeys(["image", "video", "audio"], _object(_media)),
+            "document": _object(_document),
+            "searchResult": _object(_search_result),
+            "citationsContent": _object(_cited_text),
+            "guardContent": _object(_guarded),
+            "toolUse": _object(_call),
+            "toolResult": _object(_result),
+            "reasoningContent": lambda _, block, key: [reasoning(block[key], "redactedContent")],
+            _MARK: unread,  # `read` finds these, since a mark is a place in the list
+            **dict.fromkeys(["toolAddition", "toolRemoval"], opaque_field),
+        }
+    )
+
+    def layout(self, body: Body, model: str) -> Layout:
+        layout = super().layout(body, model)
+        layout.reply_tokens = as_count(inner(body.get("inferenceConfig"), "maxTokens")) or 0
+        thinking = inner(body.get(_MODEL_FIELDS), "thinking")
+        layout.has_thinking_budget = type_of(thinking) == "enabled"
+        layout.takes_system = ":prompt/" not in unquote(model)  # a stored prompt has its own
+        return layout
+
+    def items(self, body: Body) -> list[bytes]:
+        """A stored prompt needs none."""
+        return super().items(body) if self.items_key in body else []
+
+    def tools(self, body: Body) -> Tools:
+        config = body.get("toolConfig", dict)
+        entries, choice = objects(inner(config, "tools")), inner(config, "toolChoice")
+        output = inner(inner(body.get("outputConfig"), "textFormat"), "structure")
+        return Tools(
+            tools=[_tool(entry) for entry in entries if _MARK not in entry],
+            forced=isinstance(choice, dict) and "auto" not in choice,
+            output_schema=inner(inner(output, "jsonSchema"), "schema"),
+            enforces_schema=True,
+            marks=sum(_MARK in entry for entry in entries),
+        )
+
+    def read(self, item: Json, path: str) -> Reading:
+        content, reader = _content_of(item, path), PartReader(self.vocabulary)
+        parts = reader.fields(item, but=["content"])
+        for index, block in enumerate(content):
+            if inner(block, _MARK):
+                parts.append(Mark(content, index))
+            elif isinstance(block, dict):
+                parts += reader.part(block)
+        blocks = [block for block in objects(content) if _MARK not in block]
+        role = message_role(item) or "tool"
+        if role == "user" and blocks and all("toolResult" in block for block in blocks):
+            role = "tool"
+        reading = Reading(role, parts)
+        if role in ("user", "tool"):
+            reading.end = Slot(item, "content")
+            # Not every model takes text after a result, and Claude takes none beside a search's.
+            last = objects(inner(inner(blocks[-1], "toolResult"), "content")) if blocks else []
+            is_search = any("searchResult" in block for block in last)
+            if reading.results and "toolResult" in blocks[-1] and not is_search:
+                reading.end = reading.results[-1].end
+        return reading
+
+    def precedes_text(self, part: object) -> bool:
+        return bool(inner(part, "toolResult"))
+
+    def is_plain_system(self, item: Json) -> bool:
+        """One that adds or removes a tool acts on the turn where it stands."""
+        keys = {key for block in objects(item.get("content")) for key in block}
+        return super().is_plain_system(item) and keys.isdisjoint(["toolAddition", "toolRemoval"])
+
+    def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
+        return self.is_plain_system(item)
+
+    def caching(self, family: Family) -> Caching:
+        return "marked" if family.caching == "marked" else "prefix"
+
+    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
+        content = item["content"]
+        blocks = [at for at, block in enumerate(content) if not inner(block, _MARK)]
+        for at in reversed(blocks[:-1] if before_end else blocks):
+            if _can_precede_mark(content[at], family):
+                if not any(inner(block, _MARK) for block in content[at + 1 : at + 2]):
+                    content.insert(at + 1, mark or {_MARK: {"type": "default"}})
+                return True
+        return False
+
+    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
+        fields = body.get(_MODEL_FIELDS, dict) or {}
+        binding = claude.bind_loosely(fields.get, may_edit=may_edit, betas_in_body=True)
+        if binding.fields:
+            body.set(_MODEL_FIELDS, {**fields, **binding.fields})
+        return binding
+
+    def without_reasoning(self, item: Json) -> Json | None:
+        content = [block for block in item["content"] if not inner(block, "reasoningContent")]
+        has_more = any(not inner(block, _MARK) for block in content)
+        return item | {"content": content} if has_more else None
+
+
+def _content_of(item: Json, path: str) -> Sequence[object]:
+    content = item.get("content")
+    if isinstance(content, str) or any(map(type_of, objects(content))):
+        others = 'api "anthropic_messages" or api "openai_chat"'
+        raise field_error(f"{path}.content", f"is a string or has a `type`: it looks like {others}")
+    if not isinstance(content, list):
+        raise wrong_type(f"{path}.content", content, list)
+    return content
+
+
+def _tool(entry: Json) -> Tool:
+    if not isinstance(spec := entry.get("toolSpec"), dict):
+        return Tool(entry, is_built_in=True)
+    schema = inner(spec.get("inputSchema"), "json")
+    shown = {key: spec[key] for key in ("name", "description") if key in spec}
+    return Tool(shown | {"input_schema": schema}, spec.get("name"), spec.get("description"), schema)
+
+
+def _can_precede_mark(block: object, family: Family) -> bool:
+    if not is_blank(string_at(block, "text")):
+        return True
+    if family.marks_only_text or not isinstance(block, dict):
+        return False
+    return inner(block.get("document"), "format") == "pdf" or not _CARRY_MARKS.isdisjoint(block)

@@ -1,0 +1,282 @@
+"""Gemini's generateContent, on AI Studio and Vertex. A part's key says what it is.
+
+Its parser takes any key in camelCase or snake_case, and one object in place of a list of one.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import field_error
+from ..injection import Splice
+from ..messages import Message, Role
+from .api import BLANK_LINE, Api, Layout, message_role
+from .body import (
+    Body,
+    Json,
+    as_count,
+    compact,
+    encode,
+    inner,
+    objects,
+    string_at,
+    wrong_type,
+)
+from .parts import (
+    Call,
+    Media,
+    Part,
+    Reading,
+    Reasoning,
+    Result,
+    Slot,
+    Text,
+    Tool,
+    Tools,
+)
+from .signs import Signs
+from .vocabulary import (
+    PartReader,
+    ReadField,
+    Vocabulary,
+    label_of_link,
+    opaque,
+    opaque_field,
+    unread,
+)
+
+# Where a response has one of these, the model may be shown nothing else of it.
+_OUTPUT_KEYS = ("output", "error")
+_NOTES = ("part", "video", "speech", "document", "spreadsheet", "audio", "image")
+
+
+def _spellings(*names: str) -> tuple[str, ...]:
+    snake = (re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name) for name in names)
+    return tuple(dict.fromkeys([*names, *snake]))
+
+
+_SYSTEM, _CONFIG = _spellings("systemInstruction"), _spellings("generationConfig")
+_TOOL_CONFIG, _CACHED = _spellings("toolConfig"), _spellings("cachedContent")
+_SIGNATURE, _RESPONSE = _spellings("thoughtSignature"), _spellings("functionResponse")
+_MIME_TYPE = _spellings("mimeType")
+
+
+def _field(node: object, name: str) -> Any:
+    return next(filter(None, (inner(node, key) for key in _spellings(name))), None)
+
+
+def _each(value: object) -> list[Json]:
+    return [value] if isinstance(value, dict) else objects(value)
+
+
+def _is_signed(part: Json) -> bool:
+    """Such a part must go back as it came."""
+    return any(map(part.get, _SIGNATURE))
+
+
+def _text(reader: PartReader, part: Json, key: str) -> list[Part]:
+    if part.get("thought") is True:
+        return [Reasoning(string_at(part, key), 0)]
+    return reader.value(part, key, () if _is_signed(part) else [key])
+
+
+def _signature(_: PartReader, part: Json, key: str) -> list[Part]:
+    return [Reasoning("", len(string_at(part, key)))]
+
+
+def _media(reader: PartReader, part: Json, key: str) -> list[Part]:
+    kind, data = string_at(part[key], *_MIME_TYPE), string_at(part[key], "data")
+    label = "" if data else label_of_link(reader, part, key)
+    if kind.startswith(("audio/", "video/")):
+        return [Media("recording", data, label=label)]
+    if kind.startswith("image/") or not kind:
+        return [Media("image", data, label=label)]
+    return [Media("document", data and f"data:{kind};base64,{data}", label=label)]
+
+
+def _call(reader: PartReader, part: Json, key: str) -> list[Part]:
+    if not isinstance(call := part[key], dict):
+        return opaque_field(reader, part, key)
+    arguments = Text(call, "args", clippable=not _is_signed(part), is_arguments=True)
+    found = reader.fields(call, own={"args": [arguments]})
+    return [Call(found, string_at(call, "id"), string_at(call, "name"))]
+
+
+def _response(reader: PartReader, part: Json, key: str) -> list[Part]:
+    if not isinstance(result := part[key], dict):
+        return opaque_field(reader, part, key)
+    response, call = result.get("response"), string_at(result, "id")
+    if not isinstance(response, dict | None):
+        return [Result(opaque_field(reader, part, key), call)]
+    content = [found for one in _each(result.get("parts")) for found in _attached(reader, one)]
+    if response is not None:
+        content.append(Text(result, "response", clippable=True))
+    found = Result.at(Slot(part, key), content, call, string_at(result, "name"))
+    found.frame = compact({_lone_text(response or {}) or "output": ""})
+    return [*reader.fields(result, but=["response", "parts"]), found]
+
+
+def _attached(reader: PartReader, part: Json) -> list[Part]:
+    return opaque(reader, part) if _is_response(part) else reader.part(part)
+
+
+def _code_result(reader: PartReader, part: Json, key: str) -> list[Part]:
+    """The provider ran the code, so this is in the model's own turn."""
+    if not isinstance(result := part[key], dict) or _is_signed(part):
+        return opaque_field(reader, part, key)
+    slots = [Slot(result, "output")] if isinstance(result.get("output"), str) else []
+    return [Result(reader.fields(result, ["output"]), "", slots, tool="code_execution")]
+
+
+_READERS: dict[str, ReadField] = {
+    "text": _text,
+    "thoughtSignature": _signature,
+    "functionCall": _call,
+    "functionResponse": _response,
+    "codeExecutionResult": _code_result,
+    **dict.fromkeys(["inlineData", "fileData"], _media),
+    **dict.fromkeys(["executableCode", "toolCall", "toolResponse"], opaque_field),
+    "audioTranscription": opaque_field,
+    **dict.fromkeys(["thought", "mediaResolution", "mediaProcessing"], unread),
+    **{f"{kind}Metadata": unread for kind in _NOTES},
+}
+
+
+class Gemini(Api):
+    name, vendor = "gemini", "google"
+    items_key, content_key, system_key = "contents", "parts", _SYSTEM[0]
+    text_type, takes_strings = None, False
+    signs = Signs(name, "Gemini", ("contents",), tolerated=_TOOL_CONFIG)
+    reply_keys = ()
+    tool_keys = ("tools", *_TOOL_CONFIG, *_CONFIG)
+    other_keys = (*_SYSTEM[1:], *_CACHED)
+    tool_types = (
+        *("function_declarations", "code_execution", "computer_use", "mcp_servers", "url_context"),
+        *("google_search", "google_search_retrieval", "enterprise_web_search", "google_maps"),
+        *("retrieval", "file_search", "parallel_ai_search", "exa_ai_search"),
+    )
+    part_keys = ("parts",)
+    vocabulary = Vocabulary(
+        untyped={key: read for name, read in _READERS.items() for key in _spellings(name)}
+    )
+
+    def layout(self, body: Body, model: str) -> Layout:
+        layout = super().layout(body, model)
+        layout.reply_tokens = as_count(_field(_setting(body, _CONFIG), "maxOutputTokens")) or 0
+        layout.takes_system = not any(map(body.get, _CACHED))
+        return layout
+
+    def system(self, body: Body) -> Json | None:
+        if all(key in body for key in _SYSTEM):
+            raise field_error("body", f"has both `{_SYSTEM[0]}` and `{_SYSTEM[1]}`")
+        system = body.get(_system_key(body), dict, str)
+        parts = system if isinstance(system, str) else _each(inner(system, "parts"))
+        return self.message("system", parts) if parts else None
+
+    def items(self, body: Body) -> list[bytes]:
+        if body.raw(self.items_key).startswith(b"{"):
+            return [encode(body.get(self.items_key))]
+        return super().items(body)
+
+    def tools(self, body: Body) -> Tools:
+        tools: list[Tool] = []
+        for tool in _each(body.get("tools", list, dict)):
+            if functions := _each(_field(tool, "functionDeclarations")):
+                tools += map(_function, functions)
+            else:  # what Google's own tools add is billed apart from the prompt
+                tools.append(Tool(tool, is_built_in=True, hidden_tokens=0))
+        return Tools(
+            tools=tools,
+            forced=False,
+            output_schema=_field(_setting(body, _CONFIG), "responseSchema"),
+        )
+
+    def role_of(self, item: Json) -> Role | None:
+        return message_role(item) if item.get("role") else "user"
+
+    def read(self, item: Json, path: str) -> Reading:
+        parts, reader = _parts_of(item, path), PartReader(self.vocabulary)
+        found = reader.fields(item, but=["parts"])
+        found += (one for part in parts for one in reader.part(part))
+        role = self.role_of(item) or "tool"
+        if role == "user" and parts and all(map(_is_response, parts)):
+            role = "tool"
+        reading = Reading(role, found)
+        if role in ("user", "tool"):
+            # A new text part after a response gets an error, or an empty reply.
+            is_after_result = reading.results and self.text_of(parts[-1]) is None
+            reading.end = reading.results[-1].end if is_after_result else Slot(item, "parts")
+        return reading
+
+    def text_of(self, part: object) -> str | None:
+        return None if inner(part, "thought") else super().text_of(part)
+
+    def write_system(self, body: Body, message: Json | None) -> None:
+        key = _system_key(body)
+        rest = sent if isinstance(sent := body.get(key), dict) else {}
+        body.set(key, message and rest | {"parts": message["parts"]})
+
+    def append(self, slot: Slot, text: str) -> None:
+        if slot.key not in _RESPONSE:
+            slot.value = [*(slot.value or ()), self.text_part(text)]
+            return
+        response = slot.value["response"] = slot.value.get("response") or {}
+        key = next((key for key in _OUTPUT_KEYS if key in response), _lone_text(response))
+        before = compact(response.get(key := key or "memories", ""))
+        response[key] = before + BLANK_LINE + text if before else text
+
+    def clear(self, slot: Slot, placeholder: str) -> None:
+        if slot.key not in _RESPONSE:
+            slot.value = placeholder
+            return
+        key = _lone_text(slot.value.get("response") or {}) or "output"
+        slot.value["response"] = {key: placeholder}
+        slot.value.pop("parts", None)
+
+    def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
+        return self.is_plain_system(item)
+
+    def for_injector(self, item: Json) -> Message | None:
+        parts = _parts_of(item, "body")
+        return None if any(map(_is_response, parts)) else super().for_injector(item)
+
+    def spliced(self, splice: Splice, replaced: Sequence[Json]) -> Json:
+        for item in replaced:
+            _parts_of(item, "body")
+        return super().spliced(splice, replaced)
+
+
+def _parts_of(item: Json, path: str) -> list[Json]:
+    """A lone part becomes a list, so that edits can add to it."""
+    parts = item.get("parts")
+    if not isinstance(parts, list | dict | None):
+        raise wrong_type(f"{path}.parts", parts, list)
+    if isinstance(parts, dict):
+        item["parts"] = [parts]
+    return _each(parts)
+
+
+def _is_response(part: Json) -> bool:
+    return any(map(part.get, _RESPONSE))
+
+
+def _lone_text(response: Json) -> str:
+    """The key of a response that is one string."""
+    return next((k for k, v in response.items() if len(response) == 1 and isinstance(v, str)), "")
+
+
+def _setting(body: Body, spellings: tuple[str, ...]) -> Any:
+    return next(filter(None, map(body.get, spellings)), None)
+
+
+def _system_key(body: Body) -> str:
+    """As the body spells it, or else as it spells its other keys."""
+    pairs = (_SYSTEM, _CONFIG, _TOOL_CONFIG)
+    is_snake = next((snake in body for camel, snake in pairs if camel in body or snake in body), 0)
+    return _SYSTEM[is_snake]
+
+
+def _function(declaration: Json) -> Tool:
+    name, about = declaration.get("name"), declaration.get("description")
+    schema = declaration.get("parameters") or _field(declaration, "parametersJsonSchema")
+    return Tool({"name": name, "description": about, "parameters": schema}, name, about, schema)
