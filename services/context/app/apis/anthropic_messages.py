@@ -103,6 +103,7 @@ class AnthropicMessages(Api):
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
         layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
+        layout.model_in_path = "anthropic_version" in body
         layout.is_thread = "thread" in body
         continues = type_of(body.get("thread")) == "continue"
         layout.history_on_provider = layout.system_on_provider = continues

@@ -31,6 +31,8 @@ class Layout:
     items: list[bytes]
     reply_tokens: int
     """The longest reply that the body asks for, or 0."""
+    model_in_path: bool = False
+    """Whether the model is named in the request's path, so that the caller has to tell us."""
     has_thinking_budget: bool = False
     keeps_reasoning: bool | None = None
     """Whether the reasoning of earlier turns is billed, if the body says."""

@@ -42,9 +42,12 @@ _CARRY_MARKS = {"image", "toolUse", "toolResult", "searchResult", "guardContent"
 
 def _object(read: ReadField) -> ReadField:
     """For a block whose value must be an object."""
-    return lambda reader, block, key: (read if isinstance(block[key], dict) else opaque_field)(
-        reader, block, key
-    )
+
+    def read_if_object(reader: PartReader, block: Json, key: str) -> list[Part]:
+        is_object = isinstance(block[key], dict)
+        return read(reader, block, key) if is_object else opaque_field(reader, block, key)
+
+    return read_if_object
 
 
 def _in_result(reader: PartReader, block: Json) -> list[Part]:
@@ -146,6 +149,7 @@ class BedrockConverse(Api):
         layout.reply_tokens = as_count(inner(body.get("inferenceConfig"), "maxTokens")) or 0
         thinking = inner(body.get(_MODEL_FIELDS), "thinking")
         layout.has_thinking_budget = type_of(thinking) == "enabled"
+        layout.model_in_path = True
         layout.takes_system = ":prompt/" not in unquote(model)  # a stored prompt has its own
         return layout
 
@@ -181,10 +185,9 @@ class BedrockConverse(Api):
         if role in ("user", "tool"):
             reading.end = Slot(item, "content")
             # Not every model takes text after a result, and Claude takes none beside a search's.
-            last = objects(inner(inner(blocks[-1], "toolResult"), "content")) if blocks else []
-            is_search = any("searchResult" in block for block in last)
-            if reading.results and "toolResult" in blocks[-1] and not is_search:
-                reading.end = reading.results[-1].end
+            if reading.results and (result := blocks[-1].get("toolResult")):
+                is_search = any("searchResult" in one for one in objects(inner(result, "content")))
+                reading.end = reading.end if is_search else reading.results[-1].end
         return reading
 
     def precedes_text(self, part: object) -> bool:

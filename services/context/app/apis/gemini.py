@@ -47,7 +47,7 @@ from .vocabulary import (
 
 # Where a response has one of these, the model may be shown nothing else of it.
 _OUTPUT_KEYS = ("output", "error")
-_NOTES = ("part", "video", "speech", "document", "spreadsheet", "audio", "image")
+_WITH_METADATA = ("part", "video", "speech", "document", "spreadsheet", "audio", "image")
 
 
 def _spellings(*names: str) -> tuple[str, ...]:
@@ -62,6 +62,7 @@ _MIME_TYPE = _spellings("mimeType")
 
 
 def _field(node: object, name: str) -> Any:
+    """In either spelling."""
     return next(filter(None, (inner(node, key) for key in _spellings(name))), None)
 
 
@@ -138,7 +139,7 @@ _READERS: dict[str, ReadField] = {
     **dict.fromkeys(["executableCode", "toolCall", "toolResponse"], opaque_field),
     "audioTranscription": opaque_field,
     **dict.fromkeys(["thought", "mediaResolution", "mediaProcessing"], unread),
-    **{f"{kind}Metadata": unread for kind in _NOTES},
+    **{f"{kind}Metadata": unread for kind in _WITH_METADATA},
 }
 
 
@@ -162,7 +163,8 @@ class Gemini(Api):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.reply_tokens = as_count(_field(_setting(body, _CONFIG), "maxOutputTokens")) or 0
+        layout.reply_tokens = as_count(_field(_of_body(body, _CONFIG), "maxOutputTokens")) or 0
+        layout.model_in_path = True
         layout.takes_system = not any(map(body.get, _CACHED))
         return layout
 
@@ -188,7 +190,8 @@ class Gemini(Api):
         return Tools(
             tools=tools,
             forced=False,
-            output_schema=_field(_setting(body, _CONFIG), "responseSchema"),
+            # A `responseJsonSchema` is not billed.
+            output_schema=_field(_of_body(body, _CONFIG), "responseSchema"),
         )
 
     def role_of(self, item: Json) -> Role | None:
@@ -197,8 +200,10 @@ class Gemini(Api):
     def read(self, item: Json, path: str) -> Reading:
         parts, reader = _parts_of(item, path), PartReader(self.vocabulary)
         found = reader.fields(item, but=["parts"])
-        found += (one for part in parts for one in reader.part(part))
         role = self.role_of(item) or "tool"
+        for part in parts:
+            only_claims_to_think = part.get("thought") and role != "assistant"
+            found += opaque(reader, part) if only_claims_to_think else reader.part(part)
         if role == "user" and parts and all(map(_is_response, parts)):
             role = "tool"
         reading = Reading(role, found)
@@ -221,9 +226,12 @@ class Gemini(Api):
             slot.value = [*(slot.value or ()), self.text_part(text)]
             return
         response = slot.value["response"] = slot.value.get("response") or {}
-        key = next((key for key in _OUTPUT_KEYS if key in response), _lone_text(response))
-        before = compact(response.get(key := key or "memories", ""))
-        response[key] = before + BLANK_LINE + text if before else text
+        texts = (key for key in _OUTPUT_KEYS if string_at(response, key))
+        if key := next(texts, _lone_text(response)):
+            response[key] += BLANK_LINE + text
+            return
+        key = "output" if response.keys() & _OUTPUT_KEYS else "memories"
+        response[key] = text if response.get(key) is None else [response[key], text]
 
     def clear(self, slot: Slot, placeholder: str) -> None:
         if slot.key not in _RESPONSE:
@@ -265,15 +273,17 @@ def _lone_text(response: Json) -> str:
     return next((k for k, v in response.items() if len(response) == 1 and isinstance(v, str)), "")
 
 
-def _setting(body: Body, spellings: tuple[str, ...]) -> Any:
+def _of_body(body: Body, spellings: tuple[str, ...]) -> Any:
     return next(filter(None, map(body.get, spellings)), None)
 
 
 def _system_key(body: Body) -> str:
     """As the body spells it, or else as it spells its other keys."""
-    pairs = (_SYSTEM, _CONFIG, _TOOL_CONFIG)
-    is_snake = next((snake in body for camel, snake in pairs if camel in body or snake in body), 0)
-    return _SYSTEM[is_snake]
+    in_camel_case, in_snake_case = _SYSTEM
+    for camel, snake in (_SYSTEM, _CONFIG, _TOOL_CONFIG):
+        if camel in body or snake in body:
+            return in_snake_case if snake in body else in_camel_case
+    return in_camel_case
 
 
 def _function(declaration: Json) -> Tool:

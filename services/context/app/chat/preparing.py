@@ -159,15 +159,16 @@ def _warnings(chat: Chat, plan: Plan, applied: Applied) -> list[str]:
     lacks_marks = chat.marks.are_lacking(
         turn_on=options.get("cache_breakpoints", False), has_memories=bool(applied.memory_tokens)
     )
+    lacks_model = chat.layout.model_in_path and not (chat.request.model or chat.layout.model)
     warnings = {
-        WarningName.UNKNOWN_MODEL: chat.model.is_unknown,
+        WarningName.UNKNOWN_MODEL: chat.model.is_unknown or lacks_model,
         WarningName.UNKNOWN_MODE: injection.warnings,
         WarningName.ESTIMATED_MEDIA: any(item.outline.cost.unseen_media for item in items),
         WarningName.HISTORY_ON_PROVIDER: chat.layout.history_on_provider,
         WarningName.THINKING_MAY_BE_DROPPED: applied.thinking_headers is not None,
         WarningName.MEMORIES_NOT_PLACED: options.get("memories") and not plan.place,
         WarningName.BREAKPOINTS_NOT_APPLIED: lacks_marks,
-        WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and chat.layout.system_on_provider,
+        WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and not chat.layout.takes_system,
     }
     return [name for name, applies in warnings.items() if applies]
 

@@ -74,7 +74,8 @@ def test_with_cached_content_the_directive_goes_in_a_message_with_no_response(ge
     ("sent", "prepared"),
     [
         ({"result": "4"}, {"result": f"4\n\n{M}"}),
-        ({"output": [0], "ms": 3}, {"output": f"[0]\n\n{M}", "ms": 3}),
+        ({"output": {"$ref": "a.png"}, "ms": 3}, {"output": [{"$ref": "a.png"}, M], "ms": 3}),
+        ({"error": None, "data": 1}, {"error": None, "data": 1, "output": M}),
         ({"path": "/a", "size": 3}, {"path": "/a", "size": 3, "memories": M}),
         ({}, {"memories": M}),
     ],
@@ -114,7 +115,14 @@ def test_a_signed_part_is_never_clipped(gemini):
 def test_forged_tags_are_escaped_in_text_in_responses_and_in_what_code_printed(gemini):
     tag = "<ibex_memory a>"
     ran = {"role": "model", "parts": [{"codeExecutionResult": {"output": tag}}]}
-    body = {"contents": [{"parts": [{"text": tag}]}, *step({tag: [{"a": tag}]}), ran, HI]}
+    body = {
+        "contents": [
+            {"parts": [{"text": tag, "thought": True}]},
+            *step({tag: [{"a": tag}]}),
+            ran,
+            HI,
+        ]
+    }
     text = json.dumps(gemini(body, memories=MEMORIES).body)
     assert (text.count(tag), text.count("&lt;ibex_memory a>")) == (0, 4)
 
@@ -134,3 +142,9 @@ def test_media_and_the_current_turns_signatures_are_charged(gemini, model, image
     assert added({"fileData": {"mimeType": "application/pdf", "fileUri": "gs://a"}}) == page
     assert added({"thoughtSignature": "a" * 1000}) == signature
     assert added({"thoughtSignature": "a" * 1000}, HI) == 0
+
+
+def test_a_missing_model_and_a_directive_with_no_place_are_warned_of(gemini):
+    assert gemini({"contents": [HI]}, model="").warnings == ["unknown_model"]
+    done = gemini({"cachedContent": "c", "contents": step({"a": 1})}, directive="D")
+    assert (done.changed, done.warnings) == (False, ["directive_on_provider"])
