@@ -28,6 +28,8 @@ class WarningName(StrEnum):
     THINKING_MAY_BE_DROPPED = "thinking_may_be_dropped"
     MEMORIES_NOT_PLACED = "memories_not_placed"
     BREAKPOINTS_NOT_APPLIED = "breakpoints_not_applied"
+    OVER_LIMIT = "over_limit"
+    KEPT_RESULT_REMOVED = "kept_result_removed"
     DIRECTIVE_ON_PROVIDER = "directive_on_provider"
 
 

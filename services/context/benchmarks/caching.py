@@ -4,23 +4,21 @@ The peers only trim. PrepareChat, with no limit, then adds their memories and br
 they get the same placement as we do. Neither peer takes the Responses API's items.
 """
 
+import json
 import logging
-import os
 import random
 from collections.abc import Callable
 from copy import deepcopy
 from statistics import mean
 
-os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-
-import litellm
 from langchain_core.messages import convert_to_messages, trim_messages
 from matplotlib import pyplot
 
 from benchmarks import workload
+from benchmarks.litellm_peer import litellm, remember_counts
 from benchmarks.measuring import table
+from ibex_context.replay.caches import PromptCache, Usage
 from tests.support.conversations import MODELS, Step, body_of
-from tests.support.prompt_caches import PromptCache, Usage
 from tests.support.provider_rules import problems
 from tests.support.servers import ROOT
 
@@ -40,6 +38,7 @@ Trimmer = Callable[[dict, str], dict]
 
 
 def main() -> None:
+    remember_counts()
     logging.getLogger("LiteLLM").disabled = True  # it logs a traceback each time that it gives up
     rows, curves = [], {}
     trimmers = {"ibex-context": None, "LiteLLM": _by_litellm, "LangChain": _by_langchain}
@@ -59,6 +58,11 @@ def main() -> None:
         ([*row[:-1], f"{row[-1] / ours[row[0]]:.2f}"] for row in rows),
     )
     _plot(curves)
+    table(
+        "gpt-4-32k's own window, and a reply of 4,096 tokens",
+        ["max_tokens", "from cache"],
+        [["fixed", _with_replies(0)], ["varies by up to 500", _with_replies(500)]],
+    )
 
 
 def _run(
@@ -69,7 +73,7 @@ def _run(
     if placement == "turn":
         for at in range(_TURN_STEPS, _STEPS, _TURN_STEPS):
             steps[at] = Step("Done.", user=workload.prose(rng, 200))
-    cache = PromptCache(api, model)
+    cache = PromptCache(workload.MODEL_TABLE, api, model)
     usages, full, invalid, lost = [], [], 0, 0
     for turn in range(1, _STEPS + 1):
         body = body_of(api, _TASK, steps[:turn], system=system, tools=10, model=model)
@@ -85,12 +89,29 @@ def _run(
             max_input_tokens=0 if trimmer else _LIMIT,
             cache_breakpoints=True,
         )
-        usages.append(cache.send(result.body))
+        usages.append(cache.send(json.dumps(result.body)))
         full += [(usages[-1], result.tokens_used)] * must_trim
         invalid += bool(problems(api, result.body, check_types=False))
         lost += _TASK not in str(result.body)
-    cached = sum(usage.read for usage, _ in full) / sum(usage.total for usage, _ in full)
-    return usages, [f"{cached:.0%}", f"{mean(t for _, t in full) / _LIMIT:.0%}", invalid, lost]
+    cached = _cached([usage for usage, _ in full])
+    return usages, [cached, f"{mean(t for _, t in full) / _LIMIT:.0%}", invalid, lost]
+
+
+def _with_replies(spread: int) -> str:
+    rng, usages = random.Random(0), []
+    steps = workload.agent_steps(rng, _STEPS)
+    cache = PromptCache(workload.MODEL_TABLE, "openai_chat")
+    for turn in range(1, _STEPS + 1):
+        reply = 4096 + rng.randint(-spread, spread)
+        body = body_of("openai_chat", _TASK, steps[:turn], model="gpt-4-32k", max_tokens=reply)
+        result = workload.assembler().prepare(json.dumps(body))
+        usage = cache.send(result.body)
+        usages += [usage] if result.tokens_before > 32_768 - 4096 else []
+    return _cached(usages)
+
+
+def _cached(usages: list[Usage]) -> str:
+    return f"{sum(usage.read for usage in usages) / sum(usage.total for usage in usages):.0%}"
 
 
 def _room(body: dict, api: str) -> int:

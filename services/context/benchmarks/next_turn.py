@@ -1,66 +1,71 @@
 """A conversation's next turn, when all but its newest step has been counted before.
 
-The no-op server answers with as many bytes as it was sent.
+The conversation grows by a step on each turn. The no-op server answers with as many bytes as it
+was sent.
 """
 
 import json
 import random
 import sys
 import time
+from bisect import bisect_left
 from statistics import median
 
 from langchain_core.messages import convert_to_messages, trim_messages
 
 from benchmarks import workload
-from benchmarks.measuring import caller, interleave, table
+from benchmarks.measuring import OURS, caller, interleave, table, versions
 from benchmarks.reference import tiktoken_counts
 from ibex.context.v1 import context_pb2 as pb
 from tests.support.conversations import body_of
-from tests.support.servers import DEFAULTS, Server
+from tests.support.servers import Server
 
 _TURNS = 60
 
 
 def main() -> None:
-    with Server(**DEFAULTS) as server:
-        rows = [_agent_run(server, kilobytes) for kilobytes in (50, 250, 1000, 3500)]
+    with versions() as starts, starts[OURS]() as server, starts["last release"]() as released:
+        rows = [_agent_run(server, released, kilobytes) for kilobytes in (50, 250, 1000, 3500)]
         header = ["body, KB", "first turn, ms", "next turn, ms", "no-op, ms", "next / no-op"]
-        table("PrepareChat for gpt-4o", [*header, "LangChain in process / next"], rows)
+        header += ["LangChain in process / next", "last release / ours: first", "next"]
+        table("PrepareChat for gpt-4o", header, rows)
         _assembly(server)
 
 
-def _agent_run(server: Server, kilobytes: int) -> list[object]:
+def _agent_run(server: Server, released: Server, kilobytes: int) -> list[object]:
     rng = random.Random(kilobytes)
     steps = workload.agent_steps(rng, kilobytes // 2 + _TURNS)
 
-    def body(length: int, first: int = 0) -> str:
-        return json.dumps(body_of("openai_chat", "Fix the export.", steps[first:length], tools=10))
+    def body(length: int) -> str:
+        return json.dumps(body_of("openai_chat", "Fix the export.", steps[:length], tools=10))
 
     def request(text: str, org: str = "") -> bytes:
         memories = [{"content": workload.prose(rng, 300)} for _ in range(5)]
         fields = {"directive": "Be brief.", "memories": memories, "org_id": org}
         return pb.PrepareChatRequest(api="openai_chat", body=text, **fields).SerializeToString()
 
-    size = next(n for n in range(0, len(steps), 2) if len(body(n)) >= kilobytes * 1000)
-    # Each turn gains a step and loses its oldest, so that the size stays the same.
-    turns = [(text := body(size + n, n), request(text)) for n in range(_TURNS)]
-    call, cold = caller(server, "PrepareChat"), []
-    for org in range(5):  # another org shares nothing in the cache
-        payload = request(turns[0][0], str(org))
-        began = time.perf_counter()
-        call(payload)
-        cold.append(time.perf_counter() - began)
-    command = (sys.executable, "-m", "benchmarks.bare_server", "floor", str(len(turns[0][1])))
+    size = bisect_left(range(len(steps)), kilobytes * 1000, key=lambda n: len(body(n)))
+    # The middle turn has the size. A small conversation has few turns, and is sent by many orgs.
+    lengths = range(size - min(_TURNS, size // 2) // 2, size + min(_TURNS, size // 2) // 2)
+    orgs = range(_TURNS // len(lengths))
+    turns = [(text := body(n), request(text, str(org))) for org in orgs for n in lengths]
+    call, old = caller(server, "PrepareChat"), caller(released, "PrepareChat")
+    # Another org shares nothing in the cache.
+    first_turns = [request(body(size), f"new {org}") for org in range(10)]
+    cold, old_cold = map(median, interleave({"ours": call, "old": old}, first_turns).values())
+    command = (sys.executable, "-m", "benchmarks.bare_server", "floor", str(len(body(size))))
     with Server(command=command) as floor:
         no_op = caller(floor, "PrepareChat")
         contestants = {
             "ours": lambda turn: call(turn[1]),
             "no-op": lambda turn: no_op(turn[1]),
             "LangChain": lambda turn: _by_langchain(turn[0]),
+            "old": lambda turn: old(turn[1]),
         }
-        ours, idle, peer = map(median, interleave(contestants, turns).values())
-    milliseconds = (f"{1000 * seconds:.1f}" for seconds in (median(cold), ours, idle))
-    return [kilobytes, *milliseconds, f"{ours / idle:.1f}", f"{peer / ours:.1f}"]
+        ours, idle, peer, old_next = map(median, interleave(contestants, turns).values())
+    milliseconds = (f"{1000 * seconds:.1f}" for seconds in (cold, ours, idle))
+    ratios = (ours / idle, peer / ours, old_cold / cold, old_next / ours)
+    return [kilobytes, *milliseconds, *(f"{ratio:.1f}" for ratio in ratios)]
 
 
 def _by_langchain(text: str) -> str:

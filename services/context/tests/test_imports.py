@@ -11,7 +11,7 @@ from tests.support.servers import ROOT
 APP = ROOT / "services/context/app"
 # From the bottom up. A module may import its own package, and those on earlier lines.
 CORE = [
-    {"errors", "text"},
+    {"errors", "text", "identifiers"},
     {"messages", "memories"},
     {"markup", "budget"},
     {"tokens"},
@@ -19,7 +19,7 @@ CORE = [
     {"apis"},
     {"billing"},
     {"assembly", "chat"},
-    {"library"},
+    {"library", "replay"},
     {"__init__"},
 ]
 SERVER = [{"settings"}, {"sources"}, {"telemetry"}, {"service"}, {"rpc"}]

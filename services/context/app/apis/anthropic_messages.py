@@ -72,7 +72,10 @@ class AnthropicMessages(Api):
     signs = Signs(name, "Anthropic", ("messages", "system"), _tool_block)
     reply_keys = ("max_tokens",)
     tool_keys = ("tools", "tool_choice", "output_config", "output_format")
-    other_keys = ("thinking", "thread", "container", CLAUDE_MARK, "anthropic_version", claude.BETAS)
+    other_keys = (
+        *("thinking", "thread", "container", CLAUDE_MARK, "context_management"),
+        *("anthropic_version", claude.BETAS),
+    )
     tool_types = (
         *("custom", "bash", "computer", "text_editor", "memory", "wait", "advisor"),
         *("web_search", "web_fetch", "code_execution", "mcp_toolset", *_TOOLSET_TOKENS),
@@ -104,6 +107,7 @@ class AnthropicMessages(Api):
         layout = super().layout(body, model)
         layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
         layout.model_in_path = "anthropic_version" in body
+        layout.manages_context = claude.manages_context(body.get)
         layout.is_thread = "thread" in body
         continues = type_of(body.get("thread")) == "continue"
         layout.history_on_provider = layout.system_on_provider = continues
@@ -203,7 +207,9 @@ def _read_block(reader: PartReader, content: list[object], index: int, path: str
         if type_of(caller := block.get("caller")).startswith("code_execution"):
             call.content, call.by_code = marks_on(block), string_at(caller, "tool_id")
         return [call]
-    return [Result(found, string_at(block, "tool_use_id"))] if "tool_use_id" in block else found
+    if "tool_use_id" in block:
+        return [Result.in_fields(found, string_at(block, "tool_use_id"))]
+    return found
 
 
 def _end_of(result: Result, block: Json, message: Json) -> Slot | None:

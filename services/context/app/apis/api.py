@@ -48,6 +48,8 @@ class Layout:
     mark: Json | None = None
     """A cache mark on the body as a whole, which stands for one at its end."""
     places_own_marks: bool = False
+    manages_context: bool = False
+    """Whether the body asks the provider to clear or compact its history."""
 
 
 class Api(ABC):

@@ -15,6 +15,7 @@ from .parts import (
     Citation,
     Mark,
     Media,
+    Opaque,
     Part,
     Reading,
     Result,
@@ -59,7 +60,7 @@ def _media(reader: PartReader, block: Json, key: str) -> list[Part]:
         return opaque_field(reader, block, key)
     data = string_at(block[key].get("source"), "bytes")
     label = "" if data else label_of_link(reader, block, key)
-    return [Media("image" if key == "image" else "recording", data, label=label)]
+    return [Media("image" if key == "image" else "recording", data, label=label, part=block)]
 
 
 def _document(reader: PartReader, block: Json, key: str) -> list[Part]:
@@ -88,7 +89,7 @@ def _cited_text(reader: PartReader, block: Json, key: str) -> list[Part]:
 def _guarded(reader: PartReader, block: Json, key: str) -> list[Part]:
     if isinstance(text := block[key].get("text"), dict):
         return reader.fields(text, ["text"], but=["qualifiers"])
-    return reader.part(block[key])
+    return [Opaque(reader.part(block[key]))]
 
 
 def _call(reader: PartReader, block: Json, key: str) -> list[Part]:
@@ -149,6 +150,7 @@ class BedrockConverse(Api):
         layout.reply_tokens = as_count(inner(body.get("inferenceConfig"), "maxTokens")) or 0
         thinking = inner(body.get(_MODEL_FIELDS), "thinking")
         layout.has_thinking_budget = type_of(thinking) == "enabled"
+        layout.manages_context = claude.manages_context((body.get(_MODEL_FIELDS, dict) or {}).get)
         layout.model_in_path = True
         layout.takes_system = ":prompt/" not in unquote(model)  # a stored prompt has its own
         return layout

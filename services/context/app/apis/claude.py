@@ -46,6 +46,10 @@ def bind_loosely(
     return Binding("drops", fields={"thinking": loose, BETAS: [*others, BINDING_BETA]})
 
 
+def manages_context(field: Callable[[str], object]) -> bool:
+    return bool(inner(field("context_management"), "edits"))
+
+
 def mark_last(carriers: list[Json], mark: Json | None) -> bool:
     """Of these parts, which can all carry a mark unless they are blank text."""
     for part in reversed(carriers):

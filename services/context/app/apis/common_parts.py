@@ -25,7 +25,7 @@ def media(kind: Literal["image", "document", "recording"]) -> ReadPart:
                 fields |= node[wrapper]
         found = (fields.get(key) for key in (*_MEDIA_DATA_KEYS, "image"))
         data = next((value for value in found if isinstance(value, str)), "")
-        return [Media(kind, data, fields.get("detail")), *marks_on(node)]
+        return [Media(kind, data, fields.get("detail"), part=node), *marks_on(node)]
 
     return read
 

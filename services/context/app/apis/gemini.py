@@ -125,8 +125,7 @@ def _code_result(reader: PartReader, part: Json, key: str) -> list[Part]:
     """The provider ran the code, so this is in the model's own turn."""
     if not isinstance(result := part[key], dict) or _is_signed(part):
         return opaque_field(reader, part, key)
-    slots = [Slot(result, "output")] if isinstance(result.get("output"), str) else []
-    return [Result(reader.fields(result, ["output"]), "", slots, tool="code_execution")]
+    return [Result.in_fields(reader.fields(result, ["output"]), "", "code_execution")]
 
 
 _READERS: dict[str, ReadField] = {

@@ -14,6 +14,7 @@ class OpenAIApi(Api):
         layout = super().layout(body, model)
         layout.places_own_marks = inner(body.get("prompt_cache_options"), "mode") == "explicit"
         layout.mark = mark if isinstance(mark := body.get(CLAUDE_MARK), dict) else None
+        layout.manages_context = bool(body.get("context_management"))
         return layout
 
     def caching(self, family: Family) -> Caching:

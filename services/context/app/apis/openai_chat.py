@@ -31,7 +31,13 @@ class OpenAIChat(OpenAIApi):
     signs = Signs(name, "OpenAI", ("messages",), _tool_message, tolerated=("instructions",))
     reply_keys = ("max_completion_tokens", "max_tokens")
     tool_keys = ("tools", "functions", "tool_choice", "response_format")
-    other_keys = ("thinking", "reasoning_effort", "prompt_cache_options", CLAUDE_MARK)
+    other_keys = (
+        "thinking",
+        "reasoning_effort",
+        "context_management",
+        "prompt_cache_options",
+        CLAUDE_MARK,
+    )
     tool_types = ("function", "custom")
     part_keys = ("content", "tool_calls")
     vocabulary = COMMON | Vocabulary(keys=dict.fromkeys(_REASONING_KEYS, _reasoning))
@@ -60,7 +66,9 @@ class OpenAIChat(OpenAIApi):
         content = reader.value(item, "content", ["content"]) + marks_on(item)
         end = slot if role == "user" else None
         if role == "tool":
-            result = Result.at(slot, content, string_at(item, "tool_call_id"))
+            result = Result.at(
+                slot, content, string_at(item, "tool_call_id"), string_at(item, "name")
+            )
             content, end = [result], result.end
         for call in objects(item.get("tool_calls")) + objects([item.get("function_call")]):
             tool = string_at(call.get(type_of(call), call), "name")

@@ -4,7 +4,7 @@ from .api import Layout, content_of, message_role
 from .body import Body, Json, decode_again, encode, inner, objects, string_at, type_of, wrong_type
 from .common_parts import CLAUDE_MARK, COMMON, media
 from .openai import OpenAIApi, forces_a_call, read_tool
-from .parts import Call, Part, Reading, Result, Slot, Summary, Tool, Tools
+from .parts import Call, Loaded, Opaque, Part, Reading, Result, Slot, Summary, Text, Tool, Tools
 from .signs import Signs
 from .vocabulary import PartReader, Vocabulary, clips, opaque, unread
 
@@ -16,11 +16,23 @@ _TAKE_A_STRING = ("local_shell_call_output", "apply_patch_call_output", "clock_c
 _WITH_RESULTS = ("mcp_call", "file_search_call", "web_search_call", "code_interpreter_call")
 _OPAQUE = (
     *("computer_call", "computer_call_output", "local_shell_call", "shell_call", "clock_call"),
-    *("tool_search_output", "mcp_approval_response", "image_generation_call", "item_reference"),
+    *("mcp_approval_response", "image_generation_call", "item_reference"),
     *("video_metadata_call", "video_metadata_call_output", "video_read_call"),
     *("video_read_call_output", "reasoning_deadline", "current_time_reminder", "program"),
     *_SETTINGS,
 )
+
+
+def _code_run(reader: PartReader, item: Json) -> list[Part]:
+    code = Text(item, "code", clippable=True, is_arguments=True)
+    return reader.fields(item, ["outputs"], own={"code": [code]})
+
+
+def _found_tools(reader: PartReader, item: Json) -> list[Part]:
+    tools = objects(item.get("tools"))
+    members = (member for tool in tools for member in objects(tool.get("tools")))
+    loaded = (Loaded(string_at(tool, "name")) for tool in (*tools, *members))
+    return [Opaque([*reader.fields(item), *loaded])]
 
 
 class OpenAIResponses(OpenAIApi):
@@ -31,7 +43,7 @@ class OpenAIResponses(OpenAIApi):
     tool_keys = ("tools", "tool_choice", "text")
     other_keys = (
         *("reasoning", "prompt_cache_options", CLAUDE_MARK),
-        *("previous_response_id", "conversation"),
+        *("previous_response_id", "conversation", "context_management"),
     )
     tool_types = (
         *("function", "custom", "namespace", "tool_search", "mcp", "programmatic_tool_calling"),
@@ -44,7 +56,7 @@ class OpenAIResponses(OpenAIApi):
     vocabulary = COMMON | Vocabulary(
         types={
             "message": clips("content"),
-            "computer_screenshot": media("image"),
+            "computer_screenshot": lambda reader, part: [Opaque(media("image")(reader, part))],
             **dict.fromkeys(["function_call", "tool_search_call"], clips("arguments")),
             "custom_tool_call": clips("input"),
             **dict.fromkeys([*_TAKE_PARTS, *_TAKE_A_STRING], clips("output")),
@@ -56,8 +68,9 @@ class OpenAIResponses(OpenAIApi):
             **dict.fromkeys(["file_search_call", "web_search_call"], clips("results", "text")),
             **dict.fromkeys(["reasoning_text", "summary_text", "image_result"], opaque),
             "text_result": clips("snippet"),
-            "code_interpreter_call": clips("code", "outputs"),
+            "code_interpreter_call": _code_run,
             "logs": clips("logs"),
+            "tool_search_output": _found_tools,
             "compaction": lambda reader, item: [Summary(reader.fields(item))],
             **dict.fromkeys(_OPAQUE, opaque),
         },
@@ -110,7 +123,8 @@ class OpenAIResponses(OpenAIApi):
         if call := string_at(item, "id" if kind == "mcp_approval_request" else "call_id"):
             parts = [_call(item, call, parts)]
         elif kind in _WITH_RESULTS:
-            parts = [Result(parts, string_at(item, "approval_request_id"))]
+            answers, tool = string_at(item, "approval_request_id"), string_at(item, "name", "type")
+            parts = [Result.in_fields(parts, answers, tool)]
         return Reading("assistant", parts)
 
     def is_message(self, item: Json) -> bool:
@@ -159,16 +173,5 @@ def _read_output(reader: PartReader, item: Json, path: str) -> Reading:
     # What the provider ran is part of the model's own response. Only the provider gives ids.
     hosted = item.get("execution") == "server" or kind == "program_output"
     hosted |= kind == "shell_call_output" and bool(item.get("id"))
-    result = Result(reader.part(item), call, _clearable(item))
+    result = Result.in_fields(reader.part(item), call)
     return Reading("assistant" if hosted else "tool", [result])
-
-
-def _clearable(item: Json) -> list[Slot]:
-    """Any other output, such as a screenshot, has a type that a placeholder would break."""
-    if type_of(item) == "shell_call_output":
-        return [
-            Slot(chunk, key)
-            for chunk in objects(item.get("output"))
-            for key in ("stdout", "stderr")
-        ]
-    return [Slot(item, "output")] if type_of(item) in _TAKE_A_STRING else []

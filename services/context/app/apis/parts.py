@@ -61,6 +61,8 @@ class Media:
     detail: object = None
     label: str = ""
     """What a person would know a linked file by."""
+    part: Json | None = None
+    """If a text part could take its place."""
 
 
 @dataclass(slots=True)
@@ -147,6 +149,13 @@ class Result(Group):
             return cls(content, call, tool=tool)
         return cls(content, call, [slot], slot, tool)
 
+    @classmethod
+    def in_fields(cls, content: list["Part"], call: str, tool: str = "") -> "Result":
+        """For one whose form is fixed, so that only each of its texts can be replaced."""
+        texts = (text for text in find(Text, content, but=Opaque) if isinstance(text.value, str))
+        slots = [text for text in texts if text.clippable and not text.is_arguments]
+        return cls(content, call, slots, tool=tool)
+
 
 Part = Text | Media | Encrypted | Reasoning | Mark | Citation | Loaded | Group
 P = TypeVar("P", bound=Part)
@@ -217,6 +226,11 @@ class Reading:
         """Whether a person wrote it."""
         has_more = any(isinstance(part, Media | Source | Opaque) for part in self.parts)
         return self.role == "user" and bool(has_more or self.own_words)
+
+    @property
+    def replaceable_images(self) -> list[Json]:
+        found = find(Media, self.parts, but=Opaque)
+        return [one.part for one in found if one.kind == "image" and one.part is not None]
 
     @property
     def clippable(self) -> list[Text]:

@@ -1,4 +1,4 @@
-"""Clipping and clearing: the two ways to make a message shorter without breaking it."""
+"""Clips a message's texts without breaking it: their middles go, and JSON stays JSON."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
@@ -9,18 +9,28 @@ from .api import Api
 from .body import Json, compact, decode
 from .parts import Reading, Slot, Text
 
-CLIPPED = "\n[… clipped to fit the context window …]\n"
-CLEARED = "[Old tool result cleared to fit the context window.]"
 DROPPED = "[Some earlier messages were left out to fit the context window.]"
-CLIPPED_TOKENS = 24
-"""More than the marker costs with any tokenizer."""
+CLIPPED_TOKENS = 36
+"""More than a marker costs with any tokenizer."""
 
 MANY_PARTS = 8
 _SHORTEST_VALUE = 100  # characters: an argument this short, such as a path, stays whole
 
+Marker = Callable[[int], str]
+"""Given how many characters went."""
+
+
+def _plain_marker(_characters: int, _in_arguments: bool) -> str:
+    return "\n[… clipped to fit the context window …]\n"
+
 
 def clip(
-    texts: Sequence[Text], tokens: int, most: int, cost: Callable[[], int], protected: str = ""
+    texts: Sequence[Text],
+    tokens: int,
+    most: int,
+    cost: Callable[[], int],
+    protected: str = "",
+    marker: Callable[[int, bool], str] = _plain_marker,
 ) -> None:
     """Shorten the longest of `texts` until `cost()`, which is now `tokens`, is at most `most`.
 
@@ -35,19 +45,17 @@ def clip(
         characters = max(0, int(characters * 0.97 * most / tokens))
         keep = _longest_allowed(lengths, characters)
         for text, value in zip(texts, originals, strict=True):
-            if text.is_arguments or not isinstance(value, str):
-                text.value = _clip_arguments(value, keep)
+            if text.is_arguments:
+                text.value = _clip_json(value, keep, lambda gone: marker(gone, True))
+            elif not isinstance(value, str):
+                text.value = _clip_json(value, keep, lambda gone: marker(gone, False))
             else:
                 start = protected if value.startswith(protected) else ""
-                text.value = start + _clip_text(value.removeprefix(start), keep)
+                rest = value.removeprefix(start)
+                text.value = start + _clip_text(rest, keep, lambda gone: marker(gone, False))
         tokens, before = cost(), tokens
         if tokens == before:  # what remains is not text, so small steps would take too long
             characters //= 2
-
-
-def clear(reading: Reading, write: Callable[[Slot, str], None]) -> None:
-    for slot in (slot for result in reading.results for slot in result.slots if slot.value):
-        write(slot, CLEARED)
 
 
 def join_texts(api: Api, item: Json, reading: Reading) -> bool:
@@ -76,32 +84,31 @@ def _longest_allowed(lengths: list[int], total: int) -> int:
     return max(lengths, default=0)
 
 
-def _clip_text(text: str, keep: int) -> str:
-    if len(text) <= keep + len(CLIPPED):
+def _clip_text(text: str, keep: int, marker: Marker) -> str:
+    middle = marker(len(text) - keep)
+    if len(text) <= keep + len(middle):
         return text
-    return text[: keep - keep // 2] + CLIPPED + text[len(text) - keep // 2 :]
+    return text[: keep - keep // 2] + middle + text[len(text) - keep // 2 :]
 
 
-def _clip_arguments(arguments: Any, keep: int) -> Any:
+def _clip_json(value: Any, keep: int, marker: Marker) -> Any:
     """JSON stays JSON, and an object keeps its keys if they fit. Anything else is plain text."""
-    if len(compact(arguments)) <= keep + len(CLIPPED):
-        return arguments
-    if not isinstance(arguments, str):
-        return _clip_object(arguments, keep)
+    if len(compact(value)) <= keep + len(marker(keep)):
+        return value
+    if not isinstance(value, str):
+        return _clip_object(value, keep, marker)
     try:
-        return compact(_clip_object(decode(arguments.encode(), "arguments"), keep))
+        return compact(_clip_object(decode(value.encode(), "arguments"), keep, marker))
     except ContextError:
-        return _clip_text(arguments, keep)
+        return _clip_text(value, keep, marker)
 
 
-def _clip_object(value: Any, keep: int) -> dict[str, Any]:
+def _clip_object(value: Any, keep: int, marker: Marker) -> dict[str, Any]:
     if isinstance(value, dict):
         texts = {key: compact(field) for key, field in value.items()}
         each = _longest_allowed([len(text) for text in texts.values()], keep)
-        clipped = {
-            key: _clip_text(text, each) if len(text) > each + _SHORTEST_VALUE else value[key]
-            for key, text in texts.items()
-        }
-        if len(compact(clipped)) <= 2 * keep + len(CLIPPED):
+        long = (key for key, text in texts.items() if len(text) > each + _SHORTEST_VALUE)
+        clipped = value | {key: _clip_text(texts[key], each, marker) for key in long}
+        if len(compact(clipped)) <= 2 * keep + len(marker(keep)):
             return clipped
-    return {"clipped": _clip_text(compact(value), keep)}
+    return {"clipped": _clip_text(compact(value), keep, marker)}

@@ -6,9 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from ..budget.oldest_first import History
-from ..budget.policy import Policy
+from ..budget.policy import FOR_STRINGS
+from ..budget.replay import Room
 from ..budget.sharing import UNLIMITED, MemoryCosts, share_room, until_it_fits
-from ..budget.stable import Room, held_for_memories, trim
+from ..budget.stable import held_for_memories, trim
 from ..errors import ContextError, budget_too_small
 from ..formatter import Pieces, render_message
 from ..messages import Message, MessageEdit
@@ -66,7 +67,7 @@ class Fitting:
             most = free + 1 - slack
             preferred = min(most, free + 1 - held)
             room = Room(limit=self.limit, most=most, preferred=preferred, marker=history.marker)
-            cut = trim(history.entries, room, Policy())
+            cut = trim(history.entries, room, FOR_STRINGS, history.savings.__getitem__)
             if cut.needed is not None:
                 # That is from the pieces' counts. Trying it raises a higher number if it is short.
                 needed = max(cut.needed + costs.besides_history + slack, self.limit + 1)

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..apis.plain_messages import PlainMessage
-from ..apis.shortening import DROPPED, clear, clip
-from ..budget.entries import Entry, task_of
+from ..apis.shortening import DROPPED, clip
+from ..budget.entries import Entry, ResultEntry, task_of
 from ..budget.oldest_first import Turn
 from ..budget.stable import Cut
 from ..formatter import PIECE_BREAK
 from ..messages import Message, role_of
 
 _WORTH_CLIPPING = 48  # tokens
+_CLEARED = "[Old tool result cleared to fit the context window.]"
 
 
 def as_turns(messages: Sequence[Message], indexes: Iterable[int]) -> dict[int, Turn]:
@@ -51,6 +52,8 @@ class StableHistory:
         self._messages, self._pieces, self._render, self._count = messages, pieces, render, count
         self._indexes = list(pieces)
         self.marker = count(DROPPED + PIECE_BREAK) + 1
+        self.savings: list[list[int]] = []
+        """For each entry. A message's results are cleared together, as the last one is."""
         self.entries = [self._entry(i, turn) for i, turn in as_turns(messages, pieces).items()]
 
     def apply(self, cut: Cut) -> dict[int, str]:
@@ -82,11 +85,13 @@ class StableHistory:
     def _entry(self, index: int, turn: Turn) -> Entry:
         message = self._messages[index]
         tokens = self._count(self._pieces[index] + PIECE_BREAK)
-        entry = Entry(turn.role, tokens, tokens, tokens, answers=[turn.answers])
+        entry = Entry(turn.role, tokens, tokens, answers=[turn.answers])
+        self.savings.append([])
         entry.calls = dict.fromkeys(turn.calls)
         if turn.role == "tool":
-            entry.results = sum(part.is_tool_result for part in message.parts) or 1
-            entry.cleared = self._cost(_cleared(message))
+            count = sum(part.is_tool_result for part in message.parts) or 1
+            entry.results = [ResultEntry()] * count
+            self.savings[-1] = [0] * (count - 1) + [tokens - self._cost(_cleared(message))]
             if role_of(message) == "user" and not all(p.is_tool_result for p in message.parts):
                 entry.role = "user"
         entry.pinned = any(part.type == "compaction" for part in message.parts)
@@ -105,5 +110,6 @@ class StableHistory:
 
 def _cleared(message: Message) -> Message:
     copy = PlainMessage(message)
-    clear(copy.read(), copy.clear)
+    for slot in (slot for result in copy.read().results for slot in result.slots if slot.value):
+        copy.clear(slot, _CLEARED)
     return copy.written()

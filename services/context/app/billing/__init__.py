@@ -9,7 +9,7 @@ import msgspec
 
 from ..apis.body import Json, compact, encode
 from ..apis.parts import Encrypted, Media, Part, Reading, Reasoning, Text, Tool, Tools, leaves
-from ..apis.shortening import CLEARED, CLIPPED_TOKENS
+from ..apis.shortening import CLIPPED_TOKENS
 from ..tokens.models import Model
 from .media import media_tokens
 from .typescript import as_namespace
@@ -49,8 +49,8 @@ class Cost:
     tokens: int = 0
     clippable: int = 0
     """Of `tokens`, what clipping could save."""
-    clearable: int = 0
-    """And what clearing its results would."""
+    results: tuple[int, ...] = ()
+    """Of `tokens`, each result's content."""
     reasoning: int = 0
     """Apart from `tokens`, since many models are billed only for the current turn's."""
     estimated: bool = False
@@ -88,11 +88,12 @@ class Billing:
         cost.tokens += overheads.message * bool(cost.tokens or not calls)
         marker = ceil(CLIPPED_TOKENS * self.factor)
         cost.clippable = sum(max(0, tokens[id(text)] - marker) for text in reading.clippable)
-        for result in results:
-            if slots := sum(bool(slot.value) for slot in result.slots):
-                cost.clearable += sum(tokens[id(leaf)] for leaf in leaves(result.content))
-                cost.clearable -= slots * self.text(CLEARED) + self.text(result.frame)
+        cost.results = tuple(sum(tokens[id(one)] for one in leaves(r.content)) for r in results)
         return cost
+
+    def parts(self, parts: Iterable[Part]) -> int:
+        """Without any overheads, or reasoning."""
+        return sum(self._leaf(leaf, Cost()) for leaf in leaves(parts))
 
     def texts(self, texts: Iterable[Text]) -> int:
         return sum(self.text(str(text)) for text in texts)

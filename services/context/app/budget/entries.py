@@ -7,8 +7,23 @@ that alternated still do.
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..messages import Role
+
+
+class Tool(NamedTuple):
+    name: int
+    """A digest."""
+    keeps_all: bool = False
+    keeps_latest: bool = False
+
+
+class ResultEntry(NamedTuple):
+    tokens: int = 0
+    call: Hashable = None
+    tool: Tool | None = None
+    """If the result names it. Otherwise its call does."""
 
 
 @dataclass(slots=True)
@@ -19,22 +34,30 @@ class Entry:
     tokens: int
     unclippable: int
     """What it would cost with all of its text clipped away."""
-    cleared: int
-    """What it would cost with its results replaced by placeholders."""
-    results: int = 0
-    calls: Mapping[Hashable, Hashable] = field(default_factory=dict)
-    """Each call's id, and its tool."""
+    reasoning: int = 0
+    """What it costs besides, until its turn ends."""
+    results: Sequence[ResultEntry] = ()
+    calls: Mapping[Hashable, Tool | None] = field(default_factory=dict)
+    """By their ids."""
     answers: Sequence[Hashable] = ()
     parents: Sequence[Hashable] = ()
     """The calls that run the code which made its calls."""
+    loads: Sequence[int] = ()
+    """The deferred tools that the model is shown from here on."""
     pinned: bool = False
     is_reminder: bool = False
     """Whether it has the user's role, though no person wrote it."""
+    is_setting: bool = False
+    """Whether it is a system message that does more than say something, such as add a tool."""
+
+    @property
+    def ends_turn(self) -> bool:
+        """For the provider, which takes any user message without results for a new turn."""
+        return self.role == "user" and not (self.answers or self.results)
 
     def plus(self, tokens: int) -> "Entry":
         """With a cost that no edit saves."""
-        costs = (self.tokens + tokens, self.unclippable + tokens, self.cleared + tokens)
-        return replace(self, tokens=costs[0], unclippable=costs[1], cleared=costs[2])
+        return replace(self, tokens=self.tokens + tokens, unclippable=self.unclippable + tokens)
 
 
 def task_of(entries: Sequence[Entry]) -> range:

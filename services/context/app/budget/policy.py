@@ -13,10 +13,22 @@ class Stage(NamedTuple):
     """The newest of which. A step that has a spared result is spared too."""
 
 
+LastResort = Literal[
+    "clip results",
+    "halve the newest step",
+    "drop system messages",
+    "give up kept results",
+    "clip steps",
+    "trim the task",
+]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
     clip_above: float = 1 / 4
     """Of the limit. A larger message is clipped to that, and a larger result to half of it."""
+    whole_step: float = 1 / 2
+    """Of the limit. A newest step that takes no more is not clipped."""
     refill: float = 0.6
     """Of the room that trimming controls: how full a cut leaves it."""
     spared: int = 3
@@ -27,3 +39,19 @@ class Policy:
         Stage("clear", until="fits", spares="nothing"),
         Stage("drop", until="fits", spares="nothing"),
     )
+    last_resorts: tuple[LastResort, ...] = (
+        "halve the newest step",
+        "drop system messages",
+        "give up kept results",
+        "clip steps",
+    )
+    """For a request that the stages leave too large."""
+    clear_above: int | None = None
+    """The size from which old results are cleared to save money."""
+    spared_early: int = 5
+    looks_ahead: bool = False
+    """Whether the replay clips each large message as it arrives, and keeps only the requests that
+    will be the newest at the end. Otherwise it knows no more than the service did on that step."""
+
+
+FOR_STRINGS = Policy(looks_ahead=True, last_resorts=("clip results",))

@@ -35,6 +35,18 @@ class Marks:
         elif self._caching == "breakpoints" and at is not None:
             self._at_breakpoints(items, at, for_turn)
 
+    def add_after(self, cuts: list[Item]) -> None:
+        """Early clearing's next batch starts there, and can reuse only an entry that ends there."""
+        layout = self._conversation.layout
+        if self._caching == "marked":
+            is_on = bool(self._count() or layout.mark)
+        else:
+            is_on = self._caching == "breakpoints" and not layout.places_own_marks
+        for cut in cuts if is_on else ():
+            items = self._conversation.read_items
+            stop = items.index(cut) + 1
+            self._add_last(items[:stop], self._next_mark(items[stop:]))
+
     def _where_marked(
         self, items: list[Item], at: int | None, turn_on: bool, for_turn: bool
     ) -> None:
@@ -76,7 +88,8 @@ class Marks:
         self, items: list[Item], mark: Json | None = None, before_end: bool = False
     ) -> None:
         conversation = self._conversation
-        if self._count() + bool(conversation.layout.mark) >= _MOST_MARKS:
+        at_the_end = self._caching == "breakpoints" or conversation.layout.mark
+        if self._count() + bool(at_the_end) >= _MOST_MARKS:
             return
         for item in reversed(items):
             if item.outline.expires or item.outline.calls_by_code or item.results_for_code:

@@ -15,12 +15,13 @@ def charge(items: list[Item], deferred: Mapping[int, int], *, keeps_reasoning: b
     """A deferred tool costs where it is first loaded, and reasoning while the model is shown it."""
     unloaded = dict(deferred)
     for item in items if deferred else ():
-        item.loaded_tokens = sum(unloaded.pop(t, 0) for t in item.outline.loads if item.is_read)
+        item.loaded_tokens = sum(
+            unloaded.pop(t, 0) for t in item.outline.entry.loads if item.is_read
+        )
     is_shown = True
     for item in reversed(items):
         item.reasoning_tokens = item.outline.cost.reasoning * is_shown
-        entry = item.outline.entry
-        if not keeps_reasoning and item.role == "user" and not (entry.answers or entry.results):
+        if not keeps_reasoning and item.outline.entry.ends_turn:
             is_shown = False  # all before it is an earlier turn's
 
 

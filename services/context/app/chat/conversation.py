@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ..apis.api import Layout
 from ..apis.body import Json, decode_again, encode
-from ..apis.parts import Reading, Slot
+from ..apis.parts import Citation, Reading, Slot, find
 from ..messages import Role
 from .outlines import Outline, Outliner
 
@@ -119,6 +119,14 @@ class Conversation:
         with self.editing(item) as value:
             end = self.read(item, value).end
             self.api.append(end or Slot(value, self.api.content_key), text)
+
+    def remove_citations(self, items: list[Item]) -> None:
+        """They give a source's position and an offset in it, which any edit to one can move."""
+        for item in items:
+            if item.outline.has_citation:
+                with self.editing(item) as value:
+                    for citation in reversed(find(Citation, self.read(item, value).parts)):
+                        citation.remove()
 
     def write(self) -> str | None:
         """The body as JSON, or None if nothing has changed."""

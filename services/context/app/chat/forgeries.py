@@ -4,7 +4,6 @@ from ..apis.body import decode
 from ..markup.defusing import escape_memory_tags
 from .conversation import Conversation, Item
 from .directive import Directive
-from .trimming import remove_citations
 
 
 def escape_tags(conversation: Conversation, directive: Directive) -> None:
@@ -13,7 +12,7 @@ def escape_tags(conversation: Conversation, directive: Directive) -> None:
     for item in forged:
         _escape(conversation, item, directive.start_of(item))
     if source := next((item for item in forged if item.outline.has_source), None):
-        remove_citations(conversation, items[items.index(source) :])
+        conversation.remove_citations(items[items.index(source) :])
 
 
 def _escape(conversation: Conversation, item: Item, trusted: str) -> None:

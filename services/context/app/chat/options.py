@@ -4,13 +4,15 @@ Each has the name of its field in the proto, and a line of help. To add one, dec
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, TypedDict
+from fnmatch import fnmatchcase
+from typing import Annotated, NamedTuple, TypedDict
 
 from ..errors import check_caps, field_error
 from ..memories import ScoredMemory
 from ..text import canonical, has_lone_surrogate
 
 _PLACEMENTS = ("end", "turn", "system")
+_MOST_PATTERNS = _LONGEST_NAME = 256
 
 
 class PrepareOptions(TypedDict, total=False):
@@ -30,6 +32,11 @@ class PrepareOptions(TypedDict, total=False):
     model: Annotated[str, "follow this model, and not the body's"]
     max_input_tokens: Annotated[int, "the limit; default: from the model's window"]
     cache_breakpoints: Annotated[bool, "turn the prompt cache on, where it needs breakpoints"]
+    keep_tools: Annotated[Sequence[str], "keep this tool's calls and results; * is a wildcard"]
+    keep_latest_tools: Annotated[Sequence[str], "keep only this tool's newest call and result"]
+    clear_above_tokens: Annotated[int, "from this size, clear old results when that saves money"]
+    keep_results: Annotated[int, "how many new results to spare; default: 5, and 3 at the limit"]
+    best_effort: Annotated[bool, "trim the task too, and answer even if the body can't fit"]
 
 
 class ServerOptions(TypedDict, total=False):
@@ -45,15 +52,45 @@ class ServerOptions(TypedDict, total=False):
     request_id: Annotated[str, "logged and echoed"]
 
 
+class KeptTools(NamedTuple):
+    """Patterns of names."""
+
+    always: tuple[str, ...]
+    latest: tuple[str, ...]
+
+    def of(self, name: str) -> tuple[bool, bool]:
+        return _matches(name, self.always), _matches(name, self.latest)
+
+
+def kept_tools(options: PrepareOptions) -> KeptTools:
+    always, latest = options.get("keep_tools", ()), options.get("keep_latest_tools", ())
+    for field, patterns in (("keep_tools", always), ("keep_latest_tools", latest)):
+        if isinstance(patterns, str) or not all(isinstance(one, str) for one in patterns):
+            raise field_error(field, "must be a list of names")
+        if len(patterns) > _MOST_PATTERNS or any(len(one) > _LONGEST_NAME for one in patterns):
+            rule = f"may have {_MOST_PATTERNS} names, of up to {_LONGEST_NAME} characters"
+            raise field_error(field, rule)
+    return KeptTools(tuple(always), tuple(latest))
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    """Only `*` is special."""
+    escaped = (pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns)
+    return any(fnmatchcase(name[:_LONGEST_NAME], pattern) for pattern in escaped)
+
+
 def check_options(options: PrepareOptions) -> None:
     check_caps(
         {
             "max_input_tokens": options.get("max_input_tokens", 0),
             "max_memory_tokens": options.get("max_memory_tokens", 0),
             "options.max_memories": options.get("max_memories", 0),
+            "clear_above_tokens": options.get("clear_above_tokens", 0),
+            "keep_results": options.get("keep_results", 0),
         }
     )
     check_directive(options)
+    kept_tools(options)
     if placement(options) not in _PLACEMENTS:
         raise field_error("memory_placement", f"must be one of {', '.join(_PLACEMENTS)}")
 

@@ -11,6 +11,7 @@ from ..apis.parts import (
     Citation,
     Loaded,
     Mark,
+    Media,
     Reading,
     Reasoning,
     Source,
@@ -21,12 +22,13 @@ from ..apis.parts import (
 )
 from ..apis.shortening import join_texts
 from ..billing import Billing, Cost
-from ..budget.entries import Entry
+from ..budget.entries import Entry, ResultEntry, Tool
 from ..markup.defusing import has_memory_tag
 from ..tokens.cache import OrgCache
 from ..tokens.models import Model
+from .options import KeptTools
 
-_MOST_CACHED_IDS = 16  # keeps every entry of the cache small
+_IDS_IN_AN_ENTRY = 4  # of the cache, which counts its size in entries
 
 End = Literal["own text", "in a result", "after results"]
 LimitCheck = Callable[[str, str, int], None]
@@ -49,16 +51,22 @@ class Outline:
     calls_by_code: tuple[int, ...]
     hosted_calls: tuple[int, ...]
     local_calls: tuple[int, ...]
-    loads: tuple[int, ...]
     hides_earlier: bool
     expires: bool
     has_reasoning: bool
     has_source: bool
     has_citation: bool
     has_memory_tag: bool
+    images: int
     marks: int
     parts: int
     text_bytes: int
+
+    @property
+    def weight(self) -> int:
+        entry = self.entry
+        ids = len(entry.calls) + len(entry.answers) + len(entry.results) + len(entry.loads)
+        return 1 + ids // _IDS_IN_AN_ENTRY
 
 
 class ToolsOutline(NamedTuple):
@@ -89,6 +97,9 @@ class Outliner:
         return outlines
 
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
+        return self.measure(data, path, unread)
+
+    def measure(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
         """With a `path`, the item is checked too. `unread` are calls whose results code reads."""
         item = decode(data, path) if path else decode_again(data)
         if not isinstance(item, dict):
@@ -105,10 +116,16 @@ class Outliner:
         text_bytes = sum(len(str(text).encode()) for text in find(Text, reading.parts))
         if path:
             self._check_size(text_bytes, 0)
-        return _outline(reading, whole, self._cost(reading), parts, text_bytes)
+        cost = self._cost(reading)
+        entry = _entry(reading, whole, cost, self._tool)
+        entry.is_setting = entry.role == "system" and not self.api.is_plain_system(item)
+        return _outline(reading, whole, entry, cost, parts, text_bytes)
+
+    def _tool(self, name: str) -> Tool:
+        return Tool(hash(name))
 
     def _cost(self, reading: Reading) -> Cost:
-        return Cost()
+        return Cost(results=(0,) * len(reading.results))
 
     def _check_size(self, more_text: int, more_parts: int) -> None:
         self._check("request text", "max_text_bytes", self._text_bytes + more_text)
@@ -119,55 +136,76 @@ class Meter(Outliner):
     """Also counts, for one model, and remembers what it has counted."""
 
     def __init__(
-        self, api: Api, body: Body, model: Model, cache: OrgCache, check: LimitCheck
+        self,
+        api: Api,
+        body: Body,
+        model: Model,
+        kept: KeptTools,
+        cache: OrgCache,
+        check: LimitCheck,
     ) -> None:
         super().__init__(api, body, check)
-        self.billing, self._cache = Billing(model, api.vendor), cache
-        self._scope = cache.scope(api.name, model.tokenizer, model.exact, self.billing.family)
+        self.billing, self.cache, self._kept = Billing(model, api.vendor), cache, kept
+        self._scope = cache.scope(api.name, model.tokenizer, model.exact, self.billing.family, kept)
+
+    def digest(self, *values: object) -> int:
+        return hash((self._scope, *values))
 
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
         digest = hash((self._scope, data, unread))
-        found: Outline | None = self._cache.get(digest)
+        found: Outline | None = self.cache.get(digest)
         if found is None:
-            found = super().read(data, path, unread)
-            if len(found.entry.calls) + len(found.entry.answers) <= _MOST_CACHED_IDS:
-                self._cache.put(digest, found)
+            found = self.measure(data, path, unread)
+            self.cache.put(digest, found, found.weight)
         return found
 
     def tools(self) -> ToolsOutline:
         sent = [self.body.raw(key) for key in self.api.tool_keys]
         self._text_bytes += sum(len(data) for data in sent if data != b"null")
         self._check_size(0, 0)
-        digest = hash((self._scope, *sent))
-        found: ToolsOutline | None = self._cache.get(digest)
+        digest = self.digest(*sent)
+        found: ToolsOutline | None = self.cache.get(digest)
         if found is None:
             tools = self.api.tools(self.body)
             self._check("body.tools", "max_tool_schemas", len(tools.tools))
             deferred = {hash(str(tool.name)): self.billing.tool(tool) for tool in tools.deferred}
             found = ToolsOutline(self.billing.tools(tools), deferred, tools.marks, not tools.tools)
-            self._cache.put(digest, found)
+            self.cache.put(digest, found)
         return found
 
     def _cost(self, reading: Reading) -> Cost:
         return self.billing.item(reading)
 
+    def _tool(self, name: str) -> Tool:
+        return Tool(hash(name), *self._kept.of(name))
 
-def _outline(reading: Reading, whole: Reading, cost: Cost, parts: int, text_bytes: int) -> Outline:
+
+def _entry(reading: Reading, whole: Reading, cost: Cost, tool: Callable[[str], Tool]) -> Entry:
     """`whole` also has the results that the model doesn't read, which still follow their calls."""
-    calls, found = reading.calls, walk(reading.parts)
-    kinds = set(map(type, found))
-    entry = Entry(
+    results = (
+        ResultEntry(tokens, hash(result.call), tool(result.tool) if result.tool else None)
+        for result, tokens in zip(reading.results, cost.results, strict=True)
+    )
+    return Entry(
         reading.role,
         cost.tokens,
         cost.tokens - cost.clippable,
-        cost.tokens - cost.clearable,
-        results=sum(reading.role != "assistant" or bool(one.slots) for one in reading.results),
-        calls={hash(call.id): hash(call.tool) for call in calls if call.id},
+        results=tuple(results),
+        # Where calls have no ids, their results name the tool.
+        calls={hash(call.id or -n): tool(call.tool) for n, call in enumerate(reading.calls, 2)},
         answers=_digests(result.call for result in whole.results),
-        parents=_digests(call.by_code for call in calls),
-        pinned=Summary in kinds,
+        parents=_digests(call.by_code for call in reading.calls),
+        loads=_digests(loaded.tool for loaded in find(Loaded, reading.parts)),
+        pinned=bool(find(Summary, reading.parts)),
         is_reminder=reading.role == "user" and not reading.is_request,
     )
+
+
+def _outline(
+    reading: Reading, whole: Reading, entry: Entry, cost: Cost, parts: int, text_bytes: int
+) -> Outline:
+    calls, found = reading.calls, walk(reading.parts)
+    kinds = set(map(type, found))
     return Outline(
         entry=entry,
         cost=cost,
@@ -175,13 +213,13 @@ def _outline(reading: Reading, whole: Reading, cost: Cost, parts: int, text_byte
         calls_by_code=_digests(call.id for call in calls if call.by_code is not None),
         hosted_calls=_digests(call.id for call in calls if call.hosted),
         local_calls=_digests(call.id for call in calls if call.hosted is False),
-        loads=_digests(part.tool for part in found if isinstance(part, Loaded)),
         hides_earlier=reading.hides_earlier,
         expires=reading.expires,
         has_reasoning=Reasoning in kinds,
         has_source=Source in kinds,
         has_citation=Citation in kinds,
         has_memory_tag=has_memory_tag("".join(map(str, reading.untrusted))),
+        images=sum(isinstance(part, Media) and part.kind == "image" for part in found),
         marks=len(find(Mark, whole.parts)),
         parts=parts,
         text_bytes=text_bytes,

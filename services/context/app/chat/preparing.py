@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..budget.policy import Policy
 from ..budget.sharing import UNLIMITED, until_it_fits
-from ..budget.stable import Cut, Room, held_for_memories, trim
-from ..errors import WarningName, budget_too_small
+from ..budget.stable import Cut, held_for_memories
+from ..errors import WarningName
 from ..formatter import ContextFormatter, FormatRequest, Pieces
 from ..markup.memory_tags import NonceKey
 from ..memories import MemoryUsed, PackedMemories
@@ -15,17 +14,17 @@ from ..text import is_blank
 from ..tokens.cache import OrgCache
 from ..tokens.models import ModelTable
 from . import memories
-from .conversation import Item
 from .options import check_options, placement
 from .outlines import LimitCheck, no_limits
 from .reading import Chat
 from .thinking import protect_thinking
-from .trimming import apply_cut, as_entries, marker_tokens
+from .trimming import Trimming
 from .values import PreparedChat, PrepareRequest
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    trimming: Trimming
     cut: Cut
     place: memories.Place | None
     memories: Pieces
@@ -56,7 +55,7 @@ class ChatPreparer:
             plan = self._plan(chat, slack)
             applied = _apply(chat, plan, slack)
             result = _account(chat, plan, applied)
-            return result, _excess(chat, result)
+            return result, 0 if plan.cut.needed is not None else _excess(chat, result)
 
         return until_it_fits(attempt)
 
@@ -64,7 +63,7 @@ class ChatPreparer:
         """Chooses the cut, and the memories' place and room. It changes nothing."""
         options, conversation = chat.options, chat.conversation
         cap, nonce = options.get("max_memory_tokens", 0), options.get("nonce")
-        held = held_for_memories(chat.limit, cap) if chat.request.memories_in_use else 0
+        held = held_for_memories(chat.steady_limit, cap) if chat.request.memories_in_use else 0
         place = memories.find_place(conversation, chat.directive, placement(options))
         if place and place.item and place.placement == "turn":
             cap = held
@@ -77,33 +76,21 @@ class ChatPreparer:
             memories=PackedMemories(options.get("memories", ())), nonce=nonce
         )
         pieces = self._formatter.render(candidates, chat.model.tokenizer.control_tokens)
-        cut = _cut(chat, place and place.item, held, slack)
-        return Plan(cut, place, pieces, (cap or UNLIMITED) if place else 0)
-
-
-def _cut(chat: Chat, place: Item | None, held: int, slack: int) -> Cut:
-    if chat.limit is None or chat.layout.history_on_provider:
-        return Cut({}, [])
-    entries = as_entries(chat.conversation.read_items, chat.directive, chat.billing, place)
-    most = chat.limit - chat.fixed_tokens - slack
-    preferred, marker = most - max(0, held - slack), marker_tokens(chat.billing)
-    room = Room(limit=chat.limit, most=most, preferred=preferred, marker=marker)
-    cut = trim(entries, room, Policy())
-    if cut.needed is not None:
-        blamed = "max_input_tokens" if chat.options.get("max_input_tokens") else "model"
-        raise budget_too_small(blamed, chat.limit, cut.needed + chat.fixed_tokens + slack)
-    return cut
+        trimming = Trimming(chat)
+        cut = trimming.plan(place and place.item, held, slack)
+        return Plan(trimming, cut, place, pieces, (cap or UNLIMITED) if place else 0)
 
 
 def _apply(chat: Chat, plan: Plan, slack: int) -> Applied:
     conversation = chat.conversation
-    if edits := apply_cut(conversation, plan.cut, chat.directive, chat.billing):
+    if edits := plan.trimming.apply(plan.cut):
         chat.charge()
     without_memories = chat.tokens
     left = UNLIMITED if chat.limit is None else chat.limit - without_memories
     room = min(plan.memory_cap, left) - slack
     text, used = memories.choose(chat.options, plan.memories, room, chat.billing)
     _add_memories_and_marks(chat, plan.place if text else None, text)
+    chat.marks.add_after([plan.trimming.items[at] for at in plan.cut.early_cuts])
     memory_tokens = chat.tokens - without_memories if text else 0
     at_risk = chat.has_bound_thinking and (chat.request.memories_in_use or conversation.changed)
     return Applied(edits, used, memory_tokens, protect_thinking(conversation) if at_risk else None)
@@ -168,6 +155,8 @@ def _warnings(chat: Chat, plan: Plan, applied: Applied) -> list[str]:
         WarningName.THINKING_MAY_BE_DROPPED: applied.thinking_headers is not None,
         WarningName.MEMORIES_NOT_PLACED: options.get("memories") and not plan.place,
         WarningName.BREAKPOINTS_NOT_APPLIED: lacks_marks,
+        WarningName.OVER_LIMIT: plan.cut.needed is not None and chat.tokens > (chat.limit or 0),
+        WarningName.KEPT_RESULT_REMOVED: plan.cut.lost_kept_result,
         WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and not chat.layout.takes_system,
     }
     return [name for name, applies in warnings.items() if applies]

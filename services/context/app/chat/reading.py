@@ -8,12 +8,16 @@ from .context import charge, settle
 from .conversation import Conversation
 from .directive import inject_directive
 from .forgeries import escape_tags
+from .images import remove_oldest_images
+from .options import kept_tools
 from .outlines import LimitCheck, Meter
 from .values import PrepareRequest
 
 
 class Chat:
-    """It already has the edits that no budget can prevent: the directive, and escaped tags."""
+    """It already has the edits that no budget can prevent: the directive, escaped tags, and no
+    more images than the provider takes.
+    """
 
     def __init__(
         self, request: PrepareRequest, models: ModelTable, cache: OrgCache, check: LimitCheck
@@ -22,14 +26,16 @@ class Chat:
         api, body, self.layout = read_body(request.api, request.body, request.model)
         named = models.resolve(self.layout.model)
         self.model = models.resolve(request.model or self.layout.model)
-        models_limit = self.model.request_limit(self.layout.reply_tokens)
-        self.limit = self.options.get("max_input_tokens") or models_limit
+        given, reply = self.options.get("max_input_tokens"), self.layout.reply_tokens
+        self.limit = given or self.model.request_limit(reply)
+        self.steady_limit = given or self.model.steady_limit(reply)
 
-        meter = Meter(api, body, self.model, cache, check)
+        self.meter = meter = Meter(api, body, self.model, kept_tools(self.options), cache, check)
         self.billing, self.tools = meter.billing, meter.tools()
         self.fixed_tokens = self.tools.tokens + self.billing.reply_overhead(
             has_thinking_budget=self.layout.has_thinking_budget
         )
+        self.keeps_reasoning = self._keeps_reasoning()
         self.conversation = Conversation(self.layout, meter)
         settle(self.conversation)
         self.charge()
@@ -45,6 +51,8 @@ class Chat:
         self.directive_tokens = max(0, self.tokens - self.tokens_before)
         if request.memories_in_use:
             escape_tags(self.conversation, self.directive)
+        cap = 0 if self.layout.history_on_provider else self.model.most_images
+        self.lost_images = remove_oldest_images(self.conversation, cap) if cap else {}
 
     @property
     def tokens(self) -> int:
@@ -52,8 +60,10 @@ class Chat:
 
     def charge(self) -> None:
         """Sets the costs that depend on other items, which a cut can change."""
-        family, keeps = self.model.family, self.layout.keeps_reasoning
-        if keeps is None:
-            with_tools = family.keeps_reasoning_with_tools and not self.tools.is_empty
-            keeps = family.keeps_reasoning or with_tools
-        charge(self.conversation.items, self.tools.deferred, keeps_reasoning=keeps)
+        charge(self.conversation.items, self.tools.deferred, keeps_reasoning=self.keeps_reasoning)
+
+    def _keeps_reasoning(self) -> bool:
+        if self.layout.keeps_reasoning is not None:
+            return self.layout.keeps_reasoning
+        family, has_tools = self.model.family, not self.tools.is_empty
+        return family.keeps_reasoning or (family.keeps_reasoning_with_tools and has_tools)

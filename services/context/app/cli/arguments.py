@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import get_args
 
 from ..apis import APIS
+from ..chat.options import PrepareOptions
 from ..client.requests import PrepareFields
 from ..text import has_lone_surrogate
 
@@ -31,8 +32,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
 
     inject = commands.add_parser("inject", help="run InjectDirective on a JSON request")
     prepare = commands.add_parser("prepare", help="run PrepareChat on a provider's request body")
-    prepare.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
-    _add_prepare_options(prepare)
+    _add_prepare_options(prepare, PrepareFields)
     prepare.add_argument("--explain", action="store_true", help="show the budget and the edits")
     for command in (assemble, inject, prepare):
         command.add_argument(
@@ -40,14 +40,22 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
         )
         _add_server_options(command, without_addr="run in this process", timeout=10)
 
+    replay = commands.add_parser("replay", help="show what options would do to saved conversations")
+    replay.add_argument(
+        "files", metavar="FILE", nargs="+", help="request bodies, as JSON or JSON Lines"
+    )
+    _add_prepare_options(replay, PrepareOptions)
+    replay.add_argument("--json", action="store_true", help="print the figures for scripts")
+
     models = commands.add_parser("models", help="show what model names resolve to")
     models.add_argument("names", metavar="NAME", nargs="+")
 
     return parser.parse_args(argv)
 
 
-def _add_prepare_options(parser: ArgumentParser) -> None:
-    for name, annotation in PrepareFields.__annotations__.items():
+def _add_prepare_options(parser: ArgumentParser, options: type) -> None:
+    parser.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
+    for name, annotation in options.__annotations__.items():
         (kind, about), flag = get_args(annotation), f"--{name.replace('_', '-')}"
         if kind is bool:
             parser.add_argument(flag, action="store_true", default=None, help=about)
@@ -55,6 +63,8 @@ def _add_prepare_options(parser: ArgumentParser) -> None:
             parser.add_argument(flag, type=tokens, metavar="N", help=about)
         elif name == "memories":
             parser.add_argument(flag, metavar="FILE", help=f"{about}, as a JSON list")
+        elif kind == Sequence[str]:
+            parser.add_argument(flag, type=names, action="extend", metavar="NAME,…", help=about)
         else:
             parser.add_argument(flag, type=text, metavar="TEXT", help=about)
 
@@ -90,3 +100,7 @@ def text(value: str) -> str:
     if has_lone_surrogate(value):  # how Python holds bytes that are not in the locale's encoding
         raise ArgumentTypeError("is not valid text")
     return value
+
+
+def names(value: str) -> list[str]:
+    return [name.strip() for name in text(value).split(",")]

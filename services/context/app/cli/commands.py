@@ -3,6 +3,9 @@
 import sys
 import time
 from argparse import Namespace
+from contextlib import closing
+from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from google.protobuf import json_format
@@ -11,16 +14,19 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..chat.options import PrepareOptions, check_options
 from ..client.channels import TLS, Target, service_errors
 from ..client.requests import PrepareFields, prepare_request
 from ..errors import CommandError, ContextError
 from ..protocol import SERVICE
-from ..rpc.mapping import CODECS
+from ..replay.comparing import Replayer
+from ..rpc.mapping import CODECS, read_scored_memories
 from ..service.calls import Job
 from ..service.operations import Operations
 from ..settings import Settings
 from .explain import describe_models, explain, notes
-from .request_file import read_memories, read_request, read_text
+from .replaying import Progress, as_json, as_table
+from .request_file import read_bodies, read_memories, read_request, read_text
 
 M = TypeVar("M", bound=Message)
 
@@ -67,6 +73,24 @@ def _prepare(args: Namespace, settings: Settings) -> None:
         print(f"ibex-context: {note}", file=sys.stderr)
 
 
+def _replay(args: Namespace, settings: Settings) -> None:
+    given = {name: getattr(args, name) for name in PrepareOptions.__annotations__}
+    options: Any = {name: value for name, value in given.items() if value}
+    if args.memories:
+        options["memories"] = read_scored_memories(read_memories(args.memories))
+    check_options(options)
+    operations = Operations(settings, settings.read_models())
+    replayer = Replayer(operations.preparer, operations.models, args.api, options)
+    results = []
+    with closing(Progress()) as progress:
+        for name, body in chain.from_iterable(map(read_bodies, args.files)):
+            try:
+                results.append((name, replayer.compare(body, partial(progress.show, name))))
+            except ContextError as error:
+                raise CommandError(f"{name}: {error}") from None
+    _print(as_json(results) if args.json else as_table(results))
+
+
 def _models(args: Namespace, settings: Settings) -> None:
     table = settings.model_table(settings.read_models())
     _print(describe_models([(name, table.resolve(name)) for name in args.names]))
@@ -79,6 +103,7 @@ COMMANDS = {
     "assemble": _assemble,
     "inject": _inject,
     "prepare": _prepare,
+    "replay": _replay,
 }
 
 

@@ -46,7 +46,7 @@ def describe_models(models: Sequence[tuple[str, Model]]) -> str:
         )
         for name, model in models
     ]
-    return "\n".join(_table(rows, "<<>>><<"))
+    return "\n".join(table(rows, "<<>>><<"))
 
 
 def _headline(reply: _Reply) -> str:
@@ -103,7 +103,7 @@ def _edit_table(reply: _Reply) -> Iterator[str]:
         for run in runs
     ]
     if rows:
-        yield from _table([("messages", "edit", "saved"), *rows], "<<>")
+        yield from table([("messages", "edit", "saved"), *rows], "<<>")
 
 
 def _memory_table(reply: _Reply) -> Iterator[str]:
@@ -120,10 +120,10 @@ def _memory_table(reply: _Reply) -> Iterator[str]:
         )
         for used in reply.memories_used
     ]
-    yield from _table(rows, ">>><<<")
+    yield from table(rows, ">>><<<")
 
 
-def _table(rows: Sequence[Sequence[str]], sides: str) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]], sides: str) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = zip(row, sides, widths, strict=True)

@@ -1,6 +1,7 @@
 """Reads the commands' files. An error says where, and quotes no value."""
 
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from ..errors import CommandError
 M = TypeVar("M", bound=Message)
 
 _BODY_KEYS = {"messages", "model", "input", "contents", "system", "instructions", "max_tokens"}
+_WHOLE_BODY = re.compile(r"\{.*\}\s*")
 _USE_PREPARE = "Use `ibex-context prepare` on the whole body"
 _EXPECTED = {
     FieldDescriptor.TYPE_BOOL: "true or false",
@@ -50,6 +52,15 @@ def read_request(file: str, kind: type[M]) -> M:
         ):
             raise CommandError(f"looks like a provider's request body. {_USE_PREPARE}")
         return _parse(document, kind)
+
+
+def read_bodies(file: str) -> list[tuple[str, str]]:
+    """Each with where it is. A file is JSON Lines if any of its lines is a whole object."""
+    text, name = read_text(file), "standard input" if file == "-" else file
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > 1 and any(_WHOLE_BODY.fullmatch(line) for _, line in lines):
+        return [(f"{name}, line {number}", line) for number, line in lines]
+    return [(name, text)]
 
 
 def read_memories(file: str) -> list[pb.ScoredMemory]:

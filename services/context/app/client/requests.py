@@ -130,6 +130,7 @@ _ITEMS: dict[str, Callable[[Any, str], object]] = {
     "recent_messages": to_prompt_message,
     "memories": _memory,
     "tool_schemas": _schema,
+    **dict.fromkeys(["keep_tools", "keep_latest_tools"], lambda name, _: name),
 }
 
 

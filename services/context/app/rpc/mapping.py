@@ -139,7 +139,7 @@ class PrepareCodec:
             name: getattr(request if hasattr(request, name) else request.options, name)
             for name in PrepareOptions.__annotations__
         }
-        options["memories"] = _read_memories(request.memories)
+        options["memories"] = read_scored_memories(request.memories)
         return PrepareRequest(api=request.api, body=request.body, options=options)
 
     def reply(self, result: PreparedChat[str], job: Job) -> bytes:
@@ -181,7 +181,7 @@ def read_assemble_request(
     return AssembleRequest(
         directive=request.directive,
         recent_messages=[read_message(message) for message in request.recent_messages],
-        memories=_read_memories(request.memories),
+        memories=read_scored_memories(request.memories),
         tool_schemas=request.tool_schemas,
         nonce=request.nonce,
         model=request.model,
@@ -212,7 +212,7 @@ def read_message(message: pb.Message) -> Message:
     )
 
 
-def _read_memories(memories: Iterable[pb.ScoredMemory]) -> list[ScoredMemory]:
+def read_scored_memories(memories: Iterable[pb.ScoredMemory]) -> list[ScoredMemory]:
     return [
         ScoredMemory(m.memory_id, m.content, m.category, m.score if m.HasField("score") else 1.0)
         for m in memories

@@ -34,7 +34,7 @@ class Operations:
         formatter = ContextFormatter(settings.formatter_nonce_bytes)
         self._assembler = Assembler(formatter, self.models, settings.memory_share)
         key = NonceKey(settings.nonce_key.get_secret_value(), settings.formatter_nonce_bytes)
-        self._preparer = ChatPreparer(formatter, self.models, key)
+        self.preparer = ChatPreparer(formatter, self.models, key)
 
     def run(self, job: Job) -> JobResult:
         facts = Facts()
@@ -82,7 +82,7 @@ class Operations:
                 "mode": request.options.get("mode") or found.mode,
             }
             request = replace(request, options=options, memories_looked_up=looked_up)
-            result = self._preparer.prepare(request, counts, limits)
+            result = self.preparer.prepare(request, counts, limits)
             facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
         facts.budget, facts.warnings = _budget_facts(result, counts), result.warnings
         return codec.reply(result, job)

@@ -20,17 +20,25 @@ class CountCache:
     def __init__(self) -> None:
         self._newer: dict[int, Any] = {}
         self._older: dict[int, Any] = {}
+        self._weights: dict[int, int] = {}  # of the newer generation's entries that weigh over one
+        self._older_weights: dict[int, int] = {}
+        self._size = 0
 
     def get(self, digest: int) -> Any:
         value = self._newer.get(digest)
         if value is None and (value := self._older.get(digest)) is not None:
-            self.put(digest, value)
+            self.put(digest, value, self._older_weights.get(digest, 1))
         return value
 
-    def put(self, digest: int, value: object) -> None:
-        if len(self._newer) >= _ENTRIES:
-            self._newer, self._older = {}, self._newer
+    def put(self, digest: int, value: object, weight: int = 1) -> None:
+        """`weight` is how many ordinary entries would take as much memory."""
+        if self._size >= _ENTRIES:
+            self._newer, self._older, self._size = {}, self._newer, 0
+            self._weights, self._older_weights = {}, self._weights
         self._newer[digest] = value
+        self._size += weight
+        if weight > 1:
+            self._weights[digest] = weight
 
 
 class OrgCache:

@@ -50,6 +50,9 @@ class Family:
     auto_patches: int = 2500
     """The most patches of an image at each level of detail."""
     most_image_tokens: int = 1568
+    most_images: int = 0
+    most_images_long: int = 0
+    """In one request, if there is a cap. The second is for a window of over 200,000 tokens."""
     page_tokens: int = 800
     """For a page of a PDF, as text and as an image."""
     bills_encrypted: bool = True
@@ -60,6 +63,7 @@ class Family:
     binds_thinking: bool = False
     """Whether a thinking block is valid only after the exact history that it was made with."""
     caching: Caching = "prefix"
+    shortest_cached: int = 1024
     marks_only_text: bool = False
     """Whether a cache mark must come straight after text."""
 

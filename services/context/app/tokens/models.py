@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from math import ceil
 from statistics import median_low
 
 from ..text import is_blank
@@ -24,6 +25,7 @@ _RESERVE_PERCENT, _MIN_RESERVE, _MAX_RESERVE = 15, 500, 4096
 # rest is margin for text such as code, which costs more than the factor says.
 _ESTIMATE_PERCENT, _MAX_ESTIMATE_PERCENT = 82, 70
 _ESTIMATED_REQUEST_PERCENT = 90
+_REPLY_STEP = 6160  # its multiples are over 500 away from the usual sizes, such as 4,096 or 32,000
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,20 @@ class Model:
         reserve = (reply_tokens or _usual_reserve(self.window)) if self.family.shares_window else 0
         limit = max(0, self.window - reserve)
         return limit if self.exact else limit * _ESTIMATED_REQUEST_PERCENT // 100
+
+    def steady_limit(self, reply_tokens: int) -> int | None:
+        """`request_limit` for a reply that is rounded up, so that small changes don't move it."""
+        limit = self.request_limit(reply_tokens)
+        if not (limit and self.window):
+            return limit
+        step = min(_REPLY_STEP, self.window * 3 // 16)
+        steady = self.request_limit(ceil(reply_tokens / step) * step) or 0
+        return steady if limit // 2 <= steady <= limit else limit
+
+    @property
+    def most_images(self) -> int:
+        is_long = (self.window or 0) > 200_000
+        return self.family.most_images_long if is_long else self.family.most_images
 
 
 class ModelTable:

@@ -22,6 +22,8 @@ FIELDS = {
 def sample(name):
     if name == "memories":
         return [ScoredMemory("m", "M")]
+    if FIELDS[name].is_repeated:
+        return ["x"]
     return {bool: True, int: 7, str: "x"}[type(FIELDS[name].default_value)]
 
 
@@ -48,7 +50,7 @@ def test_a_field_arrives_from_the_command(name, monkeypatch, tmp_path):
     sent, file, value = [], tmp_path / "file.json", sample(name)
     file.write_text('[{"memory_id": "m", "content": "M"}]')
     monkeypatch.setattr(commands, "_run", lambda *call: sent.append(call[3]) or call[4]())
-    given = [] if value is True else [str(file if name == "memories" else value)]
+    given = [] if value is True else [str(file if name == "memories" else value).strip("[']")]
     args = parse_arguments(["prepare", str(file), f"--{name.replace('_', '-')}", *given])
     commands.COMMANDS["prepare"](args, Settings())
     assert arrived(sent[0], name) == value

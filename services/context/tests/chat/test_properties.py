@@ -1,5 +1,6 @@
 """Seeded conversations on each API, checked by rules that share no code with the service."""
 
+import json
 import random
 
 import pytest
@@ -8,7 +9,7 @@ from ibex_context import ContextError
 from tests.support.conversations import Call, Step, body_of
 from tests.support.guarantees import check_guarantees
 from tests.support.provider_rules import APIS, ARRAY, problems
-from tests.support.seeded import seeded_body, seeded_options
+from tests.support.seeded import DIRECTIVE, seeded_body, seeded_options
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -18,6 +19,12 @@ def test_the_result_is_valid_fits_keeps_what_it_must_and_reports_every_edit(prep
         print("seed", seed)
         rng = random.Random(seed)
         body, options = seeded_body(api, rng), seeded_options(rng)
+        options |= {
+            "keep_tools": rng.choice([[], [], ["tool_*"]]),
+            "keep_latest_tools": rng.choice([[], ["tool_0"]]),
+            "clear_above_tokens": rng.choice([0, 0, 500]),
+            "keep_results": rng.choice([0, 0, 1, 9]),
+        }
         assert problems(api, body) == []
         limit = 1 + int(prepare(body, api).tokens_before * rng.uniform(0.1, 1.3))
         try:
@@ -31,6 +38,21 @@ def test_the_result_is_valid_fits_keeps_what_it_must_and_reports_every_edit(prep
         seen += {edit.action for edit in result.edits} or ["whole"]
     kinds = ("whole", "clipped", "cleared", "dropped", "BUDGET_TOO_SMALL")
     assert min(map(seen.count, kinds)) >= 5
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_best_effort_always_gives_a_valid_body_and_says_if_it_is_over(prepare, api):
+    over = 0
+    for seed in range(80):
+        rng = random.Random(seed)
+        body, options = seeded_body(api, rng), seeded_options(rng)
+        limit = rng.choice([50, 300, 1000])
+        result = prepare(body, api, max_input_tokens=limit, best_effort=True, **options)
+        assert problems(api, result.body) == [], seed
+        assert json.dumps(result.body).count(DIRECTIVE) == 1
+        assert ("over_limit" in result.warnings) == (result.tokens_used > limit)
+        over += result.tokens_used > limit
+    assert 10 < over < 70
 
 
 @pytest.mark.parametrize(

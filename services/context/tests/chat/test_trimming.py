@@ -203,7 +203,7 @@ def test_history_at_the_provider_is_not_trimmed(prepare, field):
 
 
 def test_large_results_do_not_move_the_cut_on_every_turn(prepare):
-    steps = work(40, 2500)
+    steps = work(40, 4500)
     bodies = (body_of("openai_chat", "TASK", steps[:turn]) for turn in range(5, 41))
     arrays = [prepare(body, max_input_tokens=8000).body["messages"] for body in bodies]
     assert sum(new[: len(old)] != old for old, new in pairwise(arrays)) <= 9

@@ -83,7 +83,7 @@ def must_stay(items):
     starts = [
         i for i in range(1, len(items)) if is_assistants(items[i]) > is_assistants(items[i - 1])
     ]
-    whole = {plain[-1], *(i for i, item in enumerate(items) if item.get("role") == "system")}
+    whole = {plain[-1], *(i for i in range(plain[0]) if items[i].get("role") == "system")}
     return whole | {plain[0], speaking[-1], *range(max(starts, default=0), len(items))}, whole
 
 
@@ -95,10 +95,10 @@ def check_edit(action, before, after):
             s for s in strings(after) if s[0] == key
         ]
     if action == "cleared":
-        assert all("cleared" in new for (_, _), (_, new) in pairs)
+        assert all("cleared" in new or "clipped" in new for (_, _), (_, new) in pairs)
     for (key, old), (_, new) in pairs if action == "clipped" else ():
-        assert "clipped" in new or key == "arguments"
-        if key == "text":
+        assert "clipped" in new or "cleared" in new or key == "arguments"
+        if key == "text" and "clipped" in new:
             start, end = re.split(r"\n\[… clipped[^\]]*\]\n", new)
             assert old.startswith(start)
             assert old.endswith(end)

@@ -1,9 +1,11 @@
 import gc
 import json
+import re
 from typing import get_args
 
 from ibex_context import ContextFormatter
 from ibex_context.chat.outlines import End
+from ibex_context.chat.placeholders import OWN_WORDS
 from ibex_context.chat.preparing import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey
@@ -16,14 +18,13 @@ PREPARER = ChatPreparer(ContextFormatter(), ModelTable(), NonceKey("key", 16))
 STEPS = [Step("s3cr3t", [Call(f"s3cr3t{n}", f"s3cr3t {n} " * 30)]) for n in range(21)]
 
 
-def prepare(cache, steps, org="", **fields):
+def prepare(cache, steps, org="", limit=0, **fields):
     counts, body = (
         OrgCache(cache, org),
         json.dumps(body_of("openai_chat", "Task.", steps, **fields)),
     )
-    result = PREPARER.prepare(
-        PrepareRequest(api="openai_chat", body=body, options={"nonce": "N"}), counts
-    )
+    options = {"nonce": "N", "max_input_tokens": limit}
+    result = PREPARER.prepare(PrepareRequest(api="openai_chat", body=body, options=options), counts)
     return result, counts.misses
 
 
@@ -40,18 +41,25 @@ def test_nothing_is_shared_between_orgs_or_tokenizers():
     assert prepare(cache, STEPS, "b")[1] == prepare(cache, STEPS, "a", model="gpt-4")[1] == all_new
 
 
-def test_it_holds_no_text():
+def test_it_holds_no_text_even_of_what_it_has_cleared():
     cache = CountCache()
-    prepare(cache, STEPS)
+    cold, _ = prepare(cache, STEPS, limit=2500)
+    assert "It mentioned: s3cr3t" in cold.body
+    assert prepare(cache, STEPS, limit=2500) == (cold, 0)
     held, pending = [], [cache]
     while pending:
         held.append(pending.pop())
         pending += (one for one in gc.get_referents(held[-1]) if not isinstance(one, type))
     assert len(held) > 500
-    assert {one for one in held if isinstance(one, str | bytes)} <= {
-        *get_args(Role),
-        *get_args(End),
-    }
+    assert {one for one in held if isinstance(one, str)} <= {*get_args(Role), *get_args(End)}
+    templates = b"".join(one for one in held if isinstance(one, bytes))
+    assert set(re.findall(rb"[a-z]\w+", templates)) <= set(re.findall(rb"[a-z]\w+", OWN_WORDS))
+
+
+def test_a_step_with_many_calls_is_cached_too():
+    cache, steps = CountCache(), [Step(calls=[Call(f"c{n}", "4") for n in range(40)])]
+    prepare(cache, steps)
+    assert prepare(cache, steps)[1] == 0
 
 
 def test_it_is_bounded_and_keeps_what_is_in_use():

@@ -707,6 +707,11 @@ class PrepareChatRequest(_message.Message):
     DIRECTIVE_VERSION_ID_FIELD_NUMBER: _builtins.int
     PRINCIPAL_CONTEXT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    KEEP_TOOLS_FIELD_NUMBER: _builtins.int
+    KEEP_LATEST_TOOLS_FIELD_NUMBER: _builtins.int
+    CLEAR_ABOVE_TOKENS_FIELD_NUMBER: _builtins.int
+    KEEP_RESULTS_FIELD_NUMBER: _builtins.int
+    BEST_EFFORT_FIELD_NUMBER: _builtins.int
     api: _builtins.str
     """Required: openai_chat, openai_responses, anthropic_messages, gemini or bedrock_converse."""
     body: _builtins.str
@@ -753,6 +758,16 @@ class PrepareChatRequest(_message.Message):
     """As in AssembleContextRequest."""
     request_id: _builtins.str
     """Logged and echoed."""
+    clear_above_tokens: _builtins.int
+    """Above 0: once the conversation is this large, clear old results whenever that saves money."""
+    keep_results: _builtins.int
+    """Above 0: how many of the newest results are spared. Default: 5 for early clearing, and 3 at
+    the limit.
+    """
+    best_effort: _builtins.bool
+    """In place of BUDGET_TOO_SMALL, trim the task too, but never the newest request. If that is not
+    enough, answer with the smallest valid body and the over_limit warning.
+    """
     @_builtins.property
     def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]:
         """Candidates to add. If there are any, none are looked up."""
@@ -764,6 +779,14 @@ class PrepareChatRequest(_message.Message):
     @_builtins.property
     def principal_context(self) -> Global___PrincipalContext:
         """As in AssembleContextRequest."""
+
+    @_builtins.property
+    def keep_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Names of tools whose calls and results are kept while anything else can go. * is a wildcard."""
+
+    @_builtins.property
+    def keep_latest_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The same, for only the newest result of each tool, as for a to-do list."""
 
     def __init__(
         self,
@@ -790,10 +813,15 @@ class PrepareChatRequest(_message.Message):
         directive_version_id: _builtins.str = ...,
         principal_context: Global___PrincipalContext | None = ...,
         request_id: _builtins.str = ...,
+        keep_tools: _abc.Iterable[_builtins.str] | None = ...,
+        keep_latest_tools: _abc.Iterable[_builtins.str] | None = ...,
+        clear_above_tokens: _builtins.int = ...,
+        keep_results: _builtins.int = ...,
+        best_effort: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "directive", b"directive", "options", b"options", "principal_context", b"principal_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "best_effort", b"best_effort", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "clear_above_tokens", b"clear_above_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "keep_latest_tools", b"keep_latest_tools", "keep_results", b"keep_results", "keep_tools", b"keep_tools", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__directive: _TypeAlias = _typing.Literal["directive"]  # noqa: Y015
     _WhichOneofArgType__directive: _TypeAlias = _typing.Literal["_directive", b"_directive"]  # noqa: Y015

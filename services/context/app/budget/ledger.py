@@ -1,0 +1,69 @@
+"""What has been done to each entry so far, and what it costs now."""
+
+from collections.abc import Callable, Sequence
+
+from ..messages import Action
+from .entries import Entry, task_of
+
+Savings = Callable[[int], Sequence[int]]
+"""Given an entry's index, what clearing each of its results would save."""
+
+SMALLEST_CLIP = 48  # tokens of a message's own text
+
+
+class Ledger:
+    def __init__(self, entries: Sequence[Entry], marker: int, savings: Savings) -> None:
+        self.entries, self.savings, self.task = entries, savings, task_of(entries)
+        self.actions: dict[int, Action] = {}
+        self.cleared: dict[int, list[int]] = {}
+        self.costs = [entry.tokens for entry in entries]
+        self.tokens = 0
+        """Of the entries that have arrived."""
+        self.fixed = 0
+        """Of `tokens`, the system messages and the task."""
+        self.arrived = 0
+        """What `tokens` would be with nothing trimmed."""
+        self._unclipped = list(self.costs)
+        self._reasoning: dict[int, int] = {}
+        self._marker = marker
+
+    def add(self, step: list[int]) -> None:
+        for index in step:
+            entry = self.entries[index]
+            self.tokens += entry.tokens + entry.reasoning
+            self.arrived += entry.tokens
+            if entry.role == "system" or index in self.task:
+                self.fixed += entry.tokens
+            if entry.reasoning:
+                self._reasoning[index] = entry.reasoning
+            elif self._reasoning and entry.ends_turn:
+                self.tokens -= sum(self._reasoning.values())
+                self._reasoning.clear()
+
+    def cost_of(self, indexes: Sequence[int]) -> int:
+        return sum([self.costs[index] + self._reasoning.get(index, 0) for index in indexes])
+
+    def is_dropped(self, index: int) -> bool:
+        return self.actions.get(index) == "dropped"
+
+    def clip(self, index: int, cost: int) -> None:
+        if index in self.task:
+            self.fixed -= max(0, self.costs[index] - cost)
+        self._shrink(index, "clipped", cost)
+
+    def clear(self, index: int, position: int) -> None:
+        if not self.is_dropped(index) and (saving := self.savings(index)[position]) > 0:
+            self.cleared.setdefault(index, []).append(position)
+            self._unclipped[index] -= saving
+            self._shrink(index, "cleared", self._unclipped[index])
+
+    def drop(self, index: int) -> None:
+        if self.entries[index].role == "system":
+            self.fixed -= self.costs[index]
+        self.tokens += self._marker - self.costs[index] - self._reasoning.pop(index, 0)
+        self.actions[index], self.costs[index], self._marker = "dropped", 0, 0
+
+    def _shrink(self, index: int, action: Action, cost: int) -> None:
+        if cost < self.costs[index]:
+            self.tokens -= self.costs[index] - cost
+            self.actions[index], self.costs[index] = action, cost

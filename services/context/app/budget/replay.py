@@ -1,0 +1,130 @@
+"""A conversation as it grew, step by step, with the cuts that each of its requests needed."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from .ledger import SMALLEST_CLIP, Ledger
+from .policy import Policy, Stage
+from .queues import Queues, ResultAt
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Room:
+    limit: int
+    """On the whole request."""
+    most: int
+    """What the entries may cost."""
+    preferred: int
+    """What they should cost, to leave the room that is held for memories."""
+    marker: int
+    """The cost of saying that something was dropped."""
+    spare: int = 0
+    """What this request may have beyond those three, though the next one may not."""
+
+
+class Replay:
+    def __init__(self, ledger: Ledger, room: Room, policy: Policy) -> None:
+        self.ledger, self.room, self._policy = ledger, room, policy
+        self.queues = Queues(ledger.entries, looks_ahead=policy.looks_ahead)
+        self.large = int(room.limit * policy.clip_above)
+        self.whole_step = int((room.limit + room.spare) * policy.whole_step)
+        self.left_behind: deque[int] = deque()
+        """The system messages of steps that were dropped."""
+        self._unclipped: list[int] = []  # large entries
+
+    @property
+    def newest(self) -> list[int]:
+        return self.queues.steps[-1]
+
+    def add(self, step: list[int]) -> None:
+        """The next request arrives, one step longer."""
+        self.ledger.add(step)
+        self.queues.add(step)
+        entries = self.ledger.entries
+        self._unclipped += [i for i in step if entries[i].tokens > self.large]
+        if self._policy.looks_ahead:
+            self._clip_large(range(len(entries)))
+
+    def make_room(self) -> None:
+        ledger, full = self.ledger, self.room.preferred
+        is_large_step = ledger.cost_of(self.newest) > self.whole_step
+        if is_large_step:  # clipping it alone costs no cache
+            self._clip_large(range(self.newest[0], self.newest[-1] + 1))
+        if ledger.tokens <= full:
+            return
+        self._clip_large(range(self.newest[0]))
+        refilled = min(full, ledger.fixed + self._policy.refill * (full - ledger.fixed))
+        spared = self.queues.oldest_spared(self._policy.spared)
+        unread = self._first_unread(is_large_step)
+        for stage in self._policy.stages:
+            while ledger.tokens > (full if stage.until == "fits" else refilled):
+                if not self._take_oldest(stage, spared, unread):
+                    break
+        if "drop system messages" in self._policy.last_resorts:
+            self._thin_out_system_messages()
+
+    def clear_before(self, stop: ResultAt) -> int | None:
+        """Returns the last entry that it cleared."""
+        last = None
+        while result := self.queues.take_result(stop):
+            self.ledger.clear(*result)
+            last = result.entry if result.entry in self.ledger.cleared else last
+        return last
+
+    def drop_oldest_step(self) -> None:
+        for index in self.queues.take_step():
+            if (entry := self.ledger.entries[index]).role != "system":
+                self.ledger.drop(index)
+            elif not entry.is_setting:
+                self.left_behind.append(index)
+
+    def least_cost(self, index: int, least_text: int = 0) -> int:
+        """What clipping can bring an entry down to. Kept results, and their calls, stay whole."""
+        entry, kept = self.ledger.entries[index], self.queues.kept
+        least = entry.unclippable + max(least_text, SMALLEST_CLIP)
+        if not kept:
+            return least
+        if any(tool and (tool.keeps_all or tool.keeps_latest) for tool in entry.calls.values()):
+            return entry.tokens
+        results = enumerate(entry.results)
+        return least + sum(one.tokens for at, one in results if ResultAt(index, at) in kept)
+
+    def _clip_large(self, among: range) -> None:
+        waiting, self._unclipped = self._unclipped, []
+        for index in waiting:
+            entry = self.ledger.entries[index]
+            if index not in among or index == self.queues.plain_request:
+                self._unclipped.append(index)
+            elif entry.role != "system":
+                # The spared results, if each were that large, would leave no room for a next step.
+                size = self.large // 2 if entry.results else self.large
+                self.ledger.clip(index, max(size, self.least_cost(index, self.large // 4)))
+
+    def _first_unread(self, is_large_step: bool) -> ResultAt:
+        """The model has yet to read the newest step's results, unless the provider ran the tool."""
+        entries = self.ledger.entries
+        theirs = [i for i in self.newest if entries[i].role == "assistant" and entries[i].results]
+        return ResultAt(theirs[-1] + 1 if theirs and is_large_step else self.newest[0], 0)
+
+    def _take_oldest(self, stage: Stage, spared: ResultAt, unread: ResultAt) -> bool:
+        """Says whether there was anything that the stage may take."""
+        queues, spares_results = self.queues, stage.spares == "results"
+        if stage.action == "clear":
+            if result := queues.take_result(min(spared, unread) if spares_results else unread):
+                self.ledger.clear(*result)
+            return result is not None
+        if len(queues.free_steps) < (self._policy.spared if stage.spares == "steps" else 1):
+            return False
+        if spares_results and queues.steps[queues.free_steps[0]][-1] >= spared.entry:
+            return False
+        self.drop_oldest_step()
+        return True
+
+    def _thin_out_system_messages(self) -> None:
+        """Once they leave no room for even the newest step. A batch gives later steps room too."""
+        ledger, room = self.ledger, self.room
+        if self.left_behind:
+            step = min(ledger.cost_of(self.newest), self.whole_step)
+            if ledger.fixed + step + room.marker > room.most:
+                while self.left_behind and ledger.tokens > self._policy.refill * room.preferred:
+                    ledger.drop(self.left_behind.popleft())

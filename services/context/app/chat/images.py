@@ -1,0 +1,39 @@
+"""Keeps a conversation within its provider's cap on the number of images."""
+
+from math import ceil
+
+from ..apis.parts import Mark, find
+from .conversation import Conversation, Item
+
+_REMOVED = "[An earlier image was removed, since the model takes only so many.]"
+_BATCH = 0.4  # of the cap: each removal changes the prompt, and so costs the cache
+
+
+def remove_oldest_images(conversation: Conversation, most: int) -> dict[Item, int]:
+    """Returns each item that lost any, with what it cost before."""
+    items = [item for item in conversation.items if item.outline.images and item.is_read]
+    total = sum(item.outline.images for item in items)
+    if total <= most:
+        return {}
+    batch = max(1, int(most * _BATCH))
+    in_batches = ceil((total - most) / batch) * batch
+    # The newest message loses only what it must.
+    count = max(total - most, min(in_batches, total - items[-1].outline.images))
+    edited = {}
+    for item in items:
+        if count:
+            tokens = item.tokens
+            if removed := _remove(conversation, item, count):
+                edited[item], count = tokens, count - removed
+    return edited
+
+
+def _remove(conversation: Conversation, item: Item, most: int) -> int:
+    with conversation.editing(item) as value:
+        reading = conversation.read(item, value)
+        marks = {id(mark.holder): {str(mark.key): mark.value} for mark in find(Mark, reading.parts)}
+        parts = reading.replaceable_images[:most]
+        for part in parts:
+            part.clear()
+            part |= conversation.api.text_part(_REMOVED) | marks.get(id(part), {})
+    return len(parts)

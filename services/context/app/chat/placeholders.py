@@ -1,0 +1,27 @@
+"""What the model reads in place of a cleared result, or of the middle of a clipped text."""
+
+import re
+
+from ..identifiers import identifiers_in
+
+_MOST_NAMES = 60
+_START, _NAMES = "[Result cleared: {} tokens. Call the tool again if you need it.", " It mentioned:"
+
+OWN_WORDS = rf"{re.escape(_START.format(0)).replace('0', '[0-9]+')}(?:{_NAMES})?".encode()
+"""A pattern for all of a placeholder that does not come from its result."""
+
+
+def placeholder(text: str, tokens: int) -> str:
+    """It depends on nothing but its own result, so that it is the same on every turn."""
+    names, room = [], len(text) // 10
+    for name, _ in identifiers_in(text).most_common(_MOST_NAMES):
+        if len(name) < room:
+            names.append(name)
+            room -= len(name) + 1
+    return f"{_START.format(tokens)}{' '.join([_NAMES, *names]) if names else ''}]"
+
+
+def clip_marker(characters: int, in_arguments: bool) -> str:
+    """A model that finds a bare marker in one of its own calls copies it into the next."""
+    note = "; this note was not in the original" if in_arguments else ""
+    return f"\n[… clipped {characters} characters to fit the context window{note} …]\n"

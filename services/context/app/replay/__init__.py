@@ -1,0 +1,1 @@
+"""Replays saved conversations against a simulated prompt cache, to see what options would do."""

@@ -1,0 +1,75 @@
+"""`clear_above_tokens`: clearing old results to save money, long before the window is full."""
+
+import json
+import re
+from itertools import pairwise
+
+import pytest
+
+from tests.support.blocks import words
+from tests.support.conversations import MODELS, Call, Step, body_of
+from tests.support.prompt_caches import PromptCache
+from tests.support.provider_rules import APIS, ARRAY, problems
+
+ANTHROPIC, EARLY = "anthropic_messages", {"clear_above_tokens": 10_000}
+STEPS = [Step("On.", [Call(f"c{n}", f"R{n}: {words(1000)}", name=f"t{n % 9}")]) for n in range(70)]
+
+
+def whole(done):
+    return [int(n) for n in re.findall(r"R(\d+):", json.dumps(done.body))]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_it_clears_in_batches_spares_five_and_cuts_the_bill(prepare, api):
+    caches, bills, oldest = [PromptCache(api, MODELS[api]) for _ in range(2)], [0, 0], []
+    for count in range(1, len(STEPS) + 1):
+        body = body_of(api, "TASK", STEPS[:count])
+        plain, done = (prepare(body, api, cache_breakpoints=True, **more) for more in ({}, EARLY))
+        for side, result in enumerate((plain, done)):
+            bills[side] += caches[side].send(result.body).cost
+        assert {edit.action for edit in done.edits} <= {"cleared"}
+        assert done.tokens_before >= 10_000 or not done.edits
+        assert whole(done) == list(range(whole(done)[0], count))
+        assert len(whole(done)) >= min(count, 5)
+        oldest.append(whole(done)[0])
+    assert problems(api, done.body) == []
+    assert oldest == sorted(oldest)
+    assert 3 <= sum(a != b for a, b in pairwise(oldest)) <= 8
+    assert bills[1] < 0.7 * bills[0]
+
+
+def test_it_never_clips_or_drops_and_passes_over_kept_tools(prepare):
+    steps = [Step(words(40_000), user="Go."), *STEPS]
+    body = body_of("openai_chat", "TASK", steps)
+    done = prepare(body, keep_tools=["t0"], keep_results=20, **EARLY)
+    assert {edit.action for edit in done.edits} == {"cleared"}
+    assert {*range(0, 70, 9), *range(50, 70)} <= set(whole(done))
+
+
+@pytest.mark.parametrize(
+    ("api", "mark"),
+    [(ANTHROPIC, "cache_control"), ("openai_responses", "prompt_cache_breakpoint")],
+)
+def test_a_breakpoint_stays_at_the_cut(prepare, api, mark):
+    done = prepare(body_of(api, "TASK", STEPS), api, cache_breakpoints=True, **EARLY)
+    assert mark in str(done.body[ARRAY[api]][done.edits[-1].index])
+
+
+def test_no_breakpoint_is_added_to_a_body_whose_cache_is_off(prepare):
+    done = prepare(body_of(ANTHROPIC, "TASK", STEPS), ANTHROPIC, **EARLY)
+    assert (bool(done.edits), "cache_control" in str(done.body)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("api", "thinking", "fields"),
+    [
+        (ANTHROPIC, "Hm.", {"model": "claude-opus-5-5"}),
+        (ANTHROPIC, "", {"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}),
+        ("openai_responses", "", {"context_management": [{"type": "compaction"}]}),
+    ],
+)
+def test_it_is_off_with_bound_thinking_or_the_providers_own_clearing(
+    prepare, api, thinking, fields
+):
+    steps = [Step("Hi.", user="Go.", thinking=thinking), *STEPS]
+    assert not prepare(body_of(api, "TASK", steps, **fields), api, **EARLY).changed

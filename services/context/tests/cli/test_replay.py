@@ -1,0 +1,84 @@
+"""`ibex-context replay`."""
+
+import json
+
+import pytest
+
+from ibex_context.cli.replaying import Progress
+from tests.support.blocks import MARK, words
+from tests.support.conversations import Call, Step, body_of
+from tests.support.servers import run_cli
+
+# Each call names what the third result before it mentioned. The last names the very first.
+STEPS = [
+    Step(calls=[Call(f"c{n}", f"id_{n}_x {words(1000)}", {"id": f"id_{(n - 3) % 39}_x"})])
+    for n in range(43)
+]
+BODY = body_of("openai_chat", "TASK", STEPS)
+
+
+@pytest.fixture
+def replay(tmp_path):
+    def run(text, *flags):
+        (file := tmp_path / "saved").write_text(text)
+        return run_cli("replay", file, *flags, encodings="o200k_base")
+
+    return run
+
+
+def test_with_no_options_it_changes_nothing(replay):
+    total = json.loads(replay(json.dumps(BODY, indent=1), "--json").stdout)["total"]
+    assert (total["requests"], total["bill"], total["prepared"]) == (44, 1, total["untouched"])
+    assert total["names"] == total["names_in_sight"] == 40
+
+
+def test_each_line_is_a_conversation_and_the_total_weighs_them(replay):
+    lines = f"{json.dumps(BODY)}\n\n{json.dumps(body_of('openai_chat', 'Hi'))}\n"
+    report = json.loads(replay(lines, "--clear-above-tokens", "9000", "--json").stdout)
+    long, short = report["conversations"]
+    assert (long["conversation"][-6:], short["conversation"][-6:]) == ("line 1", "line 3")
+    assert long["bill"] == pytest.approx(report["total"]["bill"], abs=0.01)
+    assert long["bill"] < 0.8 < short["bill"]
+    assert long["prepared"]["peak_tokens"] < long["untouched"]["peak_tokens"] / 2
+    assert (long["edits"]["cleared"] > 20, long["names_in_sight"]) == (True, 40)
+
+
+def test_names_that_were_dropped_and_requests_that_cannot_fit_are_counted(replay):
+    body = body_of("openai_chat", "TASK", [*STEPS, Step("Yes?", user=words(3000))])
+    done = replay(json.dumps(body), "--max-input-tokens", "1200")
+    assert ("1 refused" in done.stdout, "simulated" in done.stdout) == (True, True)
+    assert "40 of 40" not in done.stdout
+
+
+def test_a_client_that_marks_its_last_message_is_taken_to_have_done_so_each_time(replay):
+    body = body_of("anthropic_messages", "TASK", STEPS)
+    body["messages"][-1]["content"][0]["cache_control"] = MARK
+    report = json.loads(replay(json.dumps(body), "--api", "anthropic_messages", "--json").stdout)
+    assert report["total"]["untouched"]["cached"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("bad", "said"),
+    [
+        ("{s3cr3t", "not valid JSON"),
+        ("[]", "must be a JSON object"),
+        ('{"input": "s3cr3t"}', "api"),
+    ],
+)
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_bad_line_is_named_by_its_number(replay, bad, said, number):
+    lines = ['{"messages": []}']
+    lines.insert(number - 1, bad)
+    done = replay("\n".join(lines))
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert f"saved, line {number}: " in done.stderr
+    assert (said in done.stderr, "s3cr3t" in done.stderr) == (True, False)
+
+
+def test_progress_appears_once_the_work_has_taken_a_while(capsys, monkeypatch):
+    clock = iter([0, 1, 3, 3])
+    monkeypatch.setattr("ibex_context.cli.replaying.time.monotonic", lambda: next(clock, 3))
+    progress = Progress()
+    for done in range(3):
+        progress.show("saved", done, 9)
+    assert capsys.readouterr().err == "saved: request 2 of 9\n"
