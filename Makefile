@@ -73,8 +73,9 @@ deploy-check: $(UV) ## Validate the Kubernetes manifests offline; needs kustomiz
 	kustomize build deploy/kubernetes --output .tools/manifests.yaml
 	$(RUN) kubernetes-validate --strict .tools/manifests.yaml
 
-bench: $(UV) ## Run the benchmarks; ARGS names some of them
-	PYTHONPATH=services/context $(WITH_LITELLM) --group bench python -m benchmarks $(ARGS)
+# LiteLLM is a peer in its newer release, which can clear results in batches.
+bench: $(TABLE_SOURCE) ## Run the benchmarks; ARGS names some of them
+	PYTHONPATH=services/context:$(TABLE_SOURCE) $(WITH_LITELLM) --group bench python -m benchmarks $(ARGS)
 
 image: ## Build the container image with Docker
 	docker build --tag $(IMAGE) .

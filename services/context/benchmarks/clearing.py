@@ -1,7 +1,7 @@
 """Early clearing beside LangChain's and LiteLLM's: `make bench ARGS="--runs FILE"`.
 
 The file has one Chat body a line. Every token that is not read from the cache is priced as a
-write, whatever the model. Each peer's best settings are the cheapest of a grid, on these same runs.
+write, whatever the model. Each peer is tried at its defaults and at other settings.
 """
 
 import json
@@ -15,14 +15,16 @@ from langchain_core.messages import convert_to_messages
 from langchain_core.messages.utils import count_tokens_approximately
 
 from benchmarks import workload
-from benchmarks.litellm_peer import remember_counts
+from benchmarks.litellm_peer import clear_tool_uses, remember_counts
 from benchmarks.measuring import table
 from ibex_context.replay.caches import READ_PRICE, WRITE_PRICE, Usage
 from ibex_context.replay.comparing import Comparison, Replayer
 from ibex_context.service.operations import Operations
 
-_TRIGGERS, _KEEPS = (1, 20_000, 50_000, 100_000), (1, 3, 5)
-_BATCHES = (0, 8000)
+# Each is a trigger, how many results to keep, and how many tokens to clear at least.
+_DEFAULTS = (100_000, 3, 0)
+_LANGCHAINS = [_DEFAULTS, (64_000, 3, 0), (32_000, 3, 0), (1, 3, 0), (1, 1, 0)]
+_LITELLMS = [_DEFAULTS, *product([1], [1, 3], [4000, 8000, 16_000])]
 
 
 def main(runs: Path) -> None:
@@ -41,8 +43,8 @@ def main(runs: Path) -> None:
     ours = {"clear_above_tokens": 20_000}
     rows = [row("ibex-context", one, **one) for one in (ours, ours | {"keep_results": 1})]
     for name, peer, grid in (
-        ("LangChain", _by_langchain, product(_TRIGGERS, _KEEPS, _BATCHES)),
-        ("LiteLLM", _by_litellm, product(_TRIGGERS, _KEEPS)),
+        ("LangChain", _by_langchain, _LANGCHAINS),
+        ("LiteLLM", _by_litellm, _LITELLMS),
     ):
         tried = [row(name, settings, partial(peer, *settings)) for settings in grid]
         rows += sorted(tried, key=lambda one: one[2])
@@ -67,16 +69,15 @@ def _by_langchain(trigger: int, keep: int, at_least: int, body: dict) -> dict:
     return body
 
 
-def _by_litellm(trigger: int, keep: int, body: dict) -> dict:
+def _by_litellm(trigger: int, keep: int, at_least: int, body: dict) -> dict:
     """It takes only Anthropic's form, so the conversation goes there and its results come back."""
-    from litellm.llms.anthropic.pass_through.context_management.editors import clear_tool_uses
-
+    least = {"type": "input_tokens", "value": at_least}
     edited, _ = clear_tool_uses.apply_clear_tool_uses_20250919(
         model=body["model"],
         messages=list(map(_as_anthropics, body["messages"])),
         tools=None,
         system=None,
-        edit_spec={"trigger": {"value": trigger}, "keep": {"value": keep}},
+        edit_spec={"trigger": {"value": trigger}, "keep": {"value": keep}, "clear_at_least": least},
     )
     for sent, message in zip(body["messages"], edited, strict=True):
         if sent["role"] == "tool":

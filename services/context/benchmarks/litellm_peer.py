@@ -7,8 +7,9 @@ os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
 
 import litellm
 from litellm.litellm_core_utils import token_counter
+from litellm.llms.anthropic.messages.context_management.editors import clear_tool_uses
 
-__all__ = ["litellm", "remember_counts"]
+__all__ = ["clear_tool_uses", "litellm", "remember_counts"]
 
 
 def remember_counts() -> None:

@@ -21,6 +21,8 @@ _ANY = msgspec.json.Decoder(float_hook=msgspec.Raw)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
+_NULL = msgspec.Raw(b"null")
+
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _NEXT_KEY = re.compile(rb"\s*[{,]\s*" + _STRING.pattern + rb"\s*:\s*", re.DOTALL)
 _EVERY_BYTE = bytes(range(256))
@@ -39,7 +41,8 @@ class Body:
         """Raises `ContextError` for anything but a JSON object within the bounds above."""
         try:
             data = text.encode()
-            if len(data) > MAX_VALUES and _has_more_than(data, b"[{,", MAX_VALUES):
+            # Each value takes two bytes or more.
+            if len(data) > 2 * MAX_VALUES and _has_more_than(data, b"[{,", MAX_VALUES):
                 rule = f"has more than {MAX_VALUES:,} JSON values"
                 raise field_error("body", rule, Reason.LIMIT_EXCEEDED)
             self._fields: dict[str, Any] = _FIELDS.decode(data)
@@ -64,7 +67,7 @@ class Body:
 
     def __contains__(self, key: str) -> bool:
         """A key that is null counts as absent."""
-        return self.raw(key) != b"null"
+        return key in self._fields and self._fields[key] != _NULL
 
     def raw(self, key: str) -> bytes:
         return bytes(self._fields.get(key, b"null"))

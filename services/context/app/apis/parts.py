@@ -174,10 +174,16 @@ class Reading:
     """Whether the model stops reading it once a user message follows."""
     calls: list[Call] = field(init=False)
     results: list[Result] = field(init=False)
+    all_parts: list[Part] = field(init=False)
+    """At any depth."""
 
     def __post_init__(self) -> None:
         self.calls = [part for part in self.parts if isinstance(part, Call)]
         self.results = [part for part in self.parts if isinstance(part, Result)]
+        self.all_parts = walk(self.parts)
+
+    def every(self, kind: type[P]) -> list[P]:
+        return [part for part in self.all_parts if isinstance(part, kind)]
 
     def without(self, calls: Container[int]) -> "Reading":
         """Less the results of calls whose ids have these digests. They take no text either."""
@@ -269,12 +275,14 @@ class Tools:
 
 def walk(parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[Part]:
     """In order, at any depth, except inside groups of the type `but`."""
-    found: list[Part] = []
-    pending = list(parts)[::-1]
-    while pending:
-        found.append(part := pending.pop())
+    return _walk(parts, but, [])
+
+
+def _walk(parts: Iterable[Part], but: type[Group] | tuple[()], found: list[Part]) -> list[Part]:
+    for part in parts:
+        found.append(part)
         if isinstance(part, Group) and not isinstance(part, but):
-            pending += reversed(part.content)
+            _walk(part.content, but, found)
     return found
 
 

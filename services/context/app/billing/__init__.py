@@ -80,7 +80,7 @@ class Billing:
     def item(self, reading: Reading) -> Cost:
         calls, results, overheads = reading.calls, reading.results, self.overheads
         cost = Cost(estimated=bool(calls or results))
-        tokens = {id(leaf): self._leaf(leaf, cost) for leaf in leaves(reading.parts)}
+        tokens = {id(leaf): self._leaf(leaf, cost) for leaf in reading.all_parts}
         shown = sum(call.by_code is None for call in calls)
         cost.tokens = (
             sum(tokens.values()) + shown * overheads.call + len(results) * overheads.result

@@ -10,6 +10,7 @@ from collections import deque
 from typing import NamedTuple
 
 from .ledger import Ledger
+from .policy import Policy
 from .queues import Queues, ResultAt
 
 # For a token, against the base price: a read from the cache, and a write in place of that read.
@@ -23,8 +24,9 @@ class _Clearable(NamedTuple):
 
 
 class EarlyClearing:
-    def __init__(self, ledger: Ledger, queues: Queues, above: int, spared: int) -> None:
-        self._ledger, self._queues, self._above, self._spared = ledger, queues, above, spared
+    def __init__(self, ledger: Ledger, queues: Queues, policy: Policy) -> None:
+        self._ledger, self._queues = ledger, queues
+        self._above, self._spared = policy.clear_above, policy.spared_early
         self._starts: list[int] = []  # for each result, the tokens that arrived before its step
         self._before_step = self._aged = self._saving = 0
         self._clearable: deque[_Clearable] = deque()
@@ -32,6 +34,8 @@ class EarlyClearing:
 
     def batch(self) -> ResultAt | None:
         """Once after each step. If a batch is due, the first result that it spares."""
+        if self._above is None:
+            return None
         results, earlier = self._queues.results, len(self._starts)
         self._starts += [self._before_step] * (len(results) - earlier)
         self._before_step = self._ledger.arrived

@@ -51,6 +51,10 @@ class Entry:
     """Whether it is a system message that does more than say something, such as add a tool."""
 
     @property
+    def is_request(self) -> bool:
+        return self.role == "user" and not self.is_reminder
+
+    @property
     def ends_turn(self) -> bool:
         """For the provider, which takes any user message without results for a new turn."""
         return self.role == "user" and not (self.answers or self.results)
@@ -97,3 +101,18 @@ def steps_of(entries: Sequence[Entry]) -> list[list[int]]:
     for index, step in enumerate(step_of):
         steps[joined_to[step]].append(index)
     return [step for step in steps if step]
+
+
+def adds_whole_steps(earlier: Sequence[Entry], later: Sequence[Entry]) -> bool:
+    """Whether `later` leaves the task and the steps of `earlier` as they were."""
+    if not later:
+        return True
+    last = next((entry.role for entry in reversed(earlier) if entry.role != "system"), "assistant")
+    if last == "assistant" or later[0].role != "assistant" or not task_of(earlier):
+        return False
+    calls: set[Hashable] = set()
+    for entry in later:
+        calls.update(entry.calls)
+        if not calls.issuperset((*entry.answers, *entry.parents)):
+            return False
+    return any(entry.role in ("user", "tool") for entry in later)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from math import ceil
 
 from .ledger import SMALLEST_CLIP
-from .policy import LastResort, Policy
-from .replay import Replay
+from .policy import LastResort
+from .replay import Replay, Room
 
 
 class LastResorts:
-    def __init__(self, replay: Replay, policy: Policy) -> None:
+    def __init__(self, replay: Replay, room: Room) -> None:
         self._replay, self._ledger, self._queues = replay, replay.ledger, replay.queues
-        self._policy, self._room = policy, replay.room
+        self._policy, self._room = replay.policy, room
         self._squeezed: set[int] = set()
         self.lost_kept_result = False
 

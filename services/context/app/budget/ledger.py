@@ -11,21 +11,34 @@ Savings = Callable[[int], Sequence[int]]
 SMALLEST_CLIP = 48  # tokens of a message's own text
 
 
+def no_savings(_index: int) -> Sequence[int]:
+    return ()
+
+
 class Ledger:
-    def __init__(self, entries: Sequence[Entry], marker: int, savings: Savings) -> None:
-        self.entries, self.savings, self.task = entries, savings, task_of(entries)
+    def __init__(self, marker: int) -> None:
+        self.entries: list[Entry] = []
+        self.task = range(0)
+        self.savings: Savings = no_savings
         self.actions: dict[int, Action] = {}
-        self.cleared: dict[int, list[int]] = {}
-        self.costs = [entry.tokens for entry in entries]
+        self.cleared: dict[int, tuple[int, ...]] = {}
+        self.costs: list[int] = []
         self.tokens = 0
         """Of the entries that have arrived."""
         self.fixed = 0
         """Of `tokens`, the system messages and the task."""
         self.arrived = 0
         """What `tokens` would be with nothing trimmed."""
-        self._unclipped = list(self.costs)
+        self._unclipped: list[int] = []
         self._reasoning: dict[int, int] = {}
         self._marker = marker
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        """They count once their steps are added."""
+        self.entries += entries
+        self.task = task_of(self.entries)
+        self.costs += (costs := [entry.tokens for entry in entries])
+        self._unclipped += costs
 
     def add(self, step: list[int]) -> None:
         for index in step:
@@ -53,7 +66,7 @@ class Ledger:
 
     def clear(self, index: int, position: int) -> None:
         if not self.is_dropped(index) and (saving := self.savings(index)[position]) > 0:
-            self.cleared.setdefault(index, []).append(position)
+            self.cleared[index] = (*self.cleared.get(index, ()), position)
             self._unclipped[index] -= saving
             self._shrink(index, "cleared", self._unclipped[index])
 

@@ -20,7 +20,8 @@ class ResultAt(NamedTuple):
 
 
 class Queues:
-    def __init__(self, entries: Sequence[Entry], *, looks_ahead: bool) -> None:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        """`entries` may grow."""
         self._entries = entries
         self.steps: list[list[int]] = []
         self.free_steps: list[int] = []
@@ -41,12 +42,14 @@ class Queues:
         self._tool_of: dict[Hashable, Tool | None] = {}
         self._loaded_in: dict[int, int] = {}
         self._needs: dict[int, list[int]] = defaultdict(list)
+        self._has_task = False
+        self._final_requests: set[int] | None = None
 
-        users = [index for index, entry in enumerate(entries) if entry.role == "user"]
-        requests = [index for index in users if not entries[index].is_reminder]
-        plain = [index for index in requests if not entries[index].results]
-        self._first_user = users[0] if users else None
-        self._requests = {*requests[-1:], *plain[-1:]} if looks_ahead else set(requests)
+    def look_ahead(self) -> None:
+        """Hold only the requests that are the newest at the end."""
+        requests = [index for index, entry in enumerate(self._entries) if entry.is_request]
+        plain = [index for index in requests if not self._entries[index].results]
+        self._final_requests = {*requests[-1:], *plain[-1:]}
 
     def add(self, step: list[int]) -> None:
         number = len(self.steps)
@@ -55,9 +58,10 @@ class Queues:
         self._pass_on("newest step", number)
         for index in step:
             entry = self._entries[index]
-            if entry.pinned or index == self._first_user:
+            if entry.pinned or (entry.role == "user" and not self._has_task):
                 self._holds[number] += 1
-            if index in self._requests:
+                self._has_task |= entry.role == "user"
+            if entry.is_request and (self._final_requests is None or index in self._final_requests):
                 self._add_request(index, number)
             if entry.calls:
                 self._add_calls(entry, number)

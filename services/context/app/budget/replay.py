@@ -1,8 +1,11 @@
 """A conversation as it grew, step by step, with the cuts that each of its requests needed."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
+from .early import EarlyClearing
+from .entries import Entry, steps_of
 from .ledger import SMALLEST_CLIP, Ledger
 from .policy import Policy, Stage
 from .queues import Queues, ResultAt
@@ -23,9 +26,16 @@ class Room:
 
 
 class Replay:
-    def __init__(self, ledger: Ledger, room: Room, policy: Policy) -> None:
-        self.ledger, self.room, self._policy = ledger, room, policy
-        self.queues = Queues(ledger.entries, looks_ahead=policy.looks_ahead)
+    """It holds only numbers, so it can be cached, and go on when the conversation does."""
+
+    def __init__(self, room: Room, policy: Policy, *, needs_room: bool) -> None:
+        """Unless it `needs_room`, it only clears early."""
+        self.room, self.policy, self._needs_room = room, policy, needs_room
+        self.ledger = Ledger(room.marker)
+        self.queues = Queues(self.ledger.entries)
+        self.early_cuts: list[int] = []
+        """The entry at which early clearing ended a step ago, and where it does now."""
+        self._early = EarlyClearing(self.ledger, self.queues, policy)
         self.large = int(room.limit * policy.clip_above)
         self.whole_step = int((room.limit + room.spare) * policy.whole_step)
         self.left_behind: deque[int] = deque()
@@ -33,43 +43,26 @@ class Replay:
         self._unclipped: list[int] = []  # large entries
 
     @property
+    def settings(self) -> Hashable:
+        """All that its cuts depend on, but for the entries."""
+        return replace(self.room, spare=0), self.whole_step, self.policy, self._needs_room
+
+    @property
     def newest(self) -> list[int]:
         return self.queues.steps[-1]
 
-    def add(self, step: list[int]) -> None:
-        """The next request arrives, one step longer."""
-        self.ledger.add(step)
-        self.queues.add(step)
-        entries = self.ledger.entries
-        self._unclipped += [i for i in step if entries[i].tokens > self.large]
-        if self._policy.looks_ahead:
-            self._clip_large(range(len(entries)))
-
-    def make_room(self) -> None:
-        ledger, full = self.ledger, self.room.preferred
-        is_large_step = ledger.cost_of(self.newest) > self.whole_step
-        if is_large_step:  # clipping it alone costs no cache
-            self._clip_large(range(self.newest[0], self.newest[-1] + 1))
-        if ledger.tokens <= full:
-            return
-        self._clip_large(range(self.newest[0]))
-        refilled = min(full, ledger.fixed + self._policy.refill * (full - ledger.fixed))
-        spared = self.queues.oldest_spared(self._policy.spared)
-        unread = self._first_unread(is_large_step)
-        for stage in self._policy.stages:
-            while ledger.tokens > (full if stage.until == "fits" else refilled):
-                if not self._take_oldest(stage, spared, unread):
-                    break
-        if "drop system messages" in self._policy.last_resorts:
-            self._thin_out_system_messages()
-
-    def clear_before(self, stop: ResultAt) -> int | None:
-        """Returns the last entry that it cleared."""
-        last = None
-        while result := self.queues.take_result(stop):
-            self.ledger.clear(*result)
-            last = result.entry if result.entry in self.ledger.cleared else last
-        return last
+    def extend(self, entries: Sequence[Entry]) -> None:
+        ledger, start = self.ledger, len(self.ledger.entries)
+        ledger.extend(entries)
+        if self.policy.looks_ahead:
+            self.queues.look_ahead()
+        for step in steps_of(entries):
+            self._add([start + index for index in step])
+            del self.early_cuts[:-1]
+            if stop := self._early.batch():
+                self._clear_early(stop)
+            if self._needs_room and ledger.tokens > self.room.preferred:
+                self._make_room()
 
     def drop_oldest_step(self) -> None:
         for index in self.queues.take_step():
@@ -88,6 +81,40 @@ class Replay:
             return entry.tokens
         results = enumerate(entry.results)
         return least + sum(one.tokens for at, one in results if ResultAt(index, at) in kept)
+
+    def _add(self, step: list[int]) -> None:
+        """The next request arrives, one step longer."""
+        self.ledger.add(step)
+        self.queues.add(step)
+        entries = self.ledger.entries
+        self._unclipped += [i for i in step if entries[i].tokens > self.large]
+        if self.policy.looks_ahead:
+            self._clip_large(range(len(entries)))
+
+    def _make_room(self) -> None:
+        ledger, full = self.ledger, self.room.preferred
+        is_large_step = ledger.cost_of(self.newest) > self.whole_step
+        if is_large_step:  # clipping it alone costs no cache
+            self._clip_large(range(self.newest[0], self.newest[-1] + 1))
+        if ledger.tokens <= full:
+            return
+        self._clip_large(range(self.newest[0]))
+        refilled = min(full, ledger.fixed + self.policy.refill * (full - ledger.fixed))
+        spared = self.queues.oldest_spared(self.policy.spared)
+        unread = self._first_unread(is_large_step)
+        for stage in self.policy.stages:
+            while ledger.tokens > (full if stage.until == "fits" else refilled):
+                if not self._take_oldest(stage, spared, unread):
+                    break
+        if "drop system messages" in self.policy.last_resorts:
+            self._thin_out_system_messages()
+
+    def _clear_early(self, stop: ResultAt) -> None:
+        cleared = []
+        while result := self.queues.take_result(stop):
+            self.ledger.clear(*result)
+            cleared += [result.entry] if result.entry in self.ledger.cleared else []
+        self.early_cuts += cleared[-1:]
 
     def _clip_large(self, among: range) -> None:
         waiting, self._unclipped = self._unclipped, []
@@ -113,7 +140,7 @@ class Replay:
             if result := queues.take_result(min(spared, unread) if spares_results else unread):
                 self.ledger.clear(*result)
             return result is not None
-        if len(queues.free_steps) < (self._policy.spared if stage.spares == "steps" else 1):
+        if len(queues.free_steps) < (self.policy.spared if stage.spares == "steps" else 1):
             return False
         if spares_results and queues.steps[queues.free_steps[0]][-1] >= spared.entry:
             return False
@@ -126,5 +153,5 @@ class Replay:
         if self.left_behind:
             step = min(ledger.cost_of(self.newest), self.whole_step)
             if ledger.fixed + step + room.marker > room.most:
-                while self.left_behind and ledger.tokens > self._policy.refill * room.preferred:
+                while self.left_behind and ledger.tokens > self.policy.refill * room.preferred:
                     ledger.drop(self.left_behind.popleft())

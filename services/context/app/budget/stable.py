@@ -3,18 +3,17 @@
 A provider caches a prompt's unchanged beginning, so trimming a little on every turn loses the cache
 on every turn. Here the conversation is replayed step by step, as if each earlier request had come
 through. Whenever the replay passes the limit, it makes room for many steps at once. The next turn
-replays the same steps and so makes the same cuts, on any replica, with nothing stored.
+replays the same steps and so makes the same cuts, on any replica, with nothing stored. A replica
+that still has the last turn's replay only adds the new steps to it.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 
 from ..messages import Action
-from .early import EarlyClearing
-from .entries import Entry, steps_of
+from .entries import Entry
 from .last_resorts import LastResorts
-from .ledger import Ledger, Savings
+from .ledger import Savings, no_savings
 from .policy import Policy
 from .queues import ResultAt
 from .replay import Replay, Room
@@ -34,6 +33,8 @@ class Cut:
     early_cuts: Sequence[int] = ()
     """The entry at which early clearing ended on the last request, and on this one if it moved."""
     lost_kept_result: bool = False
+    took_last_resorts: bool = False
+    """If so, the replay cannot go on."""
     needed: int | None = None
     """If even this cut does not fit: a room that would do, whatever the limit then is."""
 
@@ -44,38 +45,32 @@ def held_for_memories(limit: int | None, cap: int) -> int:
 
 
 def trim(entries: Sequence[Entry], room: Room, policy: Policy, savings: Savings) -> Cut:
-    whole = _untrimmed_cost(entries)
-    needs_room = whole > room.preferred + room.spare
-    if not (needs_room or policy.clear_above is not None):
+    whole = sum([entry.tokens for entry in entries])
+    if whole <= room.preferred:
         return Cut()
-    ledger = Ledger(entries, room.marker, savings)
-    replay = Replay(ledger, room, policy)
-    early = EarlyClearing(ledger, replay.queues, policy.clear_above or 0, policy.spared_early)
-    cuts: list[int] = []
-    for step in steps_of(entries):
-        replay.add(step)
-        del cuts[:-1]
-        stop = None if policy.clear_above is None else early.batch()
-        if stop and (last := replay.clear_before(stop)) is not None:
-            cuts.append(last)
-        if needs_room and ledger.tokens > room.preferred:
-            replay.make_room()
-    resorts = LastResorts(replay, policy)
-    if replay.queues.steps:
+    return continue_trim(Replay(room, policy, needs_room=True), entries, savings, room, whole)
+
+
+def continue_trim(
+    replay: Replay, entries: Sequence[Entry], savings: Savings, room: Room, whole: int
+) -> Cut:
+    """`entries` are those that it has not seen. `whole` is what all would cost untrimmed."""
+    ledger, resorts = replay.ledger, LastResorts(replay, room)
+    ledger.savings = savings
+    replay.extend(entries)
+    is_over = not resorts.fits
+    if is_over and replay.queues.steps:
         resorts.take()
+    ledger.savings = no_savings  # it can reach the conversation's text
     if not resorts.fits and whole <= room.most + room.spare:  # the marker cost more than it saved
-        return Cut()
+        return Cut(took_last_resorts=True)
     return Cut(
-        actions=ledger.actions,
-        costs=ledger.costs,
-        cleared=ledger.cleared,
-        kept=replay.queues.kept,
-        early_cuts=[index for index in cuts if not ledger.is_dropped(index)],
+        actions=dict(ledger.actions),
+        costs=list(ledger.costs),
+        cleared=dict(ledger.cleared),
+        kept=set(replay.queues.kept),
+        early_cuts=[index for index in replay.early_cuts if not ledger.is_dropped(index)],
         lost_kept_result=resorts.lost_kept_result,
+        took_last_resorts=is_over,
         needed=None if resorts.fits else min(resorts.enough(), whole),
     )
-
-
-def _untrimmed_cost(entries: Sequence[Entry]) -> int:
-    turn = takewhile(lambda entry: not entry.ends_turn, reversed(entries))
-    return sum([entry.tokens for entry in entries]) + sum([entry.reasoning for entry in turn])

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from ..apis.body import encode
 from ..apis.parts import Result, Text, find
+from ..tokens.cache import ENTRY_BYTES
 from .conversation import Conversation, Item
 from .outlines import Meter, Outline
 from .placeholders import placeholder
-from .splices import Splice, splice_of
-
-_WORDS_IN_AN_ENTRY = 50  # of the cache, which counts its size in entries
+from .splices import Splice, apply_splice, splice_of
 
 
 class _Cleared(NamedTuple):
@@ -32,8 +31,8 @@ class Clearing:
     def clear(self, item: Item, positions: Collection[int]) -> None:
         """Those are among the results that save anything."""
         savings, splice, outline = self._all_cleared(item)
-        if splice and len(positions) + savings.count(0) == len(savings):
-            item.data = splice.apply(item.data)
+        if splice is not None and len(positions) + savings.count(0) == len(savings):
+            item.data = apply_splice(item.data, item.outline.cost.results, splice)
         else:
             item.data, _ = self._edited(item, positions)
             outline = self._meter.read(item.data, unread=item.results_for_code)
@@ -46,10 +45,10 @@ class Clearing:
         digest = meter.digest("cleared", item.data, item.results_for_code)
         if not (found := meter.cache.get(digest)):
             data, savings = self._edited(item, range(len(item.outline.entry.results)))
-            splice = splice_of(item.data, data)
+            splice = splice_of(item.data, item.outline.cost.results, data)
             found = _Cleared(savings, splice, meter.measure(data, unread=item.results_for_code))
-            words = len(splice.starts) if splice else 0
-            meter.cache.put(digest, found, found.outline.weight + 1 + words // _WORDS_IN_AN_ENTRY)
+            size = 0 if splice is None else splice.nbytes
+            meter.cache.put(digest, found, found.outline.weight + 1 + size // ENTRY_BYTES)
         self._found[item] = found
         return found
 

@@ -20,8 +20,10 @@ def charge(items: list[Item], deferred: Mapping[int, int], *, keeps_reasoning: b
         )
     is_shown = True
     for item in reversed(items):
-        item.reasoning_tokens = item.outline.cost.reasoning * is_shown
-        if not keeps_reasoning and item.outline.entry.ends_turn:
+        outline = item.outline
+        if outline.has_reasoning:
+            item.reasoning_tokens = outline.cost.reasoning if is_shown else 0
+        if is_shown and not keeps_reasoning and outline.entry.ends_turn:
             is_shown = False  # all before it is an earlier turn's
 
 

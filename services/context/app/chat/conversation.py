@@ -76,7 +76,8 @@ class Conversation:
 
     @property
     def tokens(self) -> int:
-        return sum([item.tokens for item in self.items])
+        read = self.read_items
+        return sum([i.outline.entry.tokens + i.reasoning_tokens + i.loaded_tokens for i in read])
 
     @property
     def read_items(self) -> list[Item]:

@@ -20,6 +20,12 @@ class Place(NamedTuple):
     item: Item | None = None
     """That they will end. None if they go with the directive, or need a message of their own."""
 
+    @property
+    def needs_keeping(self) -> Item | None:
+        """Trimming keeps the newest request and the newest step, which are all the others."""
+        is_other = self.placement == "turn" and self.item and not self.item.is_request
+        return self.item if is_other else None
+
 
 def choose(
     options: PrepareOptions, pieces: Pieces, room: int, billing: Billing

@@ -17,8 +17,6 @@ from ..apis.parts import (
     Source,
     Summary,
     Text,
-    find,
-    walk,
 )
 from ..apis.shortening import join_texts
 from ..billing import Billing, Cost
@@ -39,7 +37,7 @@ def no_limits(_path: str, _limit: str, _amount: int) -> None:
     """For callers in their own process."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Outline:
     """It holds no text: ids and tools' names are digests."""
 
@@ -113,7 +111,7 @@ class Outliner:
         if join_texts(self.api, item, reading):  # as clipping would
             reading = self.api.read(item, path)
         reading = reading.without(unread) if unread else reading
-        text_bytes = sum(len(str(text).encode()) for text in find(Text, reading.parts))
+        text_bytes = sum(len(str(text).encode()) for text in reading.every(Text))
         if path:
             self._check_size(text_bytes, 0)
         cost = self._cost(reading)
@@ -195,8 +193,8 @@ def _entry(reading: Reading, whole: Reading, cost: Cost, tool: Callable[[str], T
         calls={hash(call.id or -n): tool(call.tool) for n, call in enumerate(reading.calls, 2)},
         answers=_digests(result.call for result in whole.results),
         parents=_digests(call.by_code for call in reading.calls),
-        loads=_digests(loaded.tool for loaded in find(Loaded, reading.parts)),
-        pinned=bool(find(Summary, reading.parts)),
+        loads=_digests(loaded.tool for loaded in reading.every(Loaded)),
+        pinned=bool(reading.every(Summary)),
         is_reminder=reading.role == "user" and not reading.is_request,
     )
 
@@ -204,7 +202,7 @@ def _entry(reading: Reading, whole: Reading, cost: Cost, tool: Callable[[str], T
 def _outline(
     reading: Reading, whole: Reading, entry: Entry, cost: Cost, parts: int, text_bytes: int
 ) -> Outline:
-    calls, found = reading.calls, walk(reading.parts)
+    calls, found = reading.calls, reading.all_parts
     kinds = set(map(type, found))
     return Outline(
         entry=entry,
@@ -220,7 +218,7 @@ def _outline(
         has_citation=Citation in kinds,
         has_memory_tag=has_memory_tag("".join(map(str, reading.untrusted))),
         images=sum(isinstance(part, Media) and part.kind == "image" for part in found),
-        marks=len(find(Mark, whole.parts)),
+        marks=len(whole.every(Mark)),
         parts=parts,
         text_bytes=text_bytes,
     )
@@ -235,4 +233,4 @@ def _end(reading: Reading) -> End | None:
 
 
 def _digests(names: Iterable[str | None]) -> tuple[int, ...]:
-    return tuple(hash(name) for name in names if name)
+    return tuple(map(hash, filter(None, names)))

@@ -1,14 +1,13 @@
 """What the model reads in place of a cleared result, or of the middle of a clipped text."""
 
-import re
-
 from ..identifiers import identifiers_in
 
 _MOST_NAMES = 60
-_START, _NAMES = "[Result cleared: {} tokens. Call the tool again if you need it.", " It mentioned:"
+_START, _AGAIN = "[Result cleared: ", " tokens. Call the tool again if you need it."
+_NAMES = " It mentioned:"
 
-OWN_WORDS = rf"{re.escape(_START.format(0)).replace('0', '[0-9]+')}(?:{_NAMES})?".encode()
-"""A pattern for all of a placeholder that does not come from its result."""
+OWN_WORDS = _START + _AGAIN + _NAMES
+"""With its size, all of a placeholder that does not come from its result."""
 
 
 def placeholder(text: str, tokens: int) -> str:
@@ -18,7 +17,7 @@ def placeholder(text: str, tokens: int) -> str:
         if len(name) < room:
             names.append(name)
             room -= len(name) + 1
-    return f"{_START.format(tokens)}{' '.join([_NAMES, *names]) if names else ''}]"
+    return f"{_START}{tokens}{_AGAIN}{' '.join([_NAMES, *names]) if names else ''}]"
 
 
 def clip_marker(characters: int, in_arguments: bool) -> str:

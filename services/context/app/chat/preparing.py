@@ -14,18 +14,20 @@ from ..text import is_blank
 from ..tokens.cache import OrgCache
 from ..tokens.models import ModelTable
 from . import memories
+from .clearing import Clearing
 from .options import check_options, placement
 from .outlines import LimitCheck, no_limits
+from .planning import plan_cut
 from .reading import Chat
 from .thinking import protect_thinking
-from .trimming import Trimming
+from .trimming import apply_cut
 from .values import PreparedChat, PrepareRequest
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    trimming: Trimming
     cut: Cut
+    clearing: Clearing
     place: memories.Place | None
     memories: Pieces
     memory_cap: int
@@ -76,21 +78,22 @@ class ChatPreparer:
             memories=PackedMemories(options.get("memories", ())), nonce=nonce
         )
         pieces = self._formatter.render(candidates, chat.model.tokenizer.control_tokens)
-        trimming = Trimming(chat)
-        cut = trimming.plan(place and place.item, held, slack)
-        return Plan(trimming, cut, place, pieces, (cap or UNLIMITED) if place else 0)
+        clearing = Clearing(conversation, chat.meter)
+        cut = plan_cut(chat, clearing, place and place.needs_keeping, held, slack)
+        return Plan(cut, clearing, place, pieces, (cap or UNLIMITED) if place else 0)
 
 
 def _apply(chat: Chat, plan: Plan, slack: int) -> Applied:
     conversation = chat.conversation
-    if edits := plan.trimming.apply(plan.cut):
+    early_cuts = [conversation.read_items[at] for at in plan.cut.early_cuts]
+    if edits := apply_cut(chat, plan.cut, plan.clearing):
         chat.charge()
     without_memories = chat.tokens
     left = UNLIMITED if chat.limit is None else chat.limit - without_memories
     room = min(plan.memory_cap, left) - slack
     text, used = memories.choose(chat.options, plan.memories, room, chat.billing)
     _add_memories_and_marks(chat, plan.place if text else None, text)
-    chat.marks.add_after([plan.trimming.items[at] for at in plan.cut.early_cuts])
+    chat.marks.add_after(early_cuts)
     memory_tokens = chat.tokens - without_memories if text else 0
     at_risk = chat.has_bound_thinking and (chat.request.memories_in_use or conversation.changed)
     return Applied(edits, used, memory_tokens, protect_thinking(conversation) if at_risk else None)

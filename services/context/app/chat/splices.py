@@ -1,36 +1,45 @@
 """Remembers an edit to an item without remembering any of its text.
 
-The edited JSON is a template, with only punctuation and our own words in it, and the offsets in the
-original of every other word. So the next turn repeats the edit without decoding the item.
+A splice gives, for each byte of the edited JSON, where to find it: every word in the original, and
+only punctuation and our own words in a constant. So the next turn repeats the edit without decoding
+the item.
 """
 
-import re
-from array import array
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from .placeholders import OWN_WORDS
 
-_WORD = re.compile(rb'(%b)|[^"{}\[\]:, ]+' % OWN_WORDS)
-_MOST_BYTES = 16_384
+Splice = np.ndarray[Any, Any]
+
+_PUNCTUATION = b'"{}[]:, '
+_AS_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
+_OFFSET_OF_PUNCTUATION = np.array([_PUNCTUATION.find(byte) for byte in range(256)])
+_CONSTANT = _PUNCTUATION + OWN_WORDS.encode()
+_MOST_BYTES = 4096
 
 
-class Splice(NamedTuple):
-    template: bytes
-    starts: "array[int]"
-    stops: "array[int]"
-
-    def apply(self, original: bytes) -> bytes:
-        return self.template % tuple(map(original.__getitem__, map(slice, self.starts, self.stops)))
-
-
-def splice_of(original: bytes, edited: bytes) -> Splice | None:
+def splice_of(original: bytes, sizes: Sequence[int], edited: bytes) -> Splice | None:
     """None if the edited item is large, or has a word that the original lacks."""
     if len(edited) > _MOST_BYTES:
         return None
-    words = [found[0] for found in _WORD.finditer(edited) if not found[1]]
-    starts = list(map(original.find, words))
-    if -1 in starts:
+    source = _source(original, sizes)
+    words = list(filter(None, edited.translate(_AS_SPACES).split(b" ")))
+    if -1 in (starts := list(map(source.find, words))):
         return None
-    stops = (start + len(word) for start, word in zip(starts, words, strict=True))
-    template = _WORD.sub(lambda found: found[1] or b"%b", edited)
-    return Splice(template, array("I", starts), array("I", stops))
+    offsets: Splice = _OFFSET_OF_PUNCTUATION.take(np.frombuffer(edited, np.uint8))
+    lengths = np.array(list(map(len, words)))
+    shifts = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+    offsets[offsets < 0] = shifts + np.arange(len(shifts))
+    return offsets.astype(np.min_scalar_type(len(source)))
+
+
+def apply_splice(original: bytes, sizes: Sequence[int], splice: Splice) -> bytes:
+    return np.frombuffer(_source(original, sizes), np.uint8).take(splice).tobytes()
+
+
+def _source(original: bytes, sizes: Sequence[int]) -> bytes:
+    """`sizes` are those of its results, which their placeholders give."""
+    return b"%b%a%b" % (_CONSTANT, sizes, original)

@@ -66,7 +66,6 @@ class AssembleCodec:
             messages_dropped=result.messages_dropped,
             memories_included=result.memories_included,
             score_schema="interim_v1" if waited.keys() - {"directive"} else "caller",
-            edits=_write_edits(result.edits),
             warnings=result.warnings,
             degraded_sources=_degraded(lookups),
             request_id=self._request.request_id,
@@ -84,6 +83,7 @@ class AssembleCodec:
                 candidates_evaluated=len(result.memories_used),
             ),
         )
+        _write_edits(reply, result.edits)
         _write_memories_used(reply, result.memories_used)
         return reply.SerializeToString()
 
@@ -152,7 +152,6 @@ class PrepareCodec:
             token_limit=result.token_limit or 0,
             tokens_exact=result.tokens_exact,
             encoding=result.encoding,
-            edits=_write_edits(result.edits),
             nonce=result.nonce,
             directive_present=result.directive_present,
             mode=result.mode,
@@ -164,6 +163,7 @@ class PrepareCodec:
             memory_tokens=result.memory_tokens,
             tool_tokens=result.tool_tokens,
         )
+        _write_edits(reply, result.edits)
         _write_memories_used(reply, result.memories_used)
         return reply.SerializeToString()
 
@@ -242,11 +242,12 @@ def _degraded(lookups: Iterable[Lookup]) -> list[str]:
     return sorted((lookup.source for lookup in lookups if lookup.outcome != "ok"), reverse=True)
 
 
-def _write_edits(edits: Iterable[MessageEdit]) -> list[pb.MessageEdit]:
-    return [
-        pb.MessageEdit(index=edit.index, action=edit.action, tokens_saved=edit.tokens_saved)
-        for edit in edits
-    ]
+def _write_edits(
+    reply: pb.AssembleContextResponse | pb.PrepareChatResponse, edits: Iterable[MessageEdit]
+) -> None:
+    add = reply.edits.add
+    for edit in edits:
+        add(index=edit.index, action=edit.action, tokens_saved=edit.tokens_saved)
 
 
 def _write_memories_used(

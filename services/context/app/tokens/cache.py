@@ -10,7 +10,8 @@ from typing import Any
 
 from .models import Model
 
-_ENTRIES = 32_768  # in each of two generations; at most about 30 MB in all
+_ENTRIES = 100_000  # in each of two generations; at most about 100 MB in all
+ENTRY_BYTES = 500  # roughly
 _SHORTEST = 64  # characters: counting a shorter text is no slower than looking it up
 
 
@@ -30,6 +31,14 @@ class CountCache:
             self.put(digest, value, self._older_weights.get(digest, 1))
         return value
 
+    def take(self, digest: int) -> Any:
+        """Removes it, so that no other thread sees it while the caller changes it."""
+        if (value := self._newer.pop(digest, None)) is None:
+            return self._older.pop(digest, None)
+        self._older.pop(digest, None)
+        self._size -= self._weights.pop(digest, 1)
+        return value
+
     def put(self, digest: int, value: object, weight: int = 1) -> None:
         """`weight` is how many ordinary entries would take as much memory."""
         if self._size >= _ENTRIES:
@@ -47,7 +56,7 @@ class OrgCache:
     def __init__(self, cache: CountCache, org_id: str = "") -> None:
         self._cache, self._org_id = cache, org_id.lower()
         self.hits = self.misses = 0
-        self.put = cache.put
+        self.put, self.take = cache.put, cache.take
 
     def scope(self, *settings: object) -> int:
         """A number that stands for this org, and for all else that a count depends on."""

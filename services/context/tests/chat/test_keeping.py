@@ -42,13 +42,13 @@ def fit(prepare, api):
     return run
 
 
-SKILL = Step(calls=[Call("s", f"SKILL {words(1500)} END", {"n": 1}, "load_skill")])
+SKILL = Step(calls=[Call("s", f"Skill {words(1500)} END", {"n": 1}, "load_skill")])
 KEEP = {"keep_tools": ["load_*"], "keep_latest_tools": ["todo"]}
 
 
 def test_a_skill_and_the_newest_to_do_list_outlast_all_else(fit):
     steps = [SKILL, *work(3, 100, "todo", "T"), *work(150, 600)]
-    assert not re.search("SKILL|T2:", fit(steps, 6000)[1])
+    assert not re.search("Skill|T2:", fit(steps, 6000)[1])
     done, sent = fit(steps, 6000, **KEEP)
     assert SKILL.calls[0].result in sent
     assert re.findall(r"T\d:", sent) == ["T2:"]
@@ -57,7 +57,7 @@ def test_a_skill_and_the_newest_to_do_list_outlast_all_else(fit):
 
 def test_only_a_star_is_special_in_a_tools_name(fit):
     steps = [SKILL, *work(20, 600)]
-    assert "SKILL" not in fit(steps, 6000, keep_tools=["load_skil?", "load.skill", "[l]*"])[1]
+    assert "Skill" not in fit(steps, 6000, keep_tools=["load_skil?", "load.skill", "[l]*"])[1]
 
 
 def test_kept_results_go_last_oldest_first_and_with_the_warning(fit):
@@ -71,7 +71,7 @@ def test_kept_results_go_last_oldest_first_and_with_the_warning(fit):
 def test_results_in_one_step_are_cleared_one_by_one(fit):
     calls = [Call("a", f"A: {words(300)}"), SKILL.calls[0], Call("b", f"B: {words(300)}")]
     _, sent = fit([Step(calls=calls), *work(12, 600)], 8000, **KEEP)
-    assert ("A:" in sent, "SKILL" in sent, "B:" in sent) == (False, True, False)
+    assert ("A:" in sent, "Skill" in sent, "B:" in sent) == (False, True, False)
 
 
 @pytest.mark.parametrize(("spared", "whole"), [(1, 2), (6, 6)])

@@ -1,18 +1,19 @@
 import gc
+import inspect
 import json
-import re
-from typing import get_args
+import random
+
+import pytest
 
 from ibex_context import ContextFormatter
-from ibex_context.chat.outlines import End
-from ibex_context.chat.placeholders import OWN_WORDS
 from ibex_context.chat.preparing import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey
-from ibex_context.messages import Role
 from ibex_context.tokens.cache import CountCache, OrgCache
 from ibex_context.tokens.models import ModelTable
 from tests.support.conversations import Call, Step, body_of
+from tests.support.provider_rules import APIS, ARRAY
+from tests.support.seeded import seeded_body, seeded_options
 
 PREPARER = ChatPreparer(ContextFormatter(), ModelTable(), NonceKey("key", 16))
 STEPS = [Step("s3cr3t", [Call(f"s3cr3t{n}", f"s3cr3t {n} " * 30)]) for n in range(21)]
@@ -46,14 +47,15 @@ def test_it_holds_no_text_even_of_what_it_has_cleared():
     cold, _ = prepare(cache, STEPS, limit=2500)
     assert "It mentioned: s3cr3t" in cold.body
     assert prepare(cache, STEPS, limit=2500) == (cold, 0)
-    held, pending = [], [cache]
+    found, pending = {}, [cache]
     while pending:
-        held.append(pending.pop())
-        pending += (one for one in gc.get_referents(held[-1]) if not isinstance(one, type))
+        if id(one := pending.pop()) not in found and not isinstance(one, type):
+            found[id(one)] = one
+            pending += one.__closure__ or () if inspect.isfunction(one) else gc.get_referents(one)
+    held = list(found.values())
     assert len(held) > 500
-    assert {one for one in held if isinstance(one, str)} <= {*get_args(Role), *get_args(End)}
-    templates = b"".join(one for one in held if isinstance(one, bytes))
-    assert set(re.findall(rb"[a-z]\w+", templates)) <= set(re.findall(rb"[a-z]\w+", OWN_WORDS))
+    assert not [one for one in held if isinstance(one, bytes)]
+    assert not [one for one in held if isinstance(one, str) and "s3cr3t" in one]
 
 
 def test_a_step_with_many_calls_is_cached_too():
@@ -64,10 +66,10 @@ def test_a_step_with_many_calls_is_cached_too():
 
 def test_it_is_bounded_and_keeps_what_is_in_use():
     cache = CountCache()
-    for number in range(200_000):
+    for number in range(600_000):
         cache.put(number, number)
         assert cache.get(0) == 0
-    assert sum(cache.get(number) is not None for number in range(130_000)) == 1
+    assert sum(cache.get(number) is not None for number in range(390_000)) == 1
 
 
 def test_strings_with_the_same_bytes_in_memory_are_not_confused():
@@ -75,3 +77,28 @@ def test_strings_with_the_same_bytes_in_memory_are_not_confused():
     assert (table.resolve(twin("gpt-4o")).window, table.resolve("gpt-4o").window) == (None, 128_000)
     count = OrgCache(CountCache()).for_model(table.resolve("gpt-4o")).tokenizer.count
     assert count("a" * 4000) < count(twin("a" * 4000))
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_going_on_from_the_last_turns_replay_gives_what_a_cold_cache_does(api, monkeypatch):
+    resumed, cache = [], CountCache()
+    monkeypatch.setattr(cache, "take", lambda key, take=cache.take: _noted(take(key), resumed))
+    for seed in range(12):
+        rng = random.Random(seed)
+        body, options = seeded_body(api, rng), seeded_options(rng)
+        options |= {"nonce": "N", "max_input_tokens": 3000, "best_effort": True}
+        options |= {
+            "clear_above_tokens": rng.choice([0, 500]),
+            "keep_latest_tools": ["*"] * (seed % 2),
+        }
+        for length in range(1, len(body[ARRAY[api]]) + 1):
+            text = json.dumps(body | {ARRAY[api]: body[ARRAY[api]][:length]})
+            request = PrepareRequest(api=api, body=text, options=options)
+            warm, cold = (PREPARER.prepare(request, OrgCache(one)) for one in (cache, CountCache()))
+            assert warm == cold, (seed, length)
+    assert sum(map(bool, resumed)) > 30
+
+
+def _noted(value, values):
+    values.append(value)
+    return value
