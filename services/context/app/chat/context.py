@@ -7,8 +7,10 @@ from .conversation import Conversation, Item
 
 def settle(conversation: Conversation) -> None:
     """Once, for the body as it was sent."""
-    _hide_unread(conversation.items)
-    _match_results_with_calls(conversation)
+    affecting = [item for item in conversation.items if item.outline.affects_others]
+    if affecting or conversation.layout.history_on_provider:  # which few bodies have
+        _hide_unread(conversation.items)
+        _match_results_with_calls(conversation)
 
 
 def charge(items: list[Item], deferred: Mapping[int, int], *, keeps_reasoning: bool) -> None:
@@ -18,13 +20,10 @@ def charge(items: list[Item], deferred: Mapping[int, int], *, keeps_reasoning: b
         item.loaded_tokens = sum(
             unloaded.pop(t, 0) for t in item.outline.entry.loads if item.is_read
         )
-    is_shown = True
-    for item in reversed(items):
-        outline = item.outline
-        if outline.has_reasoning:
-            item.reasoning_tokens = outline.cost.reasoning if is_shown else 0
-        if is_shown and not keeps_reasoning and outline.entry.ends_turn:
-            is_shown = False  # all before it is an earlier turn's
+    turn = (n for n in reversed(range(len(items))) if items[n].outline.entry.ends_turn)
+    start = 0 if keeps_reasoning else next(turn, 0)
+    for item in items[start:]:
+        item.reasoning_tokens = item.outline.cost.reasoning
 
 
 def _hide_unread(items: list[Item]) -> None:

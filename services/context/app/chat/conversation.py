@@ -117,9 +117,9 @@ class Conversation:
         item.outline = self._outliner.read(item.data, unread=item.results_for_code)
 
     def append(self, item: Item, text: str) -> None:
-        with self.editing(item) as value:
-            end = self.read(item, value).end
-            self.api.append(end or Slot(value, self.api.content_key), text)
+        end = self.read(item, value := item.value()).end
+        self.api.append(end or Slot(value, self.api.content_key), text)
+        self.replace(item, value)
 
     def remove_citations(self, items: list[Item]) -> None:
         """They give a source's position and an offset in it, which any edit to one can move."""

@@ -51,6 +51,8 @@ class Outline:
     local_calls: tuple[int, ...]
     hides_earlier: bool
     expires: bool
+    affects_others: bool
+    """Whether what the model makes of other items may depend on it."""
     has_reasoning: bool
     has_source: bool
     has_citation: bool
@@ -204,7 +206,11 @@ def _outline(
 ) -> Outline:
     calls, found = reading.calls, reading.all_parts
     kinds = set(map(type, found))
+    is_plain_call = (call.hosted is not True and call.by_code is None for call in calls)
+    is_hosted_result = reading.role == "assistant" and bool(whole.results)
+    is_unusual = reading.hides_earlier or reading.expires or is_hosted_result
     return Outline(
+        affects_others=is_unusual or not all(is_plain_call),
         entry=entry,
         cost=cost,
         end=_end(reading),

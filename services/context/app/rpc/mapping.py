@@ -20,6 +20,7 @@ from ..text import canonical, is_blank
 from .wire import decode
 
 _INT32_MAX = 2**31 - 1  # a million images would cost more
+_UNDER_OPTIONS = frozenset(pb.AssemblyOptions.DESCRIPTOR.fields_by_name)
 _Budgeted = pb.AssembleContextRequest | pb.PrepareChatRequest
 
 
@@ -136,7 +137,7 @@ class PrepareCodec:
     def request(self) -> PrepareRequest:
         request = self._request
         options: Any = {
-            name: getattr(request if hasattr(request, name) else request.options, name)
+            name: getattr(request.options if name in _UNDER_OPTIONS else request, name)
             for name in PrepareOptions.__annotations__
         }
         options["memories"] = read_scored_memories(request.memories)
