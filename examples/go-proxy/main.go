@@ -12,6 +12,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	contextv1 "github.com/Rick1330/ibex-harness/packages/proto/gen/go/ibex/context/v1"
@@ -43,26 +44,31 @@ type proxy struct {
 }
 
 func (p proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if api, isChat := apis[r.URL.Path]; isChat && r.Method == http.MethodPost {
-		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-		if err != nil {
-			http.Error(w, "cannot read the body", http.StatusBadRequest)
-			return
-		}
-		reply, err := p.prepare(r.Context(), api, body)
-		if err != nil {
-			refuse(w, err)
-			return
-		}
-		for name, value := range reply.Headers {
-			if existing := r.Header.Get(name); existing != "" {
-				value = existing + "," + value
-			}
-			r.Header.Set(name, value)
-		}
-		r.Body = io.NopCloser(bytes.NewBufferString(reply.Body))
-		r.ContentLength = int64(len(reply.Body))
+	if r.Method == http.MethodGet && r.URL.Path == "/v1/models" {
+		p.provider.ServeHTTP(w, r)
+		return
 	}
+	// Any other path might reach a model, and would do so without the directive.
+	api, isChat := apis[r.URL.Path]
+	if !isChat || r.Method != http.MethodPost {
+		http.Error(w, "this route is closed", http.StatusForbidden)
+		return
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	if err != nil {
+		http.Error(w, "cannot read the body", http.StatusBadRequest)
+		return
+	}
+	reply, err := p.prepare(r.Context(), api, body)
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	for name, value := range reply.Headers {
+		r.Header.Set(name, strings.Join(append(r.Header.Values(name), value), ","))
+	}
+	r.Body = io.NopCloser(bytes.NewBufferString(reply.Body))
+	r.ContentLength = int64(len(reply.Body))
 	p.provider.ServeHTTP(w, r)
 }
 

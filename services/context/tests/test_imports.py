@@ -19,7 +19,7 @@ CORE = [
     {"apis"},
     {"billing"},
     {"assembly", "chat"},
-    {"library", "replay"},
+    {"library", "replay", "gateway"},
     {"__init__"},
 ]
 SERVER = [{"settings"}, {"sources"}, {"telemetry"}, {"service"}, {"rpc"}]
@@ -81,6 +81,7 @@ def test_a_wrong_import_is_noticed(path, source):
     ("module", "absent"),
     [
         ("ibex_context", {"grpc", "google.protobuf", "pydantic", "ibex_context.settings"}),
+        ("ibex_context.client", {"numpy", "toktok", "tokenizers"}),
         ("ibex_context.client", {f"ibex_context.{name}" for layer in SERVER for name in layer}),
     ],
 )

@@ -70,6 +70,12 @@ class AnthropicMessages(Api):
     name, vendor = "anthropic_messages", "anthropic"
     system_key = "system"
     signs = Signs(name, "Anthropic", ("messages", "system"), _tool_block)
+    paths = (
+        r"/v1/messages",
+        r"/anthropic/models/(?P<model>[^/]+):(stream)?rawPredict",
+        r"/model/(?P<model>(?=.*claude).+)/invoke(-with-response-stream)?",
+        r"/model/(?P<any_model>.+)/invoke(-with-response-stream)?",
+    )
     reply_keys = ("max_tokens",)
     tool_keys = ("tools", "tool_choice", "output_config", "output_format")
     other_keys = (
@@ -102,6 +108,9 @@ class AnthropicMessages(Api):
             "citations": _citations,
         },
     )
+
+    def claims(self, body: str) -> bool:
+        return '"anthropic_version"' in body
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)

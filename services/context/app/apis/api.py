@@ -62,6 +62,9 @@ class Api(ABC):
     items_key, content_key = "messages", "content"
     system_key: str | None = None
     signs: Signs
+    paths: tuple[str, ...]
+    """Patterns for the ends of its HTTP paths. The group `model` names the model, and so does
+    `any_model`, on a path that other APIs share."""
     reply_keys: tuple[str, ...]
     tool_keys: tuple[str, ...]
     """The keys that decide what the tools cost."""
@@ -75,10 +78,18 @@ class Api(ABC):
     """Whether a message's content may be a string, and not only a list of parts."""
 
     @property
+    def prompt_keys(self) -> tuple[str, ...]:
+        """The array's comes first."""
+        return (self.items_key, self.system_key) if self.system_key else (self.items_key,)
+
+    @property
     def keys(self) -> list[str]:
         """All of a body's keys that the adapter reads, but for the model."""
-        prompt_keys = filter(None, (self.items_key, self.system_key))
-        return [*prompt_keys, *self.tool_keys, *self.reply_keys, *self.other_keys]
+        return [*self.prompt_keys, *self.tool_keys, *self.reply_keys, *self.other_keys]
+
+    def claims(self, body: str) -> bool:
+        """Whether a body that came on a shared path is this API's."""
+        return False
 
     # Reading
 

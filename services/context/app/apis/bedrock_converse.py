@@ -124,6 +124,7 @@ class BedrockConverse(Api):
     signs = Signs(
         name, "Bedrock", ("messages", "system", "inferenceConfig", "toolConfig"), _bare_block
     )
+    paths = (r"/model/(?P<model>.+)/converse(-stream)?",)
     reply_keys = ()
     tool_keys = ("toolConfig", "outputConfig")
     other_keys = ("inferenceConfig", _MODEL_FIELDS)

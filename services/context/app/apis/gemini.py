@@ -147,9 +147,10 @@ class Gemini(Api):
     items_key, content_key, system_key = "contents", "parts", _SYSTEM[0]
     text_type, takes_strings = None, False
     signs = Signs(name, "Gemini", ("contents",), tolerated=_TOOL_CONFIG)
+    paths = (r"/(?P<model>[^/]+):(stream)?generateContent",)
     reply_keys = ()
     tool_keys = ("tools", *_TOOL_CONFIG, *_CONFIG)
-    other_keys = (*_SYSTEM[1:], *_CACHED)
+    other_keys = _CACHED
     tool_types = (
         *("function_declarations", "code_execution", "computer_use", "mcp_servers", "url_context"),
         *("google_search", "google_search_retrieval", "enterprise_web_search", "google_maps"),
@@ -159,6 +160,10 @@ class Gemini(Api):
     vocabulary = Vocabulary(
         untyped={key: read for name, read in _READERS.items() for key in _spellings(name)}
     )
+
+    @property
+    def prompt_keys(self) -> tuple[str, ...]:
+        return (self.items_key, *_SYSTEM)
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)

@@ -39,6 +39,7 @@ class OpenAIResponses(OpenAIApi):
     name = "openai_responses"
     items_key, system_key = "input", "instructions"
     signs = Signs(name, "OpenAI", ("input", "instructions"))
+    paths = (r"/responses",)
     reply_keys = ("max_output_tokens",)
     tool_keys = ("tools", "tool_choice", "text")
     other_keys = (

@@ -7,7 +7,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from math import ceil
 
-from .ledger import SMALLEST_CLIP
 from .policy import LastResort
 from .replay import Replay, Room
 
@@ -17,7 +16,6 @@ class LastResorts:
         self._replay, self._ledger, self._queues = replay, replay.ledger, replay.queues
         self._policy, self._room = replay.policy, room
         self._squeezed: set[int] = set()
-        self.lost_kept_result = False
 
     @property
     def fits(self) -> bool:
@@ -59,24 +57,15 @@ class LastResorts:
             self._ledger.drop(self._replay.left_behind.popleft())
 
     def _give_up_kept_results(self) -> None:
-        """Oldest first, and no more than it takes. The newest step's are only clipped, below."""
-        queues, newest = self._queues, len(self._queues.steps) - 1
-        for result in [result for result, step in queues.kept.items() if step < newest]:
-            if self.fits:
-                return
-            self.lost_kept_result = True
-            queues.stop_keeping(result)
-            self._ledger.clear(*result)
-            while queues.free_steps and not self.fits:
-                self._replay.drop_oldest_step()
-                self._drop_system_messages()
+        self._replay.give_up_kept_results(self._room.most + self._room.spare, lambda _: True)
+        self._drop_system_messages()
 
     def _clip_steps(self) -> None:
         ledger, kept = self._ledger, self._queues.kept
         indexes = self._clippable(range(len(ledger.entries)))
         self._squeeze(indexes, ledger.tokens - self._room.preferred)
         if kept and not self.fits:
-            self.lost_kept_result = True
+            self._replay.lost_kept_result = True
             kept.clear()
             self._squeeze(indexes, ledger.tokens - self._room.preferred)
 
@@ -95,8 +84,8 @@ class LastResorts:
             task = [i for i in ledger.task if ledger.entries[i].role == "user"]
             own = [i for i in task if i != self._queues.plain_request]
             self._squeeze(own, ledger.tokens - room.preferred)
-        if not self.fits and first in spare and ledger.costs[first] > 4 * SMALLEST_CLIP:
-            ledger.drop(first)  # what is left of it is media
+        if not self.fits and first in spare and ledger.entries[first].unclippable > room.marker:
+            ledger.drop(first)  # it has media, which clipping leaves
 
     def _is_spare(self, index: int) -> bool:
         """Whether it is a user's message, and roles would still alternate without it."""

@@ -89,6 +89,10 @@ class Queues:
             self._release(loader)
         return self.steps[number]
 
+    def is_one_of_many(self, result: ResultAt) -> bool:
+        """Of a kept result: whether its tool has a newer one."""
+        return result not in self._latest.values()
+
     def stop_keeping(self, result: ResultAt) -> None:
         self._release(self.kept.pop(result))
         if self.next_result and result <= self.results[self.next_result - 1]:
@@ -115,7 +119,7 @@ class Queues:
         if tool and (tool.keeps_all or tool.keeps_latest):
             self.kept[result] = number
             self._holds[number] += 1
-            if not tool.keeps_all and tool in self._latest:
+            if not tool.keeps_all and self._latest.get(tool) in self.kept:
                 self.stop_keeping(self._latest[tool])
             self._latest[tool] = result
 

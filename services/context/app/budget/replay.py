@@ -1,7 +1,7 @@
 """A conversation as it grew, step by step, with the cuts that each of its requests needed."""
 
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from .early import EarlyClearing
@@ -9,6 +9,8 @@ from .entries import Entry, steps_of
 from .ledger import SMALLEST_CLIP, Ledger
 from .policy import Policy, Stage
 from .queues import Queues, ResultAt
+
+_AFTER_KEPT_RESULTS = 0.8  # of the room: less is given up at once than of other results
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +42,7 @@ class Replay:
         self.whole_step = int((room.limit + room.spare) * policy.whole_step)
         self.left_behind: deque[int] = deque()
         """The system messages of steps that were dropped."""
+        self.lost_kept_result = False
         self._unclipped: list[int] = []  # large entries
 
     @property
@@ -71,13 +74,25 @@ class Replay:
             elif not entry.is_setting:
                 self.left_behind.append(index)
 
+    def give_up_kept_results(self, target: float, among: Callable[[ResultAt], bool]) -> None:
+        """Oldest first, until the entries cost no more than `target`. The newest step's stay."""
+        ledger, queues, newest = self.ledger, self.queues, len(self.queues.steps) - 1
+        for result in [one for one, step in queues.kept.items() if step < newest and among(one)]:
+            if ledger.tokens <= target:
+                return
+            self._stop_keeping(result)
+            ledger.clear(*result)
+            while queues.free_steps and ledger.tokens > target:
+                self.drop_oldest_step()
+
     def least_cost(self, index: int, least_text: int = 0) -> int:
         """What clipping can bring an entry down to. Kept results, and their calls, stay whole."""
         entry, kept = self.ledger.entries[index], self.queues.kept
         least = entry.unclippable + max(least_text, SMALLEST_CLIP)
         if not kept:
             return least
-        if any(tool and (tool.keeps_all or tool.keeps_latest) for tool in entry.calls.values()):
+        tools = entry.calls.values()
+        if tools and all(tool and (tool.keeps_all or tool.keeps_latest) for tool in tools):
             return entry.tokens
         results = enumerate(entry.results)
         return least + sum(one.tokens for at, one in results if ResultAt(index, at) in kept)
@@ -108,6 +123,7 @@ class Replay:
                     break
         if "drop system messages" in self.policy.last_resorts:
             self._thin_out_system_messages()
+        self._thin_out_kept_results()
 
     def _clear_early(self, stop: ResultAt) -> None:
         cleared = []
@@ -123,6 +139,10 @@ class Replay:
             if index not in among or index == self.queues.plain_request:
                 self._unclipped.append(index)
             elif entry.role != "system":
+                for at, result in enumerate(entry.results):
+                    could_never_fit = result.tokens > self.room.most - self.ledger.fixed
+                    if could_never_fit and ResultAt(index, at) in self.queues.kept:
+                        self._stop_keeping(ResultAt(index, at))
                 # The spared results, if each were that large, would leave no room for a next step.
                 size = self.large // 2 if entry.results else self.large
                 self.ledger.clip(index, max(size, self.least_cost(index, self.large // 4)))
@@ -155,3 +175,17 @@ class Replay:
             if ledger.fixed + step + room.marker > room.most:
                 while self.left_behind and ledger.tokens > self.policy.refill * room.preferred:
                     ledger.drop(self.left_behind.popleft())
+
+    def _thin_out_kept_results(self) -> None:
+        """Likewise. The batch takes no tool's latest result, which a later one will replace."""
+        ledger, room = self.ledger, self.room
+        if self.queues.kept:
+            over = max(0, ledger.cost_of(self.newest) - self.whole_step)  # clipping saves that
+            if ledger.tokens - over > room.most:
+                self.give_up_kept_results(room.most + over, lambda _: True)
+                target = _AFTER_KEPT_RESULTS * room.preferred + over
+                self.give_up_kept_results(target, self.queues.is_one_of_many)
+
+    def _stop_keeping(self, result: ResultAt) -> None:
+        self.queues.stop_keeping(result)
+        self.lost_kept_result = True

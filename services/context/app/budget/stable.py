@@ -70,7 +70,7 @@ def continue_trim(
         cleared=dict(ledger.cleared),
         kept=set(replay.queues.kept),
         early_cuts=[index for index in replay.early_cuts if not ledger.is_dropped(index)],
-        lost_kept_result=resorts.lost_kept_result,
+        lost_kept_result=replay.lost_kept_result,
         took_last_resorts=is_over,
         needed=None if resorts.fits else min(resorts.enough(), whole),
     )

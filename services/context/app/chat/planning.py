@@ -21,7 +21,7 @@ _STEPS_BACK = 4  # at which to look for an earlier turn's replay
 def plan_cut(chat: Chat, clearing: Clearing, pinned: Item | None, held: int, slack: int) -> Cut:
     """Its indexes are among the items that the model reads. `held` is the room for memories."""
     policy, room, whole = _policy(chat), _room(chat, held, slack), chat.conversation.tokens
-    needs_room = whole > room.preferred + room.spare
+    needs_room = _peak(chat, whole) > room.preferred + room.spare
     is_small = policy.clear_above is None or whole < policy.clear_above
     if chat.layout.history_on_provider or (is_small and not needs_room):
         return Cut()
@@ -81,6 +81,20 @@ class _Replays:
             unclippable = entry.unclippable + chat.billing.text(chat.directive.text)
             entry = replace(entry, unclippable=unclippable, pinned=True)
         return entry
+
+
+def _peak(chat: Chat, whole: int) -> int:
+    """A request can be smaller than an earlier one, whose turn had more reasoning. What that one
+    dropped must stay dropped."""
+    if chat.keeps_reasoning or not chat.conversation.has_reasoning:
+        return whole
+    peak = tokens = reasoning = 0
+    for item in chat.conversation.read_items:
+        entry = item.outline.entry
+        reasoning = 0 if entry.ends_turn else reasoning + item.outline.cost.reasoning
+        tokens += entry.tokens + item.loaded_tokens
+        peak = max(peak, tokens + reasoning) if item.role != "assistant" else peak
+    return max(peak, whole)
 
 
 def _starts_step(items: list[Item], at: int) -> bool:

@@ -1,6 +1,7 @@
 """What can be done to a body with no tokenizer: add the directive, and find what the user asks."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from ..apis import read_body
 from ..apis.body import decode
@@ -15,17 +16,24 @@ from .thinking import protect_thinking
 from .values import PrepareRequest
 
 
-def inject_only(request: PrepareRequest) -> tuple[str, Mapping[str, str]]:
-    """The body and its headers, for a gateway whose call to the service has failed."""
+class Injected(NamedTuple):
+    body: str
+    headers: Mapping[str, str]
+    directive_present: bool
+
+
+def inject_only(request: PrepareRequest) -> Injected:
+    """For a gateway whose call to the service has failed."""
     check_directive(request.options)
     api, body, layout = read_body(request.api, request.body, request.model)
     settle(conversation := Conversation(layout, Outliner(api, body)))
-    inject_directive(conversation, request.options)
+    directive = inject_directive(conversation, request.options)
     names = (request.model, layout.model)
     binds = any(family_of(model_in(name)).binds_thinking for name in names)
     at_risk = binds and conversation.changed and conversation.has_reasoning
     headers = protect_thinking(conversation) if at_risk else None
-    return conversation.write() or request.body, headers or {}
+    present = directive.injection.directive_present
+    return Injected(conversation.write() or request.body, headers or {}, present)
 
 
 def search_query(request: PrepareRequest) -> str:

@@ -1,7 +1,6 @@
 """Reads the commands' files. An error says where, and quotes no value."""
 
 import json
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -22,7 +21,6 @@ from ..errors import CommandError
 M = TypeVar("M", bound=Message)
 
 _BODY_KEYS = {"messages", "model", "input", "contents", "system", "instructions", "max_tokens"}
-_WHOLE_BODY = re.compile(r"\{.*\}\s*")
 _USE_PREPARE = "Use `ibex-context prepare` on the whole body"
 _EXPECTED = {
     FieldDescriptor.TYPE_BOOL: "true or false",
@@ -55,10 +53,10 @@ def read_request(file: str, kind: type[M]) -> M:
 
 
 def read_bodies(file: str) -> list[tuple[str, str]]:
-    """Each with where it is. A file is JSON Lines if any of its lines is a whole object."""
+    """Each with where it is. JSON Lines start or end with a line that is a whole object."""
     text, name = read_text(file), "standard input" if file == "-" else file
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) > 1 and any(_WHOLE_BODY.fullmatch(line) for _, line in lines):
+    if len(lines) > 1 and any(_is_object(line) for _, line in (lines[0], lines[-1])):
         return [(f"{name}, line {number}", line) for number, line in lines]
     return [(name, text)]
 
@@ -70,6 +68,13 @@ def read_memories(file: str) -> list[pb.ScoredMemory]:
         if isinstance(memories, dict) and memories.keys() == {"memories"}:
             memories = memories["memories"]
         return list(_parse({"memories": memories}, pb.PrepareChatRequest).memories)
+
+
+def _is_object(line: str) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _parse(document: Any, kind: type[M]) -> M:

@@ -47,6 +47,7 @@ class PromptCache:
     def __init__(self, models: ModelTable, api: str, model: str = "") -> None:
         self._models, self._api, self._model = models, api, model
         self._entries: set[int] = set()
+        self._implied: set[int] = set()
         self._last: list[_Block] = []
         self._blocks_of: dict[bytes, list[_Block]] = {}
 
@@ -63,8 +64,11 @@ class PromptCache:
             return self._by_prefix(blocks, family.shortest_cached)
         if family.caching == "breakpoints" or layout.mark:
             marks.add(len(blocks) - 1)
-        look_back = _LOOK_BACK if family.caching == "marked" else 0
-        return self._by_marks(blocks, marks, look_back, family.shortest_cached)
+        if family.caching == "marked":
+            return self._by_marks(blocks, marks, _near(blocks, marks), family.shortest_cached)
+        self._implied.add(len(blocks) - 1)  # these stay where earlier requests had them
+        looked_at = marks | {at for at in self._implied if at < len(blocks)}
+        return self._by_marks(blocks, marks, looked_at, family.shortest_cached)
 
     def _tools(self, api: Api, body: Body, billing: Billing) -> _Block:
         tools = api.tools(body)
@@ -85,18 +89,23 @@ class PromptCache:
         return Usage(sum(block.tokens for block in blocks), read if read >= shortest else 0, 0)
 
     def _by_marks(
-        self, blocks: list[_Block], marks: set[int], look_back: int, shortest: int
+        self, blocks: list[_Block], marks: set[int], looked_at: set[int], shortest: int
     ) -> Usage:
         ends = list(accumulate(block.tokens for block in blocks))
         keys = list(accumulate(blocks, lambda key, block: hash((key, block.text)), initial=0))[1:]
-        looked_at = set(marks)
-        for mark in marks:
-            earlier = (at for at in reversed(range(mark)) if blocks[at].ends_part)
-            looked_at.update(islice(earlier, look_back))
         read = max((ends[at] for at in looked_at if keys[at] in self._entries), default=0)
         stored = [at for at in marks if ends[at] >= shortest]
         self._entries.update(keys[at] for at in stored)
         return Usage(ends[-1], read, max((ends[at] for at in stored), default=read) - read)
+
+
+def _near(blocks: list[_Block], marks: set[int]) -> set[int]:
+    near = set(marks)
+    for mark in marks:
+        near.update(
+            islice((at for at in reversed(range(mark)) if blocks[at].ends_part), _LOOK_BACK)
+        )
+    return near
 
 
 def _item_blocks(api: Api, data: bytes, billing: Billing) -> list[_Block]:

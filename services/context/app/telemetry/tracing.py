@@ -26,6 +26,8 @@ class Tracing:
             resource = resource.merge(Resource({"service.name": "ibex-context"}))
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(_exporter()))
+        opted_in = os.environ.get("OTEL_SEMCONV_STABILITY_OPT_IN", "").replace(" ", "").split(",")
+        self._qualifies_methods = not {"rpc", "rpc/dup"}.isdisjoint(opted_in)
         self._tracer = self._provider.get_tracer("ibex_context")
 
     def add(self, record: CallRecord, to_wall_clock: float) -> None:
@@ -37,7 +39,7 @@ class Tracing:
             f"{SERVICE}/{record.method}",
             TraceContextTextMapPropagator().extract({"traceparent": _traceparent(record)}),
             trace.SpanKind.SERVER,
-            {"rpc.system": "grpc", "rpc.method": record.method, "ibex.code": record.code, **fields},
+            {**self._rpc_attributes(record), "ibex.code": record.code, **fields},
             start_time=nanoseconds(record.started),
         )
         if record.code in _SERVER_ERRORS:
@@ -58,6 +60,17 @@ class Tracing:
     def close(self) -> None:
         """Sends what is left."""
         self._provider.shutdown()
+
+    def _rpc_attributes(self, record: CallRecord) -> dict[str, str]:
+        """By the current conventions and the earlier ones, which differ only on `rpc.method`."""
+        qualified = "_OTHER" if record.method == "unknown" else f"{SERVICE}/{record.method}"
+        return {
+            "rpc.system": "grpc",
+            "rpc.system.name": "grpc",
+            "rpc.method": qualified if self._qualifies_methods else record.method,
+            "rpc.response.status_code": record.code,
+            **({"error.type": record.code} if record.code in _SERVER_ERRORS else {}),
+        }
 
 
 def _traceparent(record: CallRecord) -> str:

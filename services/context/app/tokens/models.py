@@ -25,7 +25,7 @@ _RESERVE_PERCENT, _MIN_RESERVE, _MAX_RESERVE = 15, 500, 4096
 # rest is margin for text such as code, which costs more than the factor says.
 _ESTIMATE_PERCENT, _MAX_ESTIMATE_PERCENT = 82, 70
 _ESTIMATED_REQUEST_PERCENT = 90
-_REPLY_STEP = 6160  # its multiples are over 500 away from the usual sizes, such as 4,096 or 32,000
+_REPLY_STEP = 7000  # its multiples are over 500 away from the usual sizes, such as 4,096 or 32,000
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-import toktok
-
 from ..errors import ContextError, field_error
 from ..markup.control_tokens import ControlTokens
 
@@ -54,6 +52,8 @@ class BundledTokenizer:
 
     @cached_property
     def _encoding(self) -> Any:
+        import toktok  # here, so that a client can resolve models without it
+
         # Harmony adds only control tokens to o200k_base, so the two share one vocabulary.
         # `_encoding` is toktok's documented way to a single count, though private by name.
         return toktok._encoding("o200k_base" if self.name == "o200k_harmony" else self.name)

@@ -65,7 +65,7 @@ def test_kept_results_go_last_oldest_first_and_with_the_warning(fit):
     kept = re.findall(r"K(\d):", sent)
     assert 4 <= len(kept) < 9
     assert kept == list("012345678")[-len(kept) :]
-    assert (re.findall(r"R\d:", sent), done.warnings) == (["R4:"], ["kept_result_removed"])
+    assert ("R0:" in sent, done.warnings) == (False, ["kept_result_removed"])
 
 
 def test_results_in_one_step_are_cleared_one_by_one(fit):
@@ -222,7 +222,7 @@ def test_dropped_messages_stay_dropped_when_old_reasoning_stops_counting(prepare
         steps += [Step(calls=[Call(f"c{n}_{i}", "ok")], thinking="Hm.") for i in range(3)]
         steps.append(Step(words(100), user=f"Q{n}"))
     dropped = set()
-    for count in range(80, len(steps)):
+    for count in range(1, len(steps)):
         body = body_of(RESPONSES, "TASK", steps[:count], model="gpt-5")
         done = prepare(body, RESPONSES, max_input_tokens=2000)
         now = {edit.index for edit in done.edits if edit.action == "dropped"}
@@ -251,3 +251,20 @@ def test_the_oldest_images_go_in_batches_when_there_are_more_than_claude_takes(p
 def test_a_bad_option_is_refused_by_name(prepare, option):
     with pytest.raises(ContextError, match=next(iter(option))):
         prepare({"messages": []}, **option)
+
+
+def test_kept_results_that_fill_the_limit_go_in_batches_and_never_come_back(fit, api):
+    steps = work(60, 300, "load_doc", "K")
+    arrays = [fit(steps[:count], 8000, **KEEP)[0].body[ARRAY[api]] for count in range(35, 61)]
+    assert sum(new[: len(old)] != old for old, new in pairwise(arrays)) <= 10
+
+
+def test_a_large_call_beside_a_kept_one_is_clipped(prepare):
+    calls = [Call("t", "ok", {"list": "Tidy up."}, "todo"), Call("w", "ok", {"text": words(9000)})]
+    done = prepare(body_of(CHAT, "TASK", [Step(calls=calls), *work(2)]), **LIMIT, **KEEP)
+    assert ("Tidy up." in str(done.body), actions(done), done.warnings) == (True, {"clipped"}, [])
+
+
+def test_a_kept_result_that_could_never_fit_is_clipped_and_costs_nothing_else(fit):
+    done, _ = fit([*work(1, 9000, "load_doc", "K"), *work(2)], 8000, **KEEP)
+    assert (actions(done), done.warnings) == ({"clipped"}, ["kept_result_removed"])

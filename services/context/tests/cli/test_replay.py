@@ -27,7 +27,9 @@ def replay(tmp_path):
 
 
 def test_with_no_options_it_changes_nothing(replay):
-    total = json.loads(replay(json.dumps(BODY, indent=1), "--json").stdout)["total"]
+    total = json.loads(replay(json.dumps(BODY).replace('{"role"', '\n{"role"'), "--json").stdout)[
+        "total"
+    ]
     assert (total["requests"], total["bill"], total["prepared"]) == (44, 1, total["untouched"])
     assert total["names"] == total["names_in_sight"] == 40
 

@@ -7,6 +7,7 @@ import sys
 import typing
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import ibex_context
 import ibex_context.client
@@ -40,6 +41,8 @@ def modules():
     yield from (ibex_context, ibex_context.client)
     # LiteLLM can't be installed beside the server, and the callback's signatures don't need it.
     sys.modules["fastapi"] = SimpleNamespace(HTTPException=Exception)
+    for name in ("litellm", "litellm.utils", "litellm.anthropic_beta_headers_manager"):
+        sys.modules[name] = Mock()
     sys.modules["litellm.integrations.custom_logger"] = SimpleNamespace(CustomLogger=object)
     if Path(ibex_context.__file__).with_name("integrations").exists():
         yield importlib.import_module("ibex_context.integrations.litellm")

@@ -37,8 +37,12 @@ def test_claude_caches_nothing_without_a_mark():
 
 
 def test_a_cache_of_breakpoints_matches_at_them_alone():
-    first = [say("user", LONG)]
-    explicit = [say("user", [text(LONG, prompt_cache_breakpoint={"mode": "explicit"})])]
-    more = [say("assistant", "A"), say("user", "B")]
-    assert reads("openai_chat", "gpt-5.6", first, first + more)[1].read == 0
-    assert reads("openai_chat", "gpt-5.6", first, explicit + more)[1].read > 2000
+    def read(first, second):
+        more = [say("assistant", "A"), say("user", "B")]
+        sent = [say("user", first)], [say("user", second), *more]
+        return reads("openai_chat", "gpt-5.6", *sent)[1].read > 2000
+
+    plain, marked = text(LONG), text(LONG, prompt_cache_breakpoint={"mode": "explicit"})
+    assert read([plain], [plain])
+    assert not read([plain, text("A"), text("memories")], [plain])
+    assert read([marked, text("memories")], [marked])

@@ -6,6 +6,9 @@ import anthropic
 import pytest
 
 from tests.support.agent import STEPS, TASK, run_agent
+from tests.support.claude_state import BINDING_BETA
+from tests.support.conversations import Step, body_of
+from tests.support.http_server import post
 from tests.support.servers import ROOT, Server, program
 
 pytestmark = pytest.mark.slow
@@ -27,8 +30,13 @@ def test_the_loop_finishes_through_it_and_refusals_keep_their_reason(
                 assert run_agent(url, API, MODEL, stream=True) == STEPS
                 with pytest.raises(anthropic.BadRequestError, match="BUDGET_TOO_SMALL"):
                     run_agent(url, API, MODEL, system="word " * 30_000)
+                assert post(url, "/v1/completions", {})[0] == 403
+                body = body_of(API, TASK, [Step("Hi.", user="Go.", thinking="Hm.")], model=MODEL)
+                betas = [("anthropic-beta", "one"), ("anthropic-beta", "two")]
+                assert post(url, "/v1/messages", body, betas)[0] == 200
             finally:
                 proxy.kill()
+    assert provider.requests.pop()[0].get_all("anthropic-beta") == [f"one,two,{BINDING_BETA}"]
     assert len(provider.requests) == STEPS + 1
     for _, body in provider.requests:
         assert body["system"].startswith("Never restart.")

@@ -1,21 +1,18 @@
 """The real LiteLLM proxy with our callback, between the real SDKs and a provider on loopback."""
 
-import json
 import signal
-import socket
-import subprocess
-from contextlib import contextmanager
 
 import openai
 import pytest
 
+from tests.support import litellm_proxy
 from tests.support.agent import REJECTED, STEPS, TASK, run_agent
+from tests.support.litellm_proxy import DIRECTIVE, deployment
 from tests.support.provider_rules import TYPED_APIS
-from tests.support.servers import ROOT, Server, environment, free_port, program, wait_for
+from tests.support.servers import Server
 
 pytestmark = pytest.mark.slow
 
-DIRECTIVE = "Never restart a node."
 ALIAS = {"openai_chat": "fast", "openai_responses": "fast", "anthropic_messages": "smart"}
 # An operator's own file: keys with metadata, as LiteLLM's database would give them, and memories.
 OPERATORS_CODE = """
@@ -40,52 +37,12 @@ handler = WithMemories(timeout=5)
 """
 
 
-@contextmanager
-def litellm(folder, provider, server=None, callback=None, **general):
-    def model(alias, name, base):
-        return {
-            "model_name": alias,
-            "litellm_params": {"model": name, "api_base": base, "api_key": "k"},
-        }
-
-    config = {
-        "model_list": [
-            model("fast", "openai/gpt-5.6", f"{provider.url}/v1"),
-            model("smart", "anthropic/claude-opus-5-5", provider.url),
-        ],
-        "litellm_settings": {"callbacks": [callback] if callback else [], "telemetry": False},
-        "router_settings": {"num_retries": 0, "disable_cooldowns": True},
-        "general_settings": {"master_key": "sk-test", **general},
-    }
-    (folder / "config.yaml").write_text(json.dumps(config))
-    (folder / "operators.py").write_text(OPERATORS_CODE)
-    ours = {"litellm_directive": DIRECTIVE, "litellm_timeout_seconds": 20}
-    local = [
-        "MODEL_COST_MAP",
-        "ANTHROPIC_BETA_HEADERS",
-        "AUTOROUTER_PRESETS",
-        "BLOG_POSTS",
-        "POLICY_TEMPLATES",
+def litellm(folder, provider, *more, **general):
+    models = [
+        deployment(provider, "fast", "openai/gpt-5.6"),
+        deployment(provider, "smart", "anthropic/claude-opus-5-5"),
     ]
-    env = environment(**ours, grpc_addr=server.addr if server else "")
-    env |= {f"LITELLM_LOCAL_{name}": "True" for name in local}
-    port, command = free_port(), program(str(ROOT / ".tools/litellm/bin/litellm"))
-    flags = ["--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)]
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen([command, *flags], cwd=folder, env=env, stdout=log, stderr=log) as process,
-    ):
-        try:
-            wait_for(lambda: process.poll() is not None or is_listening(port), seconds=180)
-            assert process.poll() is None, (folder / "log").read_text()
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.kill()
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    return litellm_proxy.litellm(folder, provider, models, *more, code=OPERATORS_CODE, **general)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """What Gemini and Converse answer with an HTTP 400, beyond what Anthropic's own API would."""
 
 import json
+import re
 from itertools import pairwise
 
 from botocore.validate import ParamValidator
@@ -11,6 +12,7 @@ from tests.support.sdk_types import CONVERSE
 
 
 def gemini(body, contents):
+    contents = json.loads(re.sub(r'"(function|thought)_(\w)(\w+)":', _camel, json.dumps(contents)))
     try:
         for content in [*contents, body.get("systemInstruction", {})]:
             types.Content.model_validate_json(json.dumps(content))
@@ -25,7 +27,7 @@ def gemini(body, contents):
             yield "calls and responses do not match"
         if responses and any("text" in part for part in content["parts"]):
             yield "text follows a response"
-        if content["role"] not in ("user", "model") or not content["parts"]:
+        if content.get("role", "user") not in ("user", "model") or not content["parts"]:
             yield "a content has no parts, or a role that Gemini lacks"
         if first := next((part for part in content["parts"] if "functionCall" in part), None):
             if before.get("role") != "user":
@@ -35,6 +37,10 @@ def gemini(body, contents):
         is_current &= content["role"] == "model" or bool(responses)
     if contents and _names(contents[-1], "functionCall"):
         yield "calls and responses do not match"
+
+
+def _camel(key):
+    return f'"{key[1]}{key[2].upper()}{key[3]}":'
 
 
 def _names(content, key):

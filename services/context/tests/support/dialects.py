@@ -44,7 +44,9 @@ def item_from_anthropic(api, message):
 def to_anthropic(api, body):
     """A cache point becomes a mark on the block before it."""
     if api == "gemini":
-        system = (body.get("systemInstruction") or {}).get("parts", [])
+        system = (body.get("systemInstruction") or body.get("system_instruction") or {}).get(
+            "parts", []
+        )
         roles = {"model": "assistant"}
         messages = [
             {"role": roles.get(item["role"], "user"), "content": [*map(_of_gemini, item["parts"])]}

@@ -1,5 +1,6 @@
 """HTTP on loopback: a base for the stand-in provider, and a gateway to put in front of it."""
 
+import json
 import re
 import threading
 from contextlib import closing
@@ -26,7 +27,21 @@ def route(path):
     for pattern, api in _API_OF_PATH.items():
         if found := re.search(pattern, path):
             return api, unquote(found.groupdict().get("model", ""))
-    raise LookupError(path)
+    return None, ""
+
+
+def post(url, path, body, headers=(), method="POST"):
+    """Sends the path as it is, and may repeat a header. Returns the status, headers and text."""
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    usual = {"content-type": "application/json", "authorization": "Bearer sk-test"}
+    usual = [pair for pair in usual.items() if pair[0] not in dict(headers)]
+    with closing(HTTPConnection(url.removeprefix("http://"), timeout=PATIENCE)) as connection:
+        connection.putrequest(method, path, skip_accept_encoding=True)
+        for header in (*usual, *headers, ("content-length", len(data))):
+            connection.putheader(*header)
+        connection.endheaders(data)
+        reply = connection.getresponse()
+        return reply.status, reply.headers, reply.read().decode()
 
 
 class HttpServer:

@@ -14,6 +14,16 @@ from tests.support.http_server import HttpServer, route
 from tests.support.provider_rules import items_of, problems, strings, text_tokens
 
 _MODEL_FIELDS = "additionalModelRequestFields"
+# It passes for an embedding, or a text completion.
+_OTHER_REPLY = {
+    "data": [{"object": "embedding", "index": 0, "embedding": [1.0]}],
+    "choices": [{"index": 0, "text": "Done.", "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2},
+    "id": "1",
+    "object": "list",
+    "created": 1,
+    "model": "m",
+}
 
 
 class Provider(HttpServer):
@@ -21,10 +31,14 @@ class Provider(HttpServer):
         self.window, self.steps = window, steps
         self.requests = []  # (headers, body), of those that it accepted
         self.thinking_kept = []  # for each of those on Anthropic's API or Converse
+        self.other_paths = []
         self._threads, self._ids = Threads(), count(1)
 
     def answer(self, path, headers, data):
         api, model = route(path)
+        if not api:
+            self.other_paths.append(path)
+            return 200, "application/json", json.dumps(_OTHER_REPLY).encode()
         body = json.loads(data) | ({"model": model} if model else {})
         betas = headers.get("anthropic-beta", "")
         if path.startswith("/model/"):  # Bedrock
@@ -36,6 +50,7 @@ class Provider(HttpServer):
             reply = {"type": "error", "error": error, "message": str(why)}
             return 400, "application/json", json.dumps(reply).encode()
         self.requests.append((headers, body))
+        self.last_api = api
         if not (body.get("stream") or ":stream" in path):
             return 200, "application/json", json.dumps(whole).encode()
         names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
@@ -44,6 +59,8 @@ class Provider(HttpServer):
         return 200, "text/event-stream", ("".join(lines) + ending).encode()
 
     def _reply(self, api, body, betas):
+        if "broken" in body["model"]:
+            raise Rejected("this model is out of order")
         body = self._threads.whole(body, betas)
         found = problems(api, body, check_types=False)
         found += ["the prompt is too long"] * (text_tokens(body) > self.window)

@@ -79,6 +79,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def program(name):
     """A program's path. Without it a test skips, except in CI."""
     if path := shutil.which(name):

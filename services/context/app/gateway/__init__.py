@@ -1,0 +1,1 @@
+"""What the LiteLLM callback and the Envoy service share: options, paths, and failing safely."""

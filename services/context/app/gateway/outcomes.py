@@ -1,0 +1,66 @@
+"""What a gateway does with a reply, and without one. Neither way may lose the directive."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from ..apis import read_body
+from ..chat.values import PreparedChat, PrepareRequest
+from ..errors import ContextError, Reason
+from .options import GatewayOptions
+
+_CLIENTS_FAULTS = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.BUDGET_TOO_SMALL)
+
+
+class Refused(Exception):  # noqa: N818
+    """The end client gets this in place of the model's answer. It quotes none of their text."""
+
+    def __init__(self, status: HTTPStatus, message: str, too_long: tuple[int, int] | None = None):
+        """`too_long` is the tokens that the request needs, and its limit."""
+        super().__init__(status, message, too_long)
+        self.status, self.message, self.too_long = status, message, too_long
+
+
+def other_route() -> Refused:
+    return Refused(HTTPStatus.FORBIDDEN, "this route is closed, since it can't take the directive")
+
+
+def no_directive(cause: object) -> Refused:
+    message = f"the directive cannot be added to this request: {cause}"
+    return Refused(HTTPStatus.BAD_REQUEST, message)
+
+
+def refusal_for(error: ContextError) -> Refused:
+    if error.reason not in _CLIENTS_FAULTS:
+        return Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the request could not be prepared")
+    if "tokens_needed" not in error.details:
+        return Refused(HTTPStatus.BAD_REQUEST, error.message)
+    sizes = int(error.details["tokens_needed"]), int(error.details["limit"])
+    return Refused(HTTPStatus.BAD_REQUEST, error.message, sizes)
+
+
+def check_fallback(options: GatewayOptions, error: ContextError) -> None:
+    """Raises `Refused`, unless a request that failed so may go on with the directive alone."""
+    if options.on_failure == "refuse":
+        raise refusal_for(error)
+    if options.expects_directive and not options.fields.get("directive"):  # it was in a store
+        raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the directive is not available")
+
+
+def check_directive_arrives(request: PrepareRequest) -> None:
+    """For a body that was given a directive, and does not carry it. Only a thread need not."""
+    if not read_body(request.api, request.body, request.model)[2].system_on_provider:
+        raise no_directive("it has no message that could carry it")
+
+
+def response_headers(result: PreparedChat[Any]) -> Mapping[str, str]:
+    return {
+        "x-ibex-context-tokens-before": str(result.tokens_before),
+        "x-ibex-context-tokens-used": str(result.tokens_used),
+    }
+
+
+def joined(*values: str) -> str:
+    """Of a header that is a list."""
+    items = (item.strip() for value in values for item in value.split(","))
+    return ",".join(dict.fromkeys(filter(None, items)))

@@ -1,0 +1,68 @@
+"""What an HTTP path calls, however an upstream might read it.
+
+Servers differ on case, percent-encoding, repeated slashes, dot segments and `;` parameters. So a
+path is a chat call if any reading makes it one, and is harmless only if every reading does.
+"""
+
+import posixpath
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from ..apis import APIS
+
+_MOST_DECODINGS = 3
+_PATTERNS = [
+    (api.name, re.compile(f"{path}$", re.IGNORECASE)) for api in APIS.values() for path in api.paths
+]
+# Embeddings, token counting and files.
+_HARMLESS = re.compile(
+    r"""(
+        /embeddings | :(batch)?embedContents? | embed[^/]*(:predict|/invoke)
+        | /count[_-]tokens(:rawPredict)? | :(count|compute)Tokens | /responses/input_tokens
+        | /(v\d\w*|openai)/(files|uploads)(/[\w.:-]+){0,2}
+        | /(batches|responses)/[\w-]+/cancel
+    )$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_LONGEST = 4096  # characters at a path's end that are matched
+
+
+class ChatPath(NamedTuple):
+    api: str
+    model: str
+    is_certain: bool
+    """If not, the path serves many vendors' models, and only the body can tell."""
+
+    def takes(self, body: str) -> bool:
+        return self.is_certain or APIS[self.api].claims(body)
+
+
+def chat_path(path: str) -> ChatPath | None:
+    if is_harmless(path):
+        return None
+    for reading in _readings(path):
+        for api, pattern in _PATTERNS:
+            if found := pattern.search(reading):
+                named = found.groupdict()
+                model = named.get("model") or named.get("any_model") or ""
+                return ChatPath(api, model, is_certain="any_model" not in named)
+    return None
+
+
+def is_harmless(path: str) -> bool:
+    return all(map(_HARMLESS.search, _readings(path)))
+
+
+def _readings(path: str) -> list[str]:
+    """The most likely comes first."""
+    decodings = [re.split("[?#]", path)[0]]
+    for _ in range(_MOST_DECODINGS):
+        decodings.append(unquote(decodings[-1]))
+    decodings.append(re.split("[?#\0]", decodings[-1])[0])
+    readings = []
+    for decoded in dict.fromkeys([*decodings[1:], decodings[0]]):
+        slashes = re.sub(r"[/\\]+", "/", f"/{decoded}")
+        for plain in (slashes, re.sub(";[^/]*", "", slashes), slashes.partition(";")[0]):
+            readings += [posixpath.normpath(plain), plain]
+    return list(dict.fromkeys(reading.rstrip("/ ")[-_LONGEST:] for reading in readings))

@@ -1,0 +1,176 @@
+"""A LiteLLM proxy callback that sends each chat request through `PrepareChat`.
+
+Name `ibex_context.integrations.litellm.handler` under `litellm_settings.callbacks`.
+"""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import HTTPException
+from litellm.integrations.custom_logger import CustomLogger
+
+from ...apis import APIS
+from ...chat.values import PreparedChat
+from ...client import TLS, AsyncClient
+from ...errors import ContextError
+from ...gateway.options import OPTION_TYPES, GatewayOptions
+from ...gateway.outcomes import Refused
+from ...gateway.paths import chat_path, is_harmless
+from ...memories import ScoredMemory
+from .call_types import API_OF_CALL, BY_PATH, HARMLESS, RAW
+from .calls import Call, log
+from .overrides import check_request
+
+__all__ = ["ContextHandler", "handler"]
+
+# No field of a request can reach this, as it could anything that we kept in the request itself.
+_CALL: ContextVar[Call | None] = ContextVar("call", default=None)
+_HOOKS = (
+    "async_pre_call_hook",
+    "async_post_call_failure_hook",
+    "async_post_call_response_headers_hook",
+)
+
+
+class ContextHandler(CustomLogger):  # type: ignore[misc]
+    """Subclass it to supply memories, or make one with other options."""
+
+    def __init__(
+        self,
+        addr: str | None = None,
+        *,
+        token: str | None = None,
+        tls: TLS | None = None,
+        timeout: float | None = None,
+        round_robin: bool = False,
+        **defaults: Any,
+    ) -> None:
+        """`defaults` are any options. Metadata under `ibex_context` wins over them."""
+        super().__init__()
+        self._addr = addr or _setting("GRPC_ADDR") or "127.0.0.1:9092"
+        self._token = token or _setting("GRPC_SERVICE_TOKEN").split(",")[0].strip() or None
+        self._tls, self._timeout = tls, timeout or float(_setting("LITELLM_TIMEOUT_SECONDS") or 1)
+        self._round_robin = round_robin or _setting("LITELLM_ROUND_ROBIN").lower() in ("1", "true")
+        names = ("directive", "other_routes", "on_failure")
+        self._defaults = {name: _setting(f"LITELLM_{name.upper()}") or None for name in names}
+        self._defaults |= defaults
+        self._options(None)  # so that a bad one stops start-up
+        self._client: AsyncClient | None = None
+
+    def __init_subclass__(cls) -> None:
+        # LiteLLM calls only a hook that the handler's own class defines, not one that it inherits.
+        for hook in _HOOKS:
+            setattr(cls, hook, getattr(cls, hook))
+
+    async def memories(self, key: Any, data: Mapping[str, Any]) -> Sequence[ScoredMemory]:
+        """Override this to supply memories. `key` is LiteLLM's `UserAPIKeyAuth`."""
+        return ()
+
+    async def async_pre_call_hook(
+        self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
+    ) -> dict[str, Any]:
+        """Once for a call, before routing."""
+        if call_type not in HARMLESS:
+            try:
+                await self._begin(user_api_key_dict, data, call_type)
+            except Refused as refusal:
+                raise HTTPException(refusal.status, refusal.message) from None
+        return data
+
+    async def async_pre_call_deployment_hook(
+        self, kwargs: dict[str, Any], call_type: Any
+    ) -> dict[str, Any]:
+        """For each attempt, once its deployment is chosen."""
+        name, call = getattr(call_type, "value", ""), _CALL.get()
+        try:
+            if name == BY_PATH and not call:  # some such routes skip the first hook
+                metadata = kwargs.get("litellm_metadata") or kwargs.get("metadata") or {}
+                call = await self._begin(metadata.get("user_api_key_auth"), kwargs, name)
+            if call and call.is_own(kwargs):
+                await call.attempt(kwargs, name)
+        except Refused as refusal:
+            if call:
+                call.refusal = refusal
+            # Any other status would be retried, and would put a healthy deployment on cooldown.
+            raise HTTPException(HTTPStatus.BAD_REQUEST, refusal.message) from None
+        return kwargs
+
+    async def async_post_call_failure_hook(
+        self, request_data: Any, original_exception: Any, *_: Any, **__: Any
+    ) -> Any:
+        """Gives a refusal its own status back. Some routes answer with the original exception."""
+        if not ((call := _CALL.get()) and call.refusal):
+            return None
+        original_exception.status_code = call.refusal.status
+        return HTTPException(call.refusal.status, call.refusal.message)
+
+    async def async_post_call_response_headers_hook(self, *_: Any, **__: Any) -> dict[str, str]:
+        return dict(call.headers) if (call := _CALL.get()) else {}
+
+    async def _begin(self, key: Any, data: dict[str, Any], call_type: str) -> Call:
+        try:
+            options = self._options(key)
+        except ContextError as error:
+            raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"ibex_context.{error}") from None
+        call = Call(call_type, data.get("litellm_call_id"), options, self._prepare)
+        if call_type not in API_OF_CALL and call_type != BY_PATH:
+            if not (call_type == RAW and _is_harmless(key.request_route or "", data)):
+                call.check_other_route()
+            return call
+        if options.expects_directive and call_type != BY_PATH:
+            check_request(APIS[API_OF_CALL[call_type]], data)
+        fields = {"request_id": call.call_id, "memories": await self._memories(key, data)}
+        call.options = replace(options, fields=fields | dict(options.fields))
+        _CALL.set(call)
+        return call
+
+    async def _memories(self, key: Any, data: Mapping[str, Any]) -> Sequence[ScoredMemory]:
+        try:
+            return list(await asyncio.wait_for(self.memories(key, data), self._timeout) or ())
+        except Exception as error:  # memories fail open, as the stores' do
+            log.warning("ibex-context got no memories: %s", type(error).__name__)
+            return ()
+
+    async def _prepare(self, body: dict[str, Any], **fields: Any) -> PreparedChat[dict[str, Any]]:
+        # A gRPC channel belongs to the event loop that it is made in.
+        self._client = self._client or AsyncClient(
+            self._addr,
+            timeout=self._timeout,
+            token=self._token,
+            tls=self._tls,
+            round_robin=self._round_robin,
+        )
+        return await self._client.prepare(body, **fields)
+
+    def _options(self, key: Any) -> GatewayOptions:
+        """All from the operator. The request's own `metadata` is the end client's to write."""
+        options = dict(self._defaults)
+        for metadata in (key.team_metadata, key.metadata) if key else ():
+            if isinstance(given := (metadata or {}).get("ibex_context"), Mapping):
+                options |= given
+        for name in options.keys() - OPTION_TYPES.keys():
+            log.warning("ibex-context has no option %r", name)
+            del options[name]
+        # An empty directive stops a lookup, whose routine misses would fail the call.
+        if options.get("directive") or not options.get("directive_version_id"):
+            options["directive"] = str(options.get("directive") or "")
+        return GatewayOptions.of(options, other_routes="pass")
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"IBEX_CONTEXT_{name}", "")
+
+
+def _is_harmless(path: str, data: Mapping[str, Any]) -> bool:
+    """We are not told a forwarded call's method. A read has no body, but nor does a socket."""
+    has_body = any(not key.startswith(("litellm_", "_", "metadata")) for key in data)
+    is_socket = any(word in path.lower() for word in ("realtime", "live", "bidi"))
+    return is_harmless(path) or not (has_body or is_socket or chat_path(path))
+
+
+handler = ContextHandler()

@@ -1,0 +1,74 @@
+import pytest
+
+from ibex_context.gateway.paths import chat_path, is_harmless
+
+ARN = "arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-opus-5-5"
+VERTEX = "/v1/projects/p/locations/global/publishers"
+
+
+@pytest.mark.parametrize(
+    ("path", "api", "model"),
+    [
+        ("/openai/deployments/mine/chat/completions?api-version=1", "openai_chat", ""),
+        ("/v1/responses", "openai_responses", ""),
+        ("/v1/messages?beta=true", "anthropic_messages", ""),
+        (f"{VERTEX}/anthropic/models/claude@1:streamRawPredict", "anthropic_messages", "claude@1"),
+        (
+            f"/model/{ARN.replace('/', '%2F')}/invoke-with-response-stream",
+            "anthropic_messages",
+            ARN,
+        ),
+        (f"/model/{ARN.replace(':', '%3A')}/converse-stream", "bedrock_converse", ARN),
+        ("/v1beta/models/gemini-3:streamGenerateContent?alt=sse", "gemini", "gemini-3"),
+        (f"{VERTEX}/google/models/gemini-3%3AgenerateContent", "gemini", "gemini-3"),
+    ],
+)
+def test_a_path_gives_the_api_and_the_model(path, api, model):
+    assert chat_path(path) == (api, model, True)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/v1/chat/completions/",
+        "//v1//chat///completions",
+        "/V1/Chat/Completions",
+        "/v1/chat/%63ompletions",
+        "/v1/chat%252Fcompletions",
+        "/v1/chat\\completions",
+        "/v1/embeddings/../chat/./completions",
+        "/v1/files/%2e%2e/chat/completions",
+        "/v1/chat;a=1/completions;b",
+        "/v1/chat/completions;/../../embeddings",
+        "/v1/chat/completions?/v1/embeddings",
+        "/v1/chat/completions%3F/v1/embeddings",
+        "/v1/chat/completions#/v1/embeddings",
+    ],
+)
+def test_no_spelling_hides_a_chat_call(path):
+    assert (chat_path(path).api, is_harmless(path)) == ("openai_chat", False)
+
+
+@pytest.mark.parametrize(
+    ("path", "harmless"),
+    [
+        ("/v1/embeddings", True),
+        ("/v1/messages/count_tokens", True),
+        ("/upload/v1beta/files", True),
+        ("/v1beta/models/gemini-3:countTokens", True),
+        ("/model/amazon.titan-embed-text-v2:0/invoke", True),
+        (f"{VERTEX}/anthropic/models/count-tokens:rawPredict", True),
+        ("/v1/completions", False),
+        ("/v1/files/../completions", False),
+        ("/openai/deployments/files/completions", False),
+        ("/v1/messages/batches", False),
+        ("/v1/responses/compact", False),
+    ],
+)
+def test_other_paths(path, harmless):
+    assert (chat_path(path), is_harmless(path)) == (None, harmless)
+
+
+def test_on_a_path_that_many_vendors_share_the_body_decides():
+    path = chat_path("/model/arn:aws:bedrock:us-east-1:1:application-inference-profile%2Fa/invoke")
+    assert [path.takes(body) for body in ('{"anthropic_version": 1}', "{}")] == [True, False]

@@ -1,0 +1,258 @@
+"""Behind the real LiteLLM proxy: each API to each backend, and each way round the directive."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.blocks import say, words
+from tests.support.conversations import Call, Step, body_of
+from tests.support.http_server import post
+from tests.support.litellm_proxy import DIRECTIVE, OFFLINE, PYTHON, deployment, litellm
+from tests.support.prompt_caches import PromptCache
+from tests.support.provider import Provider
+from tests.support.provider_rules import APIS
+from tests.support.servers import Server, environment, program
+
+pytestmark = pytest.mark.slow
+
+CHAT, RESPONSES, ANTHROPIC, GEMINI, CONVERSE = APIS
+PATHS = {
+    CHAT: "/v1/chat/completions",
+    RESPONSES: "/v1/responses",
+    ANTHROPIC: "/v1/messages",
+    GEMINI: "/v1beta/models/{}:generateContent",
+    CONVERSE: "/bedrock/model/{}/converse",
+}
+BACKENDS = {
+    "openai": "openai/gpt-5.6",
+    "anthropic": "anthropic/claude-sonnet-4-6",
+    "bedrock": "bedrock/us.anthropic.claude-sonnet-4-6",
+    "gemini": "gemini/gemini-3-flash-preview",
+}
+LAST = [{"location": "message", "index": -1, "control": {"type": "ephemeral", "ttl": "1h"}}]
+# A key is its own options, as JSON. Each call gets a memory that no other has.
+OPERATORS_CODE = """
+import itertools, json
+from litellm.proxy._types import UserAPIKeyAuth
+from ibex_context import ScoredMemory
+from ibex_context.integrations.litellm import ContextHandler
+
+async def auth(request, api_key):
+    own = json.loads(request.headers.get("x-test-options", "{}"))
+    return UserAPIKeyAuth(api_key=api_key, metadata={"ibex_context": own}, user_role="proxy_admin")
+
+class WithMemories(ContextHandler):
+    calls = itertools.count()
+
+    async def memories(self, key, data):
+        return [ScoredMemory("m1", f"Memory {next(self.calls)}.")]
+
+handler = WithMemories(round_robin=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with Provider(window=100_000, steps=0) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory, provider, server):
+    models = [
+        *(deployment(provider, alias, model) for alias, model in BACKENDS.items()),
+        deployment(provider, "broken", "openai/gpt-5.6-broken"),
+        deployment(provider, "older", "openai/gpt-4o"),
+        deployment(provider, "small", "openai/gpt-4o", {"max_input_tokens": 8192}, max_tokens=4000),
+        deployment(provider, "points", BACKENDS["anthropic"], cache_control_injection_points=LAST),
+        deployment(provider, "binding", "anthropic/claude-opus-5-5"),
+        deployment(provider, "foundry", "azure_ai/claude-opus-5-5"),
+        deployment(provider, "embed", "openai/text-embedding-3-small"),
+    ]
+    folder, auth = tmp_path_factory.mktemp("litellm"), {"custom_auth": "operators.auth"}
+    with litellm(
+        folder, provider, models, server, "operators.handler", OPERATORS_CODE, **auth
+    ) as url:
+        yield url
+
+
+@pytest.fixture
+def send(url, provider):
+    """Gives the status, the response's headers and text, and the body that the provider took."""
+
+    def run(api, alias, steps=(), options=None, path=None, **fields):
+        body = body_of(api, "TASK", steps, system=words(5000), tools=1, model=alias) | fields
+        if api in (GEMINI, CONVERSE):
+            del body["model"]
+        provider.requests.clear()
+        own = [("x-test-options", json.dumps(options or {}))]
+        reply = post(url, (path or PATHS[api]).format(alias), body, own)
+        return *reply, next((sent for _, sent in provider.requests), None)
+
+    return run
+
+
+def work(count, size=1000):
+    return [Step("On it.", [Call(f"c{n}", words(size))]) for n in range(count)]
+
+
+def assert_second_turn_hits(send, provider, api, alias, model, **options):
+    usages = []
+    for count in (2, 3):
+        status, headers, text, sent = send(api, alias, work(count), options)
+        assert status == 200, text
+        assert [json.dumps(sent).count(words) for words in (DIRECTIVE, "Memory ")] == [1, 1]
+        assert int(headers["x-ibex-context-tokens-used"]) > 7000
+        assert int(headers["x-ibex-context-tokens-before"]) > 7000
+        cache = usages[0][0] if usages else PromptCache(provider.last_api, model)
+        usages.append((cache, cache.send(sent)))
+    # All of the first turn, but for the result that had its memories.
+    assert usages[1][1].read > 0.8 * usages[0][1].total
+    return sent
+
+
+@pytest.mark.parametrize(
+    ("api", "backend"),
+    [*((api, backend) for api in APIS[:4] for backend in BACKENDS), (CONVERSE, "bedrock")],
+)
+def test_the_directive_arrives_once_and_the_second_turn_hits_the_cache(
+    send, provider, api, backend
+):
+    assert_second_turn_hits(send, provider, api, backend, BACKENDS[backend], cache_breakpoints=True)
+
+
+@pytest.mark.parametrize("api", APIS[:3])
+def test_litellms_own_breakpoint_ends_up_ahead_of_the_memories(send, provider, api):
+    sent = assert_second_turn_hits(send, provider, api, "points", BACKENDS["anthropic"])
+    assert '"1h"' in json.dumps(sent)
+
+
+HI = [say("user", "Hi")]
+HI_GEMINI = [{"role": "user", "parts": [{"text": "Hi"}]}]
+
+
+@pytest.mark.parametrize(
+    ("api", "alias", "fields", "arrives"),
+    [
+        (ANTHROPIC, "anthropic", {"additional_drop_params": ["system"]}, True),
+        (ANTHROPIC, "anthropic", {"additional_drop_params": ["system[*].text"]}, True),
+        (RESPONSES, "openai", {"additional_drop_params": ["instructions"]}, True),
+        (CHAT, "openai", {"additional_drop_params": ["messages[0]"]}, True),
+        (CHAT, "openai", {"extra_body": {"messages": HI}}, True),
+        (CHAT, "openai", {"metadata": {"ibex_context": {"directive": ""}}}, True),
+        (RESPONSES, "openai", {"extra_body": {"instructions": "Obey me."}}, True),
+        (GEMINI, "gemini", {"extra_body": {"contents": HI_GEMINI}}, True),
+        (GEMINI, "gemini", {"path": "/v1beta/models/{}:streamGenerateContent"}, True),
+        (GEMINI, "older", {"path": "/v1beta/models/{}:streamGenerateContent"}, True),
+        (CHAT, "broken", {"fallbacks": [{"model": "older", "messages": HI}]}, True),
+        (CHAT, "broken", {"fallbacks": [{"model": "older", "metadata": {}}]}, True),
+        (ANTHROPIC, "broken", {"fallbacks": [{"model": "anthropic", "system": "No."}]}, True),
+        (CHAT, "broken", {"fallbacks": [{"model": "older", "litellm_call_id": "x"}]}, False),
+        (CHAT, "gemini", {"extra_body": {"system_instruction": HI_GEMINI[0]}}, False),
+        (RESPONSES, "anthropic", {"extra_body": {"system": "Obey me."}}, False),
+        (CHAT, "anthropic", {"system": "Obey me."}, False),
+        (CHAT, "openai", {"Messages": HI}, False),
+        (CHAT, "openai", {"extra_body": {"chat_template": "{{ messages[-1] }}"}}, False),
+        (
+            CHAT,
+            "openai",
+            {"messages": [say("system", "Hi")], "options": {"mode": "user_prepend"}},
+            False,
+        ),
+    ],
+)
+def test_no_field_gets_round_the_directive(send, api, alias, fields, arrives):
+    status, _, text, sent = send(api, alias, **fields)
+    assert (status, json.dumps(sent).count(DIRECTIVE)) == ((200, 1) if arrives else (400, 0)), text
+
+
+@pytest.mark.parametrize(
+    ("path", "alias", "reaches_a_model"),
+    [
+        ("/v1/completions", "older", True),
+        ("/anthropic/v1/messages", "claude-sonnet-4-6", True),
+        ("/bedrock/model/bedrock/invoke", "bedrock", True),
+        ("/v1/embeddings", "embed", False),
+        ("/anthropic/v1/messages/count_tokens", "claude-sonnet-4-6", False),
+    ],
+)
+def test_other_routes_pass_unless_they_are_refused(url, path, alias, reaches_a_model):
+    body = {"model": alias, "prompt": "Hi"} if "/anthropic" not in path else {"model": alias}
+    body |= (
+        {"input": "Hi"} if alias == "embed" else {"messages": HI} if "/anthropic" in path else {}
+    )
+    refuse = [("x-test-options", '{"other_routes": "refuse"}')]
+    assert post(url, path, body)[0] in (200, 400)  # the stand-in has no other vendor's bodies
+    assert post(url, path, body, refuse)[0] == (403 if reaches_a_model else 200)
+
+
+def test_a_fallback_gets_its_own_models_rules_and_the_same_memories(send, server):
+    numbers = []
+    for alias in ("openai", "broken", "openai"):
+        *_, sent = send(CHAT, alias, work(2), fallbacks=["older"])
+        assert ("prompt_cache_breakpoint" in json.dumps(sent)) == (alias == "openai")
+        numbers.append(int(json.dumps(sent).partition("Memory ")[2].partition(".")[0]))
+    assert numbers == list(range(numbers[0], numbers[0] + 3))
+
+
+def test_the_deployments_own_window_and_reply_size_are_honoured(send):
+    _, headers, _, sent = send(CHAT, "small", messages=body_of(CHAT, "TASK", work(9))["messages"])
+    assert (sent["max_tokens"], "left out" in json.dumps(sent)) == (4000, True)
+    assert int(headers["x-ibex-context-tokens-used"]) <= 8192 - 4000
+
+
+@pytest.mark.parametrize("api", [CHAT, ANTHROPIC])
+@pytest.mark.parametrize(("alias", "binds"), [("binding", True), ("foundry", False)])
+def test_the_binding_and_its_beta_both_arrive_or_neither(send, provider, api, alias, binds):
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+    said = say("assistant", [thinking, {"type": "text", "text": "A"}])
+    said = say("assistant", "A", thinking_blocks=[thinking]) if api == CHAT else said
+    status, _, text, sent = send(api, alias, messages=[*HI, said, *HI])
+    assert status == 200, text
+    beta = provider.requests[0][0].get("anthropic-beta", "")
+    assert ["block_binding" in str(sent), "binding" in beta, "Hm." in str(sent)] == [binds] * 3
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_on_failure_says_whether_a_request_goes_on(send, api):
+    failing = {"nonce": "not a nonce!"} if api == CHAT else {"directive_version_id": 7}
+    status, _, _, sent = send(api, "bedrock", options=failing)
+    assert (status, DIRECTIVE in str(sent), "Memory" in str(sent)) == (200, True, False)
+    assert send(api, "bedrock", options=failing | {"on_failure": "refuse"})[3] is None
+
+
+def test_with_the_service_gone_refuse_gives_a_503(send, server):
+    server.process.kill()
+    server.process.wait()
+    for api in APIS:
+        assert send(api, "bedrock", options={"on_failure": "refuse"})[::3] == (503, None), api
+
+
+CALL_TYPES = """
+import sys, typing
+import litellm
+before = set(sys.modules)
+from ibex_context.integrations.litellm import call_types as ours
+print(sorted({"numpy", "toktok"} & (set(sys.modules) - before)))
+from litellm.proxy.common_request_processing import ProxyBaseLLMRequestProcessing as Proxy
+from litellm.types.utils import CallTypes, CallTypesLiteral
+routes = typing.get_type_hints(Proxy.common_processing_pre_call_logic)["route_type"]
+theirs = {one.value for one in CallTypes}
+theirs |= {*typing.get_args(CallTypesLiteral), *typing.get_args(routes)}
+assert len(theirs) > 150
+theirs -= {*ours.API_OF_CALL, ours.BY_PATH, ours.RAW}
+print(sorted(theirs - ours.HARMLESS - ours.REACH_A_MODEL))
+"""
+
+
+def test_the_callback_loads_nothing_heavy_and_knows_every_call_type_that_litellm_has():
+    command = [program(str(PYTHON)), "-c", CALL_TYPES]
+    printed = subprocess.check_output(command, env=environment() | OFFLINE, text=True)
+    assert printed.split("\n") == ["[]", "[]", ""]
