@@ -52,7 +52,9 @@ lint: $(UV) ## Check style, types and the proto
 proto: $(UV) ## Generate the Python stubs from the proto
 	$(RUN) python -m grpc_tools.protoc -Iproto --python_out=$(GEN) --grpc_python_out=$(GEN) \
 		--mypy_out=quiet:$(GEN) --mypy_grpc_out=quiet:$(GEN) ibex/context/v1/context.proto
-	touch $(GEN)/ibex/context/v1/__init__.py $(GEN)/ibex/context/v1/py.typed
+	$(RUN) python -m grpc_tools.protoc -Iproto --python_out=$(GEN) --mypy_out=quiet:$(GEN) \
+		ibex/extproc/v1/ext_proc.proto
+	for package in $(GEN)/ibex/*/v1; do touch $$package/__init__.py $$package/py.typed; done
 
 proto-check: ## Fail if the committed stubs differ from the proto
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \

@@ -9,6 +9,9 @@ services:
       IBEX_CONTEXT_GRPC_SERVICE_TOKEN: ${IBEX_CONTEXT_GRPC_SERVICE_TOKEN:?set a service token}
       IBEX_CONTEXT_WORKERS: "2" # mem_limit is for two
       IBEX_CONTEXT_METRICS_ADDR: 0.0.0.0:9093
+      IBEX_CONTEXT_ROUTES_FILE: /etc/ibex-context/routes.toml
+    volumes:
+      - ./envoy/routes.toml:/etc/ibex-context/routes.toml:ro
     ports:
       - 127.0.0.1:9092:9092
       - 127.0.0.1:9093:9093
@@ -18,3 +21,19 @@ services:
     mem_limit: 1g
     restart: unless-stopped
     stop_grace_period: 15s
+  envoy:
+    image: envoyproxy/envoy:v1.40-latest
+    entrypoint: [envoy, --config-path, /etc/envoy/envoy.yaml, --disable-hot-restart]
+    user: envoy
+    environment:
+      IBEX_CONTEXT_GRPC_SERVICE_TOKEN: ${IBEX_CONTEXT_GRPC_SERVICE_TOKEN:?set a service token}
+    volumes:
+      - ./envoy/envoy.yaml:/etc/envoy/envoy.yaml:ro
+    ports:
+      - 127.0.0.1:10000:10000
+    depends_on:
+      context: { condition: service_healthy }
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+    restart: unless-stopped

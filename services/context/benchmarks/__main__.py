@@ -8,6 +8,7 @@ BENCHMARKS = [
     "caching",
     "latency",
     "next_turn",
+    "behind_envoy",
     "isolation",
     "overload",
     "restarts",

@@ -63,8 +63,8 @@ class Api(ABC):
     system_key: str | None = None
     signs: Signs
     paths: tuple[str, ...]
-    """Patterns for the ends of its HTTP paths. The group `model` names the model, and so does
-    `any_model`, on a path that other APIs share."""
+    """Patterns for the ends of its HTTP paths. The model is the group `model`; or `any_model`, on a
+    path that other APIs share; or `deployment`, where the body's own model is the better guide."""
     reply_keys: tuple[str, ...]
     tool_keys: tuple[str, ...]
     """The keys that decide what the tools cost."""

@@ -29,7 +29,7 @@ def _tool_message(item: Json) -> str:
 class OpenAIChat(OpenAIApi):
     name = "openai_chat"
     signs = Signs(name, "OpenAI", ("messages",), _tool_message, tolerated=("instructions",))
-    paths = (r"/chat/completions",)
+    paths = (r"(/deployments/(?P<deployment>[^/]+))?/chat/completions",)
     reply_keys = ("max_completion_tokens", "max_tokens")
     tool_keys = ("tools", "functions", "tool_choice", "response_format")
     other_keys = (

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Protocol
 
 from ..apis import read_body
-from ..chat.values import PreparedChat, PrepareRequest
+from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason
 from .options import GatewayOptions
 
@@ -21,6 +21,13 @@ class Refused(Exception):  # noqa: N818
         self.status, self.message, self.too_long = status, message, too_long
 
 
+class _Counted(Protocol):
+    @property
+    def tokens_before(self) -> int: ...
+    @property
+    def tokens_used(self) -> int: ...
+
+
 def other_route() -> Refused:
     return Refused(HTTPStatus.FORBIDDEN, "this route is closed, since it can't take the directive")
 
@@ -33,6 +40,8 @@ def no_directive(cause: object) -> Refused:
 def refusal_for(error: ContextError) -> Refused:
     if error.reason not in _CLIENTS_FAULTS:
         return Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the request could not be prepared")
+    if error.reason == Reason.LIMIT_EXCEEDED:
+        return Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, error.message)
     if "tokens_needed" not in error.details:
         return Refused(HTTPStatus.BAD_REQUEST, error.message)
     sizes = int(error.details["tokens_needed"]), int(error.details["limit"])
@@ -53,7 +62,7 @@ def check_directive_arrives(request: PrepareRequest) -> None:
         raise no_directive("it has no message that could carry it")
 
 
-def response_headers(result: PreparedChat[Any]) -> Mapping[str, str]:
+def response_headers(result: _Counted) -> Mapping[str, str]:
     return {
         "x-ibex-context-tokens-before": str(result.tokens_before),
         "x-ibex-context-tokens-used": str(result.tokens_used),

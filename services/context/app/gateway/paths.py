@@ -33,6 +33,11 @@ class ChatPath(NamedTuple):
     model: str
     is_certain: bool
     """If not, the path serves many vendors' models, and only the body can tell."""
+    is_deployment: bool = False
+    """Whether `model` is only the operator's name for it."""
+
+    def model_for(self, body: str) -> str:
+        return "" if self.is_deployment and '"model"' in body else self.model
 
     def takes(self, body: str) -> bool:
         return self.is_certain or APIS[self.api].claims(body)
@@ -44,9 +49,9 @@ def chat_path(path: str) -> ChatPath | None:
     for reading in _readings(path):
         for api, pattern in _PATTERNS:
             if found := pattern.search(reading):
-                named = found.groupdict()
-                model = named.get("model") or named.get("any_model") or ""
-                return ChatPath(api, model, is_certain="any_model" not in named)
+                named = {group: name for group, name in found.groupdict().items() if name}
+                model = next(iter(named.values()), "")
+                return ChatPath(api, model, "any_model" not in named, "deployment" in named)
     return None
 
 

@@ -169,6 +169,17 @@ class PrepareCodec:
         return reply.SerializeToString()
 
 
+class DirectiveOnlyCodec(PrepareCodec):
+    """A PrepareChat request that gets only its directive: nothing is looked up, or counted."""
+
+    def __init__(self, payload: bytes, settings: Settings) -> None:
+        super().__init__(payload, settings)
+        self.envelope = Envelope(ids=self.envelope.ids, counts=Sizes(), directive_only=True)
+
+    def reply(self, result: Any, job: Job) -> bytes:
+        return pb.PrepareChatResponse(**result._asdict()).SerializeToString()
+
+
 CODECS: dict[str, type[Codec]] = {
     "AssembleContext": AssembleCodec,
     "InjectDirective": InjectCodec,

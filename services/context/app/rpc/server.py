@@ -21,6 +21,9 @@ from ..sources.stores import open_stores
 from ..telemetry.logs import LineWriter, configure_logging, log
 from ..telemetry.metrics import Metrics
 from ..telemetry.reporting import Reporter
+from .calls import Calls
+from .envoy import processor
+from .envoy.routes import read_routes
 from .health import Health
 from .listening import export_metrics, listen
 from .mapping import CODECS
@@ -30,6 +33,7 @@ from .servicer import METHODS, STATUSES, Servicer
 _GRACE_SECONDS, _QUIET_SECONDS = 10, 0.5
 # What gRPC may hold of a request that admission has not yet asked for.
 _UNREAD_BYTES = 64 * 1024
+_LONGEST_ANSWER_SECONDS = 3600
 _FEWEST_STREAMS = 8  # a client's watch on health takes one
 _NO_LIMIT = 2**31 - 1
 
@@ -47,9 +51,11 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    routes = read_routes(settings.routes_file) if settings.routes_file else None
     workers = Workers(settings, list(CODECS.values()))
     admission = Admission(workers)
-    metrics = Metrics(METHODS, STATUSES, lambda: admission.calls, lambda: lines.dropped)
+    methods = (*METHODS, processor.METHOD) if routes else METHODS
+    metrics = Metrics(methods, STATUSES, lambda: admission.calls, lambda: lines.dropped)
     workers.on_death, workers.on_timeout = metrics.worker_restarts.inc, metrics.worker_timeouts.inc
     reporter = Reporter(metrics)
 
@@ -57,8 +63,11 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
         server = grpc.aio.server(options=_options(settings))
         status = _add_open_services(server)
         workers.on_change = lambda: status.set_serving(workers.any_alive)
-        servicer = Servicer(Service(admission, stores, settings), settings, reporter)
-        server.add_generic_rpc_handlers([servicer])
+        service = Service(admission, stores, settings)
+        calls = Calls(service, settings, reporter)
+        if routes:
+            server.add_generic_rpc_handlers([processor.Processor(service, calls, routes)])
+        server.add_generic_rpc_handlers([Servicer(service, calls)])
         ports = {"addr": str(listen(server, settings))}
         if settings.metrics_addr:
             ports["metrics_addr"] = str(export_metrics(metrics.registry, settings.metrics_addr))
@@ -77,7 +86,7 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
             with suppress(TimeoutError):  # a second signal cuts the delay short
                 await asyncio.wait_for(signalled.wait(), settings.drain_seconds)
             status.end_watches()
-            await _finish_calls(server, servicer)
+            await _finish_calls(server, calls)
             await reporter.close()
 
     log.info("stopped")
@@ -85,15 +94,15 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
     os._exit(0)
 
 
-async def _finish_calls(server: grpc.aio.Server, servicer: Servicer) -> None:
+async def _finish_calls(server: grpc.aio.Server, calls: Calls) -> None:
     """gRPC's own shutdown ends the calls that it has queued as CANCELLED, which no client retries.
 
     When the sockets close instead, they end as UNAVAILABLE. So it is used only when a slow call
     keeps us here, to send other clients elsewhere.
     """
-    if not await servicer.close(_QUIET_SECONDS):
+    if not await calls.close(_QUIET_SECONDS):
         stopping = asyncio.create_task(server.stop(2 * _GRACE_SECONDS))
-        await servicer.close(_GRACE_SECONDS - _QUIET_SECONDS)
+        await calls.close(_GRACE_SECONDS - _QUIET_SECONDS)
         stopping.cancel()
 
 
@@ -108,6 +117,8 @@ def _add_open_services(server: grpc.aio.Server) -> Health:
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:
+    # Envoy's streams stay open while a model answers, and ending one would fail its request.
+    grace = _LONGEST_ANSWER_SECONDS if settings.routes_file else _GRACE_SECONDS
     return [
         # On by default, which lets a second server share the port silently.
         ("grpc.so_reuseport", 0),
@@ -120,7 +131,7 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.keepalive_time_ms", 60_000),
         # A channel sticks to its process. Reconnecting is how a new replica gets traffic.
         ("grpc.max_connection_age_ms", 1000 * settings.max_connection_age_seconds),
-        ("grpc.max_connection_age_grace_ms", 1000 * _GRACE_SECONDS),
+        ("grpc.max_connection_age_grace_ms", 1000 * grace),
         *_shedding(settings.pending_calls),
     ]
 

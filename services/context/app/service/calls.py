@@ -40,6 +40,7 @@ class Envelope:
     principal: Ids | None = None
     """Whom the caller authenticated."""
     lookups: LookupOptions = field(default_factory=LookupOptions)
+    directive_only: bool = False
 
 
 class Codec(Protocol):

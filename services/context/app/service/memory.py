@@ -23,6 +23,7 @@ from .waiting import HURRIED_SECONDS, WAIT_SHARE, overloaded, refusing_after
 
 _ALL_PLACES, _PLACES_OF_A_CONNECTION = 10, 3
 _PLACES_BY_SECONDS_LEFT = ((HURRIED_SECONDS, _ALL_PLACES), (1.5, 8), (2.5, 7), (math.inf, 5))
+_RESERVED_PLACES, _RESERVED_PLACES_IF_SMALL, _SMALL_BYTES = 5, 7, 1024 * 1024
 _USUAL_GROWTH_BYTES = 64 * 1024  # a directive and some memories
 _SEND_SECONDS, _CONTESTED_SEND_SECONDS = 10, 1
 
@@ -55,6 +56,14 @@ class Memory:
         self._hold(call, call.size)
         self._start_readers()
         return payload
+
+    def reserve(self, call: Call, size: int) -> None:
+        """In place of `read`, where slow senders are ordinary, and must not hold whole places."""
+        places = _RESERVED_PLACES if size > _SMALL_BYTES else _RESERVED_PLACES_IF_SMALL
+        if self._is_full(size - self._of_call.get(call, 0), places):
+            raise overloaded("there is no memory for the request")
+        call.size = size
+        self._hold(call, size)
 
     def hold_reply(self, call: Call, size: int) -> None:
         """Replies that are much larger than their requests may fill one more place."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
 from ..chat.preparing import ChatPreparer
-from ..chat.uncounted import search_query
+from ..chat.uncounted import inject_only, search_query
 from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
@@ -65,6 +65,9 @@ class Operations:
             facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changes)
             facts.warnings = injection.warnings
             return codec.reply(injection, job)
+
+        if isinstance(request, PrepareRequest) and envelope.directive_only:
+            return codec.reply(inject_only(request), job)
 
         found, counts = combine(job.lookups), OrgCache(self._cache, envelope.ids.org_id)
         looked_up = any(lookup.source != "directive" for lookup in job.lookups)

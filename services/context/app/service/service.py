@@ -35,18 +35,36 @@ class Service:
         """
         with self._admission.admitted(call):
             payload = await self._memory.read(call, receive)
-            job = Job(codec, payload, call.record.started, self._stores.sources)
-            while isinstance(result := await self._run(call, job), LookupKeys):
-                await self._look_up(call, result)
-                job.stores, job.lookups = {}, call.record.lookups
-        if len(result) > self._settings.max_message_bytes:
-            raise over_limit("reply", "max_message_bytes", self._settings)
-        self._memory.hold_reply(call, len(result))
-        return result
+            return await self._work(call, codec, payload)
+
+    async def work(self, call: Call, codec: type[Codec], payload: bytes) -> bytes:
+        """`answer`, for a request that its transport has read, after `reserve`."""
+        with self._admission.admitted(call):
+            return await self._work(call, codec, payload)
+
+    def reserve(self, call: Call, size: int) -> None:
+        """Room for so many bytes of a request that arrives at its end client's pace."""
+        if size > self._settings.max_message_bytes:
+            raise over_limit("body", "max_message_bytes", self._settings)
+        self._memory.reserve(call, size)
+
+    @property
+    def has_directives(self) -> bool:
+        return "directive" in self._stores.sources
 
     def release(self, call: Call) -> None:
         """The reply has been sent, or never will be."""
         self._memory.release(call)
+
+    async def _work(self, call: Call, codec: type[Codec], payload: bytes) -> bytes:
+        job = Job(codec, payload, call.record.started, self._stores.sources)
+        while isinstance(result := await self._run(call, job), LookupKeys):
+            await self._look_up(call, result)
+            job.stores, job.lookups = {}, call.record.lookups
+        if len(result) > self._settings.max_message_bytes:
+            raise over_limit("reply", "max_message_bytes", self._settings)
+        self._memory.hold_reply(call, len(result))
+        return result
 
     async def _run(self, call: Call, job: Job) -> bytes | LookupKeys:
         began = time.monotonic()

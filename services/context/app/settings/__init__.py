@@ -75,6 +75,7 @@ class Settings(BaseSettings):
     trimming: Trimming = "oldest_first"
     memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
     models_file: Path | None = None
+    routes_file: Path | None = None
     encodings: Encodings = ENCODINGS
 
     grpc_service_token: Tokens = ()
@@ -126,9 +127,12 @@ class Settings(BaseSettings):
         """The event loop takes about a call a millisecond, so this many wait about one deadline.
 
         Long lookups mean long deadlines, and calls that stay open while they wait for a store.
+        So does Envoy, whose calls stay open while they wait for a model.
         """
         if self.max_pending_calls is not None:
             return self.max_pending_calls
+        if self.routes_file:
+            return _MOST_PENDING
         return min(max(_FEWEST_PENDING, round(self.lookups_ms)), _MOST_PENDING)
 
     def read_models(self) -> list[OperatorEntry]:

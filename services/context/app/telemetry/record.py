@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from ..protocol import SERVICE
 from ..sources.lookups import Lookup
 
 _ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
@@ -88,6 +89,7 @@ class CallRecord:
     """Filled in as the call goes. Times are by `time.monotonic`."""
 
     method: str
+    service: str = SERVICE
     started: float = field(default_factory=time.monotonic)
     ended: float = 0
     code: str = "OK"
@@ -100,6 +102,8 @@ class CallRecord:
     lookups: list[Lookup] = field(default_factory=list)
     lookups_began: float = 0
     refusal: Refusal | None = None
+    gateway: dict[str, str | int] = field(default_factory=dict)
+    """What became of an HTTP request, and its route's name from the operator's file."""
 
     def passed_on(self) -> dict[str, str]:
         """The headers that let a store's log and spans be matched with this call."""
@@ -109,7 +113,7 @@ class CallRecord:
     def fields(self) -> dict[str, object]:
         """By name, for a log line or a span."""
         facts = self.facts
-        fields: dict[str, object] = {**self.header_ids, **facts.ids}
+        fields: dict[str, object] = {**self.header_ids, **facts.ids, **self.gateway}
         for group in filter(None, (facts.counts, facts.budget, facts.injection, facts.failure)):
             fields |= {name: value for name, value in vars(group).items() if value is not None}
         if facts.warnings:

@@ -12,7 +12,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ..protocol import SERVICE
 from .record import CallRecord
 
 # Any other status is the caller's doing, by OpenTelemetry's convention for gRPC servers.
@@ -36,7 +35,7 @@ class Tracing:
 
         fields: Any = {f"ibex.{name}": value for name, value in record.fields().items()}
         span = self._tracer.start_span(
-            f"{SERVICE}/{record.method}",
+            f"{record.service}/{record.method}",
             TraceContextTextMapPropagator().extract({"traceparent": _traceparent(record)}),
             trace.SpanKind.SERVER,
             {**self._rpc_attributes(record), "ibex.code": record.code, **fields},
@@ -63,7 +62,7 @@ class Tracing:
 
     def _rpc_attributes(self, record: CallRecord) -> dict[str, str]:
         """By the current conventions and the earlier ones, which differ only on `rpc.method`."""
-        qualified = "_OTHER" if record.method == "unknown" else f"{SERVICE}/{record.method}"
+        qualified = "_OTHER" if record.method == "unknown" else f"{record.service}/{record.method}"
         return {
             "rpc.system": "grpc",
             "rpc.system.name": "grpc",

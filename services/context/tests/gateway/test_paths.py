@@ -9,7 +9,7 @@ VERTEX = "/v1/projects/p/locations/global/publishers"
 @pytest.mark.parametrize(
     ("path", "api", "model"),
     [
-        ("/openai/deployments/mine/chat/completions?api-version=1", "openai_chat", ""),
+        ("/openai/deployments/mine/chat/completions?api-version=1", "openai_chat", "mine"),
         ("/v1/responses", "openai_responses", ""),
         ("/v1/messages?beta=true", "anthropic_messages", ""),
         (f"{VERTEX}/anthropic/models/claude@1:streamRawPredict", "anthropic_messages", "claude@1"),
@@ -24,7 +24,7 @@ VERTEX = "/v1/projects/p/locations/global/publishers"
     ],
 )
 def test_a_path_gives_the_api_and_the_model(path, api, model):
-    assert chat_path(path) == (api, model, True)
+    assert chat_path(path)[:3] == (api, model, True)
 
 
 @pytest.mark.parametrize(

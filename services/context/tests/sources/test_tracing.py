@@ -10,6 +10,9 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.support.envoy import SHIPPED, as_the_providers, envoy
+from tests.support.http_server import post
+from tests.support.provider import Provider
 from tests.support.servers import PATIENCE, SERVICE, Server, refusal
 from tests.support.stores import AGENT, METADATA, ORG
 from tests.telemetry.test_privacy import ASSEMBLE, FAULT, INJECT, MARKER, PREPARE
@@ -98,6 +101,21 @@ def test_a_call_is_a_span_in_the_callers_trace_with_no_text(settings, protocol):
     ]
     assert attributes["ibex.token_limit"].int_value == 922_000
     assert sum(span.name.startswith(SERVICE) for span in spans) == 5
+    assert MARKER not in str(exports)
+
+
+@pytest.mark.slow
+def test_a_request_through_envoy_is_a_span_with_no_text(tmp_path):
+    with (
+        collector("grpc") as (env, exports),
+        Server(routes_file=SHIPPED / "routes.toml", env=env) as server,
+        as_the_providers(Provider(1000, 0)) as provider,
+        envoy(tmp_path, server, provider) as url,
+    ):
+        body = {"model": MARKER, "messages": [{"role": "user", "content": MARKER}]}
+        assert post(url, "/v1/chat/completions", body, [("authorization", MARKER)])[0] == 200
+        call = spans_at_exit(server, exports)[-1]
+    assert call.name == "envoy.service.ext_proc.v3.ExternalProcessor/Process"
     assert MARKER not in str(exports)
 
 

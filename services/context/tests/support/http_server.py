@@ -6,6 +6,7 @@ import threading
 from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 from urllib.parse import unquote
 
 from tests.support.servers import PATIENCE
@@ -45,10 +46,17 @@ def post(url, path, body, headers=(), method="POST"):
 
 
 class HttpServer:
-    """A subclass gives `answer(path, headers, data)`, for a status, a content type and data."""
+    """A subclass gives `answer(path, headers, data)`, for a status, a content type, and data
+    or an iterator of chunks.
+    """
+
+    tls = None
+    """An `ssl.SSLContext`, to serve HTTPS."""
 
     def __enter__(self):
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        if self.tls:
+            self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
         self._server.answer, self.port = self.answer, self._server.server_port
         self.url = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
@@ -79,18 +87,40 @@ class Gateway(HttpServer):
             return reply.status, reply.headers["Content-Type"], reply.read()
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        data = self.rfile.read(int(self.headers["Content-Length"]))
-        status, kind, data = self.server.answer(self.path, self.headers, data)
+        status, kind, data = self.server.answer(self.path, self.headers, self._body())
         self.send_response(status)
         self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", len(data))
+        if isinstance(data, bytes):
+            self.send_header("Content-Length", len(data))
+            self.end_headers()
+            self.wfile.write(data)
+            return
+        self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        self.wfile.write(data)
+        for chunk in chain(data, [b""]):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+
+    def do_GET(self):
+        self.do_POST()
+
+    def _body(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size + 2)[:-2])
+        while self.rfile.readline().strip():  # trailers
+            pass
+        return b"".join(chunks)
 
     def log_message(self, *_):
         pass

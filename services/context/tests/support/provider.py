@@ -31,13 +31,13 @@ class Provider(HttpServer):
         self.window, self.steps = window, steps
         self.requests = []  # (headers, body), of those that it accepted
         self.thinking_kept = []  # for each of those on Anthropic's API or Converse
-        self.other_paths = []
+        self.other_calls = []
         self._threads, self._ids = Threads(), count(1)
 
     def answer(self, path, headers, data):
         api, model = route(path)
         if not api:
-            self.other_paths.append(path)
+            self.other_calls.append((path, data))
             return 200, "application/json", json.dumps(_OTHER_REPLY).encode()
         body = json.loads(data) | ({"model": model} if model else {})
         betas = headers.get("anthropic-beta", "")

@@ -1,0 +1,56 @@
+"""A refusal in the error format of the provider whose path was called.
+
+Clients match the words for a prompt that is too long, and start compacting.
+"""
+
+import re
+from http import HTTPStatus
+from typing import NamedTuple
+
+from ..apis.body import Json
+from .outcomes import Refused
+
+
+class _Names(NamedTuple):
+    """Of one kind of error."""
+
+    anthropic: str
+    google: str
+    amazon: str
+
+
+_INVALID = _Names("invalid_request_error", "INVALID_ARGUMENT", "ValidationException")
+_NAMES = {
+    HTTPStatus.FORBIDDEN: _Names("permission_error", "PERMISSION_DENIED", "AccessDeniedException"),
+    HTTPStatus.INTERNAL_SERVER_ERROR: _Names("api_error", "INTERNAL", "InternalServerException"),
+    HTTPStatus.SERVICE_UNAVAILABLE: _Names(
+        "api_error", "UNAVAILABLE", "ServiceUnavailableException"
+    ),
+}
+
+
+def error_reply(path: str, refusal: Refused) -> tuple[dict[str, str], Json]:
+    """The response's headers and body."""
+    names, headers = _NAMES.get(refusal.status, _INVALID), {"content-type": "application/json"}
+    path, (needed, limit) = path.partition("?")[0], refusal.too_long or (0, 0)
+
+    def said(too_long: str) -> str:
+        return too_long if refusal.too_long else refusal.message
+
+    if "/model/" in path:
+        message = said("Input is too long for requested model.")
+        return headers | {"x-amzn-errortype": names.amazon}, {"message": message}
+    if re.search("/v1/messages|/anthropic/", path):
+        message = said(f"prompt is too long: {needed} tokens > {limit} maximum")
+        return headers, {"type": "error", "error": {"type": names.anthropic, "message": message}}
+    if re.search("/v1beta|/publishers/|:[A-Za-z]+$", path):
+        over = f"({needed}) exceeds the maximum number of tokens allowed ({limit})."
+        message = said(f"The input token count {over}")
+        return headers, {
+            "error": {"code": refusal.status, "message": message, "status": names.google}
+        }
+    kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
+    code = "context_length_exceeded" if refusal.too_long else None
+    return headers, {
+        "error": {"message": refusal.message, "type": kind, "param": None, "code": code}
+    }

@@ -1,0 +1,88 @@
+"""Has the service prepare an HTTP request's body, or else add the directive alone."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from ibex.context.v1 import context_pb2 as pb
+
+from ...chat.values import PrepareRequest
+from ...errors import ContextError, FinalError, Reason
+from ...gateway.outcomes import (
+    Refused,
+    check_directive_arrives,
+    check_fallback,
+    no_directive,
+    refusal_for,
+)
+from ...gateway.paths import ChatPath
+from ...service.calls import Call, Codec
+from ...service.service import Service
+from ...service.waiting import overloaded
+from ..calls import note_failure
+from ..mapping import DirectiveOnlyCodec, PrepareCodec
+from .routes import Route
+
+# Envoy has no deadline of its own in full duplex. Adding the directive alone gets as long again.
+_SECONDS = 5
+
+
+class Preparation:
+    def __init__(self, service: Service, call: Call, route: Route, ids: Mapping[str, str]) -> None:
+        self._service, self._call, self._options = service, call, route.options
+        self._template, self._ids = route.template, ids
+
+    async def run(self, path: ChatPath, body: str) -> pb.PrepareChatResponse:
+        """Raises `Refused`."""
+        request = pb.PrepareChatRequest(model=path.model_for(body))
+        request.MergeFrom(self._template)
+        for name, value in self._ids.items():
+            setattr(request, name, value)
+        request.api, request.body = path.api, body
+        try:
+            reply = await self._prepare(request)
+            self._call.record.gateway["outcome"] = "prepared"
+        except ContextError as error:
+            note_failure(error, self._call.record)
+            check_fallback(self._options, error)
+            reply = await self._add_directive(request)
+            self._call.record.gateway["outcome"] = "directive_only"
+        if request.directive.strip() and not reply.directive_present:
+            check_directive_arrives(PrepareRequest(api=path.api, body=body))
+        return reply
+
+    async def _prepare(self, request: pb.PrepareChatRequest) -> pb.PrepareChatResponse:
+        try:
+            return await self._ask(PrepareCodec, request)
+        except FinalError as error:
+            if error.reason != Reason.DIRECTIVE_UNAVAILABLE or request.directive_version_id:
+                raise
+        request.directive = ""  # the store has none for this agent, which is routine
+        self._call.record.lookups.clear()
+        return await self._ask(PrepareCodec, request)
+
+    async def _add_directive(self, request: pb.PrepareChatRequest) -> pb.PrepareChatResponse:
+        if not request.HasField("directive") and request.agent_id and self._service.has_directives:
+            raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the directive is not available")
+        if not request.directive:
+            return pb.PrepareChatResponse(body=request.body)
+        facts = self._call.record.facts  # of the failure, which is what the log should show
+        try:
+            return await self._ask(DirectiveOnlyCodec, request)
+        except ContextError as error:
+            is_bad_body = error.reason == Reason.INVALID_FIELD
+            raise (no_directive(error) if is_bad_body else refusal_for(error)) from None
+        finally:
+            self._call.record.facts = facts
+
+    async def _ask(
+        self, codec: type[Codec], request: pb.PrepareChatRequest
+    ) -> pb.PrepareChatResponse:
+        self._call.deadline = time.monotonic() + _SECONDS
+        try:
+            async with asyncio.timeout(_SECONDS):
+                reply = await self._service.work(self._call, codec, request.SerializeToString())
+        except TimeoutError:
+            raise overloaded("the request was not prepared in time") from None
+        return pb.PrepareChatResponse.FromString(reply)

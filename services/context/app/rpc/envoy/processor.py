@@ -1,0 +1,132 @@
+"""Where Envoy's stream for an HTTP request arrives: choose its route, and decide what it is."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import unquote
+
+import grpc
+
+from ibex.extproc.v1 import ext_proc_pb2 as envoy
+
+from ...errors import ContextError
+from ...gateway.outcomes import Refused, other_route, refusal_for, response_headers
+from ...gateway.paths import ChatPath, chat_path, is_harmless
+from ...service.calls import Call
+from ...service.service import Service
+from ...telemetry.logs import log
+from ...telemetry.record import CallRecord, as_id
+from ..calls import Calls, Context, note_failure
+from ..status import refuse
+from .preparing import Preparation
+from .routes import Route
+from .stream import Stream, read_event
+
+SERVICE, METHOD = "envoy.service.ext_proc.v3.ExternalProcessor", "Process"
+
+_UPLOAD_SECONDS = 120
+_READS = ("GET", "HEAD", "OPTIONS", "DELETE")
+_NOT_ONLY_A_READ = ("upgrade", ":protocol", "x-http-method-override")
+_IDS = {"org_id": "x-ibex-context-org-id", "agent_id": "x-ibex-context-agent-id"}
+
+_Rest = Callable[[], Awaitable[None]]
+"""What remains to do for a stream once its request has been dealt with."""
+
+
+class Processor(grpc.GenericRpcHandler):
+    def __init__(self, service: Service, calls: Calls, routes: Mapping[str, Route]) -> None:
+        self._service, self._calls, self._routes = service, calls, routes
+        self._handler = grpc.stream_stream_rpc_method_handler(
+            self._handle,
+            envoy.ProcessingRequest.FromString,
+            envoy.ProcessingResponse.SerializeToString,
+        )
+
+    def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        return self._handler if details.method == f"/{SERVICE}/{METHOD}" else None
+
+    async def _handle(self, _: object, context: Context) -> None:
+        call = await self._calls.begin(CallRecord(METHOD, service=SERVICE), context)
+        try:
+            with self._calls.reporting(call, context):
+                rest = await self._answer(call, context)
+        except ContextError as error:
+            await refuse(context, error.with_traceback(None))
+        # The stream stays open while the model answers, and holds nothing.
+        self._service.release(call)
+        if rest:
+            await rest()
+
+    async def _answer(self, call: Call, context: Context) -> _Rest | None:
+        stream = Stream(context, await read_event(context))
+        if request_id := stream.header("x-request-id"):
+            call.record.header_ids.setdefault("request_id", as_id(request_id))
+        metadata: Any = context.invocation_metadata()
+        try:
+            return await self._forward(call, stream, dict(metadata))
+        except Refused as refusal:
+            call.record.gateway |= {"outcome": "refused", "http_status": int(refusal.status)}
+            await stream.refuse(refusal)
+            return None
+
+    async def _forward(self, call: Call, stream: Stream, metadata: Mapping[str, str]) -> _Rest:
+        name = metadata.get("x-ibex-context-route")
+        if name and name not in self._routes:
+            raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway named an unknown route")
+        route = self._routes.get(name or stream.route_name, self._routes["default"])
+        call.record.gateway |= {"route": route.name, "outcome": "passed"}
+        path = stream.header(":path")
+        if _is_read(stream) or is_harmless(path):
+            return stream.leave_alone
+        if not (stream.header(":method") == "POST" and (chat := chat_path(path))):
+            _check_other_route(route)
+            return stream.leave_alone
+        ids = {field: metadata[key] for field, key in _IDS.items() if metadata.get(key)}
+        headers = await self._send_prepared(call, stream, chat, route, ids)
+        return partial(stream.follow, headers, self._calls.closing)
+
+    async def _send_prepared(
+        self, call: Call, stream: Stream, chat: ChatPath, route: Route, ids: Mapping[str, str]
+    ) -> Mapping[str, str]:
+        """Returns the headers for the response."""
+        body = await self._read_body(call, stream)
+        if not chat.takes(body):
+            _check_other_route(route)
+            await stream.send_body(body.encode(), {})
+            return {}
+        reply = await Preparation(self._service, call, route, ids).run(chat, body)
+        await stream.send_body(reply.body.encode(), reply.headers)
+        return response_headers(reply) if reply.tokens_used else {}
+
+    async def _read_body(self, call: Call, stream: Stream) -> str:
+        if stream.header("content-encoding").lower() not in ("", "identity"):
+            message = "the body is compressed, and the gateway has no decompressor for its encoding"
+            raise Refused(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                reserve = partial(self._service.reserve, call)
+                body = (await stream.read_body(reserve)).decode() if stream.has_body else ""
+        except TimeoutError:
+            raise Refused(HTTPStatus.REQUEST_TIMEOUT, "the body was sent too slowly") from None
+        except UnicodeDecodeError:
+            raise Refused(HTTPStatus.BAD_REQUEST, "the body is not UTF-8") from None
+        except ContextError as error:
+            raise refusal_for(note_failure(error, call.record)) from None
+        if not body:
+            raise Refused(HTTPStatus.BAD_REQUEST, "the body is empty")
+        return body
+
+
+def _is_read(stream: Stream) -> bool:
+    """Google's servers also take the method from a header, or from the query."""
+    query = stream.header(":path").partition("?")[2]
+    says_more = "httpmethod" in unquote(query).lower() or any(map(stream.header, _NOT_ONLY_A_READ))
+    return stream.header(":method") in _READS and not says_more
+
+
+def _check_other_route(route: Route) -> None:
+    if route.options.other_routes == "refuse":
+        raise other_route()
+    log.warning("a call that we cannot prepare was passed on", route=route.name)

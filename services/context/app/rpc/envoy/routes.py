@@ -1,0 +1,76 @@
+"""Reads the operator's routes file: a gateway's options for each route."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from ibex.context.v1 import context_pb2 as pb
+
+from ...chat.options import check_options
+from ...client.requests import prepare_request
+from ...errors import CommandError, ContextError, field_error
+from ...formatter import ContextFormatter, FormatRequest
+from ...gateway.options import OPTION_TYPES, GatewayOptions
+from ...injection import Mode
+from ...memories import PackedMemories, ScoredMemory
+from ...settings import PREFIX
+from ...text import canonical
+
+_KINDS = {bool: "true or false", int: "an integer"}
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    options: GatewayOptions
+    template: pb.PrepareChatRequest
+    """With all but the API and the body."""
+
+
+def read_routes(file: Path) -> dict[str, Route]:
+    """By name, with `default` among them. Raises `CommandError`."""
+    try:
+        document = tomllib.loads(file.read_text("utf-8-sig"))
+        default, named = document.pop("default", {}), document.pop("routes", {})
+        if document or not (isinstance(default, dict) and isinstance(named, dict)):
+            raise ValueError("may have only the tables [default] and [routes.NAME]")
+        routes = {"default": _route("default", default, {})}
+        return routes | {name: _route(name, own, default) for name, own in named.items()}
+    except (OSError, ValueError) as error:
+        raise CommandError(f"{PREFIX}ROUTES_FILE: {error}") from None
+
+
+def _route(name: str, own: Any, default: dict[str, Any]) -> Route:
+    if not isinstance(own, dict):
+        raise ValueError(f"route {name!r} must be a table")
+    try:
+        given = {key: _value(key, value) for key, value in (default | own).items()}
+        options = GatewayOptions.of(given, other_routes="refuse")
+        fields: Any = options.fields
+        template = prepare_request("", "", fields)
+        check_options(fields)
+        memories = PackedMemories(fields.get("memories", ()))
+        ContextFormatter().format(FormatRequest(memories=memories, nonce=fields.get("nonce")))
+        if canonical(template.mode) not in ("", *Mode):
+            raise field_error("mode", f"must be one of {', '.join(Mode)}")
+    except ContextError as error:
+        raise ValueError(f"route {name!r}: {error}") from None
+    return Route(name, options, template)
+
+
+def _value(key: str, value: Any) -> Any:
+    if key not in OPTION_TYPES:
+        raise field_error(repr(key), "is not an option")
+    # Protobuf would take 1 for true.
+    if (kind := get_args(OPTION_TYPES[key])[0]) in _KINDS and type(value) is not kind:
+        raise field_error(key, f"must be {_KINDS[kind]}")
+    if key != "memories":
+        return value
+    try:
+        return [ScoredMemory(**{"memory_id": "", **memory}) for memory in value]
+    except TypeError:
+        rule = (
+            "must be a list of tables with `content`, and any of `memory_id`, `category`, `score`"
+        )
+        raise field_error(key, rule) from None

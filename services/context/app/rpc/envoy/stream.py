@@ -1,0 +1,139 @@
+"""One HTTP request's events, in either of the body modes that give us a whole body.
+
+Buffered, Envoy sends the body once we have answered the headers, and sends the original on if we
+leave. In full duplex it sends on only what we give back, so leaving early would cut a body short.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from typing import Any
+
+from ibex.extproc.v1 import ext_proc_pb2 as envoy
+
+from ...apis.body import encode
+from ...gateway.error_formats import error_reply
+from ...gateway.outcomes import Refused, joined
+from ..calls import Context
+from ..wire import malformed
+
+_BUFFERED, _DUPLEX = envoy.BODY_MODE_BUFFERED, envoy.BODY_MODE_FULL_DUPLEX_STREAMED
+_FILTER, _OVERWRITE = "envoy.filters.http.ext_proc", 2
+_CHUNK_BYTES = 64 * 1024
+
+
+class Stream:
+    def __init__(self, context: Context, first: envoy.ProcessingRequest) -> None:
+        if not first.HasField("request_headers"):
+            raise malformed("must start with the request's headers")
+        self._context, self._has_trailers = context, False
+        self._headers = first.request_headers.headers.headers
+        self.has_body = not first.request_headers.end_of_stream
+        # Older versions don't say. A part of a body is then refused, since it is not valid JSON.
+        config = first.protocol_config
+        self._mode = config.request_body_mode if first.HasField("protocol_config") else _BUFFERED
+        self._echoes_response = config.response_body_mode == _DUPLEX
+        self.route_name = first.attributes[_FILTER].fields["xds.route_name"].string_value
+
+    def header(self, name: str) -> str:
+        found = (one for one in self._headers if one.key.lower() == name)
+        return ",".join(one.raw_value.decode("latin-1") or one.value for one in found)
+
+    async def read_body(self, reserve: Callable[[int], None]) -> bytes:
+        """`reserve` is told how many bytes we are about to hold, and may raise."""
+        if self._mode not in (_BUFFERED, _DUPLEX):
+            rule = "request_body_mode must be BUFFERED or FULL_DUPLEX_STREAMED"
+            raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, f"the gateway's {rule}")
+        if self._mode == _BUFFERED:
+            length = self.header("content-length")
+            reserve(int(length) if length.isdecimal() and len(length) < 20 else 0)
+            await self._write(request_headers={})
+        body = bytearray()
+        while True:
+            event = await read_event(self._context)
+            self._has_trailers = event.HasField("request_trailers")
+            if not (self._has_trailers or event.HasField("request_body")):
+                raise malformed("must send the request's body")
+            body += event.request_body.body
+            reserve(len(body))
+            if self._mode == _BUFFERED or self._has_trailers or event.request_body.end_of_stream:
+                return bytes(body)
+
+    async def send_body(self, body: bytes, headers: Mapping[str, str]) -> None:
+        """`headers` are joined to the request's own."""
+        whole = {name: joined(self.header(name), value) for name, value in headers.items()}
+        if self._mode == _BUFFERED:
+            edits = _setting(whole | {"content-length": str(len(body))})
+            await self._write(request_body={"response": edits | {"body_mutation": {"body": body}}})
+            return
+        await self._write(request_headers={"response": _setting(whole)})
+        for start in range(0, len(body), _CHUNK_BYTES):
+            is_end = start + _CHUNK_BYTES >= len(body) and not self._has_trailers
+            await self._write(request_body=_chunk(body[start : start + _CHUNK_BYTES], is_end))
+        if self._has_trailers:
+            await self._write(request_trailers={})
+
+    async def refuse(self, refusal: Refused) -> None:
+        headers, body = error_reply(self.header(":path"), refusal)
+        edits = _setting(headers)["header_mutation"]
+        status = {"code": int(refusal.status)}
+        await self._write(
+            immediate_response={"status": status, "headers": edits, "body": encode(body)}
+        )
+
+    async def leave_alone(self) -> None:
+        """Lets the request and its response through as they are."""
+        await self._write(request_headers={})
+        if self._mode == _DUPLEX:
+            await self._echo({})
+
+    async def follow(self, headers: Mapping[str, str], closing: asyncio.Event) -> None:
+        """Adds `headers` to the response, unless the server stops before the model answers."""
+        if self._echoes_response:
+            await self._echo(headers)
+            return
+        tasks = [asyncio.create_task(one) for one in (self._echo(headers), closing.wait())]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    async def _echo(self, headers: Mapping[str, str]) -> None:
+        """Until Envoy ends the stream, or needs us no more."""
+        while isinstance(event := await self._context.read(), envoy.ProcessingRequest):
+            kind = str(event.WhichOneof("request"))
+            if kind == "response_headers":
+                await self._write(response_headers={"response": _setting(headers)})
+                if not self._echoes_response:
+                    return
+            elif kind == "request_body" and self._mode == _DUPLEX:
+                chunk = event.request_body
+                await self._write(request_body=_chunk(chunk.body, chunk.end_of_stream))
+            elif kind == "response_body" and self._echoes_response:
+                chunk = event.response_body
+                await self._write(response_body=_chunk(chunk.body, chunk.end_of_stream))
+            else:
+                await self._write(**{kind: {}})
+
+    async def _write(self, **answer: Any) -> None:
+        await self._context.write(envoy.ProcessingResponse(**answer))
+
+
+async def read_event(context: Context) -> envoy.ProcessingRequest:
+    if not isinstance(event := await context.read(), envoy.ProcessingRequest):
+        raise asyncio.CancelledError  # the client has gone
+    return event
+
+
+def _setting(headers: Mapping[str, str]) -> dict[str, Any]:
+    values = (
+        {"key": name, "raw_value": value.encode("latin-1")} for name, value in headers.items()
+    )
+    options = [{"header": value, "append_action": _OVERWRITE} for value in values]
+    return {"header_mutation": {"set_headers": options}}
+
+
+def _chunk(data: bytes, is_end: bool) -> dict[str, Any]:
+    streamed = {"streamed_response": {"body": data, "end_of_stream": is_end}}
+    return {"response": {"body_mutation": streamed}}

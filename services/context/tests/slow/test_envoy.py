@@ -1,0 +1,248 @@
+"""A real Envoy, with the shipped config, between real SDKs and the stand-in provider."""
+
+import gzip
+import json
+import socket
+from urllib.parse import quote
+
+import pytest
+
+from tests.support.agent import STEPS, TASK, WINDOW, run_agent
+from tests.support.blocks import say, words
+from tests.support.claude_state import BINDING_BETA
+from tests.support.conversations import MODELS, Step, body_of
+from tests.support.envoy import MODES, SHIPPED, TOKEN, as_the_providers, envoy
+from tests.support.http_server import post
+from tests.support.provider import Provider
+from tests.support.provider_rules import APIS
+from tests.support.servers import Server, scrape, wait_for
+
+pytestmark = pytest.mark.slow
+
+CHAT, RESPONSES, ANTHROPIC, GEMINI, CONVERSE = APIS
+DIRECTIVE, CLAUDE = "Never restart a node.", "claude-opus-5-5"
+PROFILE = quote(f"arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.{CLAUDE}", safe="")
+ROUTES = f"""
+[default]
+directive = "{DIRECTIVE}"
+max_input_tokens = {WINDOW}
+cache_breakpoints = true
+
+[routes.gemini]
+memories = [{{ content = "Likes tea." }}]
+
+[routes.strict]
+best_effort = false
+on_failure = "refuse"
+max_input_tokens = 100
+
+[routes.lenient]
+best_effort = false
+other_routes = "pass"
+max_input_tokens = 100
+"""
+HI = body_of(CHAT, "Hi")
+PATH = "/v1/chat/completions"
+
+
+def with_named_routes(config):
+    """The header `x-test-route` picks one of Envoy's, which names one of ours in its metadata."""
+    kind = "type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute"
+    routes = []
+    for name in ("strict", "lenient", "absent"):
+        overrides = {"grpc_initial_metadata": [{"key": "x-ibex-context-route", "value": name}]}
+        header = {"name": "x-test-route", "string_match": {"exact": name}}
+        filters = {"envoy.filters.http.ext_proc": {"@type": kind, "overrides": overrides}}
+        route = {"match": {"prefix": "/", "headers": [header]}, "route": {"cluster": "openai"}}
+        routes.append(f"{' ' * 24}- {json.dumps(route | {'typed_per_filter_config': filters})}\n")
+    return config.replace("routes:\n", "routes:\n" + "".join(routes))
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with as_the_providers(Provider(WINDOW, STEPS)) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    (routes := tmp_path_factory.mktemp("routes") / "routes.toml").write_text(ROUTES)
+    settings = {"grpc_service_token": TOKEN, "metrics_addr": "127.0.0.1:0", "log_level": "debug"}
+    with Server(routes_file=routes, **settings) as running:
+        yield running
+
+
+@pytest.fixture(scope="module", params=MODES)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def shipped(tmp_path_factory, server, provider, mode):
+    with envoy(tmp_path_factory.mktemp("envoy"), server, provider, mode) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def named(tmp_path_factory, server, provider, mode):
+    with envoy(tmp_path_factory.mktemp("envoy"), server, provider, mode, with_named_routes) as url:
+        yield lambda route, path, body, *headers: post(
+            url, path, body, [("x-test-route", route), *headers]
+        )
+
+
+@pytest.fixture(autouse=True)
+def forget(provider):
+    provider.requests.clear()
+    provider.other_calls.clear()
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("api", APIS[:4])
+def test_the_sdk_finishes_a_long_loop(shipped, provider, api, stream):
+    assert run_agent(shipped, api, MODELS[api], stream=stream) == STEPS
+    for headers, body in provider.requests:
+        assert api.partition("_")[0].replace("gemini", "googleapis") in headers["host"]
+        counts = [json.dumps(body).count(text) for text in (DIRECTIVE, TASK, "Likes tea.")]
+        assert counts == [1, 1, api == GEMINI]
+
+
+def test_boto3_finishes_it_too(shipped):
+    assert run_agent(shipped, CONVERSE, f"us.anthropic.{CLAUDE}") == STEPS
+
+
+@pytest.mark.parametrize(
+    ("path", "version", "beta"),
+    [
+        ("/v1/messages?beta=true", None, f"one,two,{BINDING_BETA}"),
+        (f"/model/{PROFILE}/invoke", "bedrock-2023-05-31", "one,two"),
+        (f"/v1/publishers/anthropic/models/{CLAUDE}:rawPredict", "vertex-2023-10-16", None),
+    ],
+)
+def test_claude_gets_its_rules_on_each_host(shipped, provider, path, version, beta):
+    body = body_of(ANTHROPIC, "Hi", [Step("Yes?", user="Go.", thinking="Hm.")], model=CLAUDE)
+    if version:
+        body = {key: body[key] for key in body.keys() - {"model"}} | {"anthropic_version": version}
+    own = [("anthropic-beta", "one"), ("anthropic-beta", "two")] if beta else []
+    status, headers, text = post(shipped, path, body, own)
+    assert status == 200, text
+    [(sent_headers, sent)] = provider.requests
+    assert ",".join(sent_headers.get_all("anthropic-beta")) == (beta or BINDING_BETA)
+    assert "block_binding" in sent["thinking"]
+    assert int(headers["x-ibex-context-tokens-used"]) > int(headers["x-ibex-context-tokens-before"])
+
+
+def test_a_body_of_8_mb_arrives_whole(shipped, provider):
+    padding = "x" * 8_000_000
+    assert post(shipped, PATH, HI | {"padding": padding})[0] == 200
+    [(_, sent)] = provider.requests
+    assert (sent["padding"] == padding, sent["messages"][0]["content"]) == (True, DIRECTIVE)
+
+
+def test_a_gzipped_body_is_prepared_and_one_that_we_cannot_read_is_refused(shipped, provider):
+    packed = gzip.compress(json.dumps(HI).encode())
+    assert post(shipped, PATH, packed, [("content-encoding", "gzip")])[0] == 200
+    status, _, text = post(shipped, PATH, packed, [("content-encoding", "br")])
+    assert (status, "compressed" in text) == (415, True)
+    assert [sent["messages"][0]["content"] for _, sent in provider.requests] == [DIRECTIVE]
+
+
+@pytest.mark.parametrize("path", ["//v1/./chat/%63ompletions/", "/v1/files/../chat/completions;x"])
+def test_an_odd_spelling_of_the_path_gets_the_directive(shipped, provider, path):
+    assert post(shipped, path, HI)[0] == 200
+    assert DIRECTIVE in str([provider.requests, provider.other_calls])
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [(b"", 400), (b"{", 400), (b"\xff", 400), (b'{"input": "Hi"}', 400), (b" " * 17_000_000, 413)],
+    ids=["empty", "broken", "binary", "another API's", "huge"],
+)
+def test_a_bad_body_is_never_sent_on(shipped, provider, body, status):
+    try:
+        assert post(shipped, PATH, body)[0] == status
+    except ConnectionError:  # Envoy answered, and closed, while we were still sending
+        assert status == 413
+    assert provider.requests == provider.other_calls == []
+
+
+def test_other_routes_are_refused_but_embeddings_files_and_reads_pass(shipped, named, provider):
+    file = bytes(range(256)) * 8000
+    assert post(shipped, "/v1/completions", {"prompt": "Hi"})[0] == 403
+    assert post(shipped, "/model/meta.llama3/invoke", {"prompt": "Hi"})[0] == 403
+    assert (
+        post(shipped, "/v1beta/models/g:generateContent?$httpMethod=POST", b"", method="GET")[0]
+        == 403
+    )
+    assert post(shipped, "/v1/embeddings", b"{}")[0] == post(shipped, "/v1/files", file)[0] == 200
+    assert post(shipped, "/v1/models", b"", method="GET")[0] == 200
+    assert named("lenient", "/v1/completions", b"{ }")[0] == 200
+    assert [data for _, data in provider.other_calls] == [b"{}", file, b"", b"{ }"]
+
+
+def test_only_the_operator_chooses_the_route(shipped, named, provider):
+    assert named("absent", PATH, HI)[0] == 500
+    assert post(shipped, "/v1/completions", {}, [("x-ibex-context-route", "lenient")])[0] == 403
+    assert provider.requests == provider.other_calls == []
+
+
+@pytest.mark.parametrize(
+    ("api", "path", "said"),
+    [
+        (CHAT, PATH, '"code":"context_length_exceeded"'),
+        (ANTHROPIC, "/v1/messages", '"invalid_request_error","message":"prompt is too long: '),
+        (
+            GEMINI,
+            "/v1beta/models/g:generateContent",
+            "exceeds the maximum number of tokens allowed",
+        ),
+        (CONVERSE, "/model/m/converse", '{"message":"Input is too long for requested model'),
+    ],
+)
+def test_a_failure_is_refused_in_the_providers_format_or_gets_the_directive_alone(
+    named, provider, api, path, said
+):
+    body = body_of(api, words(500))
+    status, headers, text = named("strict", path, body)
+    assert (status, said in text) == (400, True), text
+    assert headers["x-amzn-errortype"] == ("ValidationException" if api == CONVERSE else None)
+    assert named("lenient", path, body)[0] == 200
+    assert [DIRECTIVE in str(sent) for _, sent in provider.requests] == [True]
+
+
+def test_a_client_that_disconnects_sends_nothing_on(shipped, provider, server):
+    before = len(server.lines(code="CANCELLED"))
+    with socket.create_connection(("127.0.0.1", int(shipped.rpartition(":")[2]))) as client:
+        client.sendall(f"POST {PATH} HTTP/1.1\r\nhost: a\r\ncontent-length: 999\r\n\r\n".encode())
+        client.sendall(json.dumps(HI).encode())
+        assert post(shipped, "/v1/embeddings", b"{}")[0] == 200  # so ours has arrived by now
+    wait_for(lambda: len(server.lines(code="CANCELLED")) > before)
+    assert (provider.requests, len(provider.other_calls)) == ([], 1)
+
+
+def test_no_text_or_key_reaches_the_log_or_a_metric(shipped, named, server):
+    marker, key = "s3cr3t", ("authorization", "Bearer s3cr3t")
+    said = {"model": marker, "messages": [say("user", words(200, marker))]}
+    post(shipped, f"{PATH}?{marker}", said, [key])
+    post(shipped, f"/v1beta/models/{marker}:generateContent", {marker: marker}, [key])
+    named("lenient", f"/{marker}", said, key)
+    named("strict", PATH, said, key, ("x-request-id", "last"))
+    line = server.logged(request_id="last")
+    assert (line["route"], line["outcome"], line["reason"]) == (
+        "strict",
+        "refused",
+        "BUDGET_TOO_SMALL",
+    )
+    metrics = scrape(server)
+    assert metrics['ibex_context_calls_total{code="OK",method="Process"}'] > 0
+    assert marker not in server.output() + str(metrics)
+
+
+def test_the_shipped_routes_file_works_as_it_is(tmp_path, provider):
+    with (
+        Server(routes_file=SHIPPED / "routes.toml") as server,
+        envoy(tmp_path, server, provider) as url,
+    ):
+        assert post(url, PATH, HI)[0] == 200
+        assert server.logged(method="Process")["route"] == "openai"
+    assert provider.requests[0][1]["messages"][0] == say("system", "Be brief.")
