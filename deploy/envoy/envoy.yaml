@@ -37,27 +37,6 @@ static_resources:
                           match: { prefix: / }
                           route: { cluster: openai, auto_host_rewrite: true, timeout: 0s }
                 http_filters:
-                  - name: envoy.filters.http.decompressor
-                    typed_config:
-                      "@type": type.googleapis.com/envoy.extensions.filters.http.decompressor.v3.Decompressor
-                      decompressor_library:
-                        name: gzip
-                        typed_config:
-                          "@type": type.googleapis.com/envoy.extensions.compression.gzip.decompressor.v3.Gzip
-                      request_direction_config: &requests
-                        advertise_accept_encoding: false
-                      response_direction_config: &not_responses
-                        common_config:
-                          enabled: { default_value: false, runtime_key: decompress_responses }
-                  - name: envoy.filters.http.decompressor
-                    typed_config:
-                      "@type": type.googleapis.com/envoy.extensions.filters.http.decompressor.v3.Decompressor
-                      decompressor_library:
-                        name: zstd
-                        typed_config:
-                          "@type": type.googleapis.com/envoy.extensions.compression.zstd.decompressor.v3.Zstd
-                      request_direction_config: *requests
-                      response_direction_config: *not_responses
                   - name: envoy.filters.http.ext_proc
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor

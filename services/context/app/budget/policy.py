@@ -31,6 +31,9 @@ class Policy:
     """Of the limit. A newest step that takes no more is not clipped."""
     refill: float = 0.6
     """Of the room that trimming controls: how full a cut leaves it."""
+    drop_above: float = 0.7
+    refill_by_dropping: float = 0.4
+    """A drop costs all of the cache, so it is put off, and then makes room for longer."""
     spared: int = 3
     stages: tuple[Stage, ...] = (
         Stage("clear", until="refilled", spares="results"),
@@ -54,4 +57,6 @@ class Policy:
     will be the newest at the end. Otherwise it knows no more than the service did on that step."""
 
 
-FOR_STRINGS = Policy(looks_ahead=True, last_resorts=("clip results",))
+FOR_STRINGS = Policy(
+    drop_above=0.6, refill_by_dropping=0.6, looks_ahead=True, last_resorts=("clip results",)
+)

@@ -114,16 +114,28 @@ class Replay:
         if ledger.tokens <= full:
             return
         self._clip_large(range(self.newest[0]))
-        refilled = min(full, ledger.fixed + self.policy.refill * (full - ledger.fixed))
         spared = self.queues.oldest_spared(self.policy.spared)
         unread = self._first_unread(is_large_step)
         for stage in self.policy.stages:
-            while ledger.tokens > (full if stage.until == "fits" else refilled):
-                if not self._take_oldest(stage, spared, unread):
-                    break
+            target = self._target(stage)
+            while ledger.tokens > target and self._take_oldest(stage, spared, unread):
+                pass
         if "drop system messages" in self.policy.last_resorts:
             self._thin_out_system_messages()
         self._thin_out_kept_results()
+
+    def _target(self, stage: Stage) -> float:
+        full, fixed, policy = self.room.preferred, self.ledger.fixed, self.policy
+
+        def filled(share: float) -> float:
+            return min(full, fixed + share * (full - fixed))
+
+        if stage.until == "fits":
+            return full
+        if stage.action == "clear":
+            return filled(policy.refill)
+        is_due = self.ledger.tokens > filled(policy.drop_above)
+        return filled(policy.refill_by_dropping) if is_due else full
 
     def _clear_early(self, stop: ResultAt) -> None:
         cleared = []

@@ -58,6 +58,10 @@ def read_bodies(file: str) -> list[tuple[str, str]]:
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     if len(lines) > 1 and any(_is_object(line) for _, line in (lines[0], lines[-1])):
         return [(f"{name}, line {number}", line) for number, line in lines]
+    if text.lstrip().startswith("["):
+        with _reading(file):
+            bodies = json.loads(text) or [[]]
+        return [(f"{name}, body {n}", json.dumps(body)) for n, body in enumerate(bodies, 1)]
     return [(name, text)]
 
 

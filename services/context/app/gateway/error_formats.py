@@ -6,9 +6,11 @@ Clients match the words for a prompt that is too long, and start compacting.
 import re
 from http import HTTPStatus
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from ..apis.body import Json
 from .outcomes import Refused
+from .paths import chat_path
 
 
 class _Names(NamedTuple):
@@ -29,23 +31,24 @@ _NAMES = {
 }
 
 
-def error_reply(path: str, refusal: Refused) -> tuple[dict[str, str], Json]:
+def error_reply(path: str, anthropic_version: str, refusal: Refused) -> tuple[dict[str, str], Json]:
     """The response's headers and body."""
     names, headers = _NAMES.get(refusal.status, _INVALID), {"content-type": "application/json"}
-    path, (needed, limit) = path.partition("?")[0], refusal.too_long or (0, 0)
+    api = chat.api if (chat := chat_path(path)) else ""
+    path, (needed, limit) = unquote(path.partition("?")[0]), refusal.too_long or (0, 0)
 
-    def said(too_long: str) -> str:
+    def message_or(too_long: str) -> str:
         return too_long if refusal.too_long else refusal.message
 
     if "/model/" in path:
-        message = said("Input is too long for requested model.")
+        message = message_or("Input is too long for requested model.")
         return headers | {"x-amzn-errortype": names.amazon}, {"message": message}
-    if re.search("/v1/messages|/anthropic/", path):
-        message = said(f"prompt is too long: {needed} tokens > {limit} maximum")
+    if api == "anthropic_messages" or (not api and anthropic_version):
+        message = message_or(f"prompt is too long: {needed} tokens > {limit} maximum")
         return headers, {"type": "error", "error": {"type": names.anthropic, "message": message}}
-    if re.search("/v1beta|/publishers/|:[A-Za-z]+$", path):
+    if api == "gemini" or (not api and re.search("/v1beta|/publishers/|:[A-Za-z]+$", path)):
         over = f"({needed}) exceeds the maximum number of tokens allowed ({limit})."
-        message = said(f"The input token count {over}")
+        message = message_or(f"The input token count {over}")
         return headers, {
             "error": {"code": refusal.status, "message": message, "status": names.google}
         }

@@ -48,11 +48,17 @@ def refusal_for(error: ContextError) -> Refused:
     return Refused(HTTPStatus.BAD_REQUEST, error.message, sizes)
 
 
-def check_fallback(options: GatewayOptions, error: ContextError) -> None:
-    """Raises `Refused`, unless a request that failed so may go on with the directive alone."""
-    if options.on_failure == "refuse":
+def check_fallback(
+    options: GatewayOptions, error: ContextError, *, is_stored: bool = False
+) -> None:
+    """Raises `Refused`, unless a request that failed so may go on with the directive alone.
+
+    `is_stored`: the directive was to be looked up, even though the options name no version of it.
+    """
+    is_stored |= options.expects_directive and not options.fields.get("directive")
+    if options.on_failure == "refuse" or (is_stored and error.reason in _CLIENTS_FAULTS):
         raise refusal_for(error)
-    if options.expects_directive and not options.fields.get("directive"):  # it was in a store
+    if is_stored:
         raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the directive is not available")
 
 

@@ -52,7 +52,8 @@ class Calls:
             yield
         except (asyncio.CancelledError, GeneratorExit):
             expired = call.time_left() < _CLOCK_SLACK_SECONDS
-            record.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
+            if "http_status" not in record.gateway:  # Envoy hangs up on being told to refuse
+                record.code = "DEADLINE_EXCEEDED" if expired else "CANCELLED"
             raise
         except Exception as error:
             raise note_failure(error, record) from None

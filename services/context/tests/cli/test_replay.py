@@ -45,6 +45,11 @@ def test_each_line_is_a_conversation_and_the_total_weighs_them(replay):
     assert (long["edits"]["cleared"] > 20, long["names_in_sight"]) == (True, 40)
 
 
+def test_an_array_is_a_list_of_conversations(replay):
+    report = json.loads(replay(json.dumps([body_of("openai_chat", "Hi")] * 2), "--json").stdout)
+    assert [one["conversation"][-6:] for one in report["conversations"]] == ["body 1", "body 2"]
+
+
 def test_names_that_were_dropped_and_requests_that_cannot_fit_are_counted(replay):
     body = body_of("openai_chat", "TASK", [*STEPS, Step("Yes?", user=words(3000))])
     done = replay(json.dumps(body), "--max-input-tokens", "1200")

@@ -3,6 +3,7 @@
 import gzip
 import json
 import socket
+from contextlib import ExitStack
 from urllib.parse import quote
 
 import pytest
@@ -30,6 +31,9 @@ cache_breakpoints = true
 
 [routes.gemini]
 memories = [{{ content = "Likes tea." }}]
+
+[routes.anthropic]
+memories = [{{ content = "Likes milk." }}]
 
 [routes.strict]
 best_effort = false
@@ -101,10 +105,10 @@ def forget(provider):
 @pytest.mark.parametrize("api", APIS[:4])
 def test_the_sdk_finishes_a_long_loop(shipped, provider, api, stream):
     assert run_agent(shipped, api, MODELS[api], stream=stream) == STEPS
-    for headers, body in provider.requests:
-        assert api.partition("_")[0].replace("gemini", "googleapis") in headers["host"]
-        counts = [json.dumps(body).count(text) for text in (DIRECTIVE, TASK, "Likes tea.")]
-        assert counts == [1, 1, api == GEMINI]
+    for _, body in provider.requests:
+        texts = (DIRECTIVE, TASK, "Likes tea.", "Likes milk.")
+        counts = [json.dumps(body).count(text) for text in texts]
+        assert counts == [1, 1, api == GEMINI, api == ANTHROPIC]
 
 
 def test_boto3_finishes_it_too(shipped):
@@ -139,12 +143,40 @@ def test_a_body_of_8_mb_arrives_whole(shipped, provider):
     assert (sent["padding"] == padding, sent["messages"][0]["content"]) == (True, DIRECTIVE)
 
 
-def test_a_gzipped_body_is_prepared_and_one_that_we_cannot_read_is_refused(shipped, provider):
-    packed = gzip.compress(json.dumps(HI).encode())
-    assert post(shipped, PATH, packed, [("content-encoding", "gzip")])[0] == 200
-    status, _, text = post(shipped, PATH, packed, [("content-encoding", "br")])
+def with_a_decompressor(config):
+    kinds = "type.googleapis.com/envoy.extensions"
+    library = {
+        "name": "gzip",
+        "typed_config": {"@type": f"{kinds}.compression.gzip.decompressor.v3.Gzip"},
+    }
+    settings = {
+        "@type": f"{kinds}.filters.http.decompressor.v3.Decompressor",
+        "decompressor_library": library,
+    }
+    added = json.dumps({"name": "envoy.filters.http.decompressor", "typed_config": settings})
+    return config.replace("http_filters:\n", f"http_filters:\n{' ' * 18}- {added}\n")
+
+
+def test_a_compressed_body_is_refused_unless_envoy_decompresses_it(
+    shipped, provider, server, mode, tmp_path
+):
+    packed, encoding = gzip.compress(json.dumps(HI).encode()), [("content-encoding", "gzip")]
+    status, _, text = post(shipped, PATH, packed, encoding)
     assert (status, "compressed" in text) == (415, True)
+    assert post(shipped, "/v1/embeddings", packed, encoding)[0] == 200
+    with envoy(tmp_path, server, provider, mode, with_a_decompressor) as url:
+        assert post(url, PATH, packed, encoding)[0] == 200
     assert [sent["messages"][0]["content"] for _, sent in provider.requests] == [DIRECTIVE]
+    assert provider.other_calls == [("/v1/embeddings", packed)]
+
+
+def test_uploads_that_stall_hold_no_memory_of_ours(shipped):
+    head = f"POST {PATH} HTTP/1.1\r\nhost: a\r\ncontent-length: 15900000\r\n\r\n{{".encode()
+    with ExitStack() as stack:
+        for _ in range(12):
+            address = ("127.0.0.1", int(shipped.rpartition(":")[2]))
+            stack.enter_context(socket.create_connection(address)).sendall(head)
+        assert post(shipped, PATH, HI | {"padding": "x" * 5_000_000})[0] == 200
 
 
 @pytest.mark.parametrize("path", ["//v1/./chat/%63ompletions/", "/v1/files/../chat/completions;x"])

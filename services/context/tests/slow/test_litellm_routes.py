@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.blocks import say, words
+from tests.support.blocks import MARK, say, words
 from tests.support.conversations import Call, Step, body_of
 from tests.support.http_server import post
 from tests.support.litellm_proxy import DIRECTIVE, OFFLINE, PYTHON, deployment, litellm
@@ -69,6 +69,8 @@ def url(tmp_path_factory, provider, server):
     models = [
         *(deployment(provider, alias, model) for alias, model in BACKENDS.items()),
         deployment(provider, "broken", "openai/gpt-5.6-broken"),
+        deployment(provider, "claude-broken", "anthropic/claude-sonnet-4-6-broken"),
+        deployment(provider, "llama", "bedrock/meta.llama3-3-70b-instruct-v1:0"),
         deployment(provider, "older", "openai/gpt-4o"),
         deployment(provider, "small", "openai/gpt-4o", {"max_input_tokens": 8192}, max_tokens=4000),
         deployment(provider, "points", BACKENDS["anthropic"], cache_control_injection_points=LAST),
@@ -153,6 +155,12 @@ HI_GEMINI = [{"role": "user", "parts": [{"text": "Hi"}]}]
         (GEMINI, "older", {"path": "/v1beta/models/{}:streamGenerateContent"}, True),
         (CHAT, "broken", {"fallbacks": [{"model": "older", "messages": HI}]}, True),
         (CHAT, "broken", {"fallbacks": [{"model": "older", "metadata": {}}]}, True),
+        (CHAT, "broken", {"fallbacks": ["anthropic"], "num_retries": 1, "stream": True}, True),
+        (RESPONSES, "anthropic", {"stream": True}, True),
+        (ANTHROPIC, "openai", {"stream": True}, True),
+        (CHAT, "older", {"path": "/queue/chat/completions", "priority": 0}, True),
+        (CHAT, "older", {"extra_body": {"guided_json": {"properties": {"input": {}}}}}, True),
+        (CHAT, "older", {"system": None}, True),
         (ANTHROPIC, "broken", {"fallbacks": [{"model": "anthropic", "system": "No."}]}, True),
         (CHAT, "broken", {"fallbacks": [{"model": "older", "litellm_call_id": "x"}]}, False),
         (CHAT, "gemini", {"extra_body": {"system_instruction": HI_GEMINI[0]}}, False),
@@ -178,7 +186,7 @@ def test_no_field_gets_round_the_directive(send, api, alias, fields, arrives):
     [
         ("/v1/completions", "older", True),
         ("/anthropic/v1/messages", "claude-sonnet-4-6", True),
-        ("/bedrock/model/bedrock/invoke", "bedrock", True),
+        ("/bedrock/model/llama/invoke", "llama", True),
         ("/v1/embeddings", "embed", False),
         ("/anthropic/v1/messages/count_tokens", "claude-sonnet-4-6", False),
     ],
@@ -189,7 +197,7 @@ def test_other_routes_pass_unless_they_are_refused(url, path, alias, reaches_a_m
         {"input": "Hi"} if alias == "embed" else {"messages": HI} if "/anthropic" in path else {}
     )
     refuse = [("x-test-options", '{"other_routes": "refuse"}')]
-    assert post(url, path, body)[0] in (200, 400)  # the stand-in has no other vendor's bodies
+    assert post(url, path, body)[0] != 403  # the stand-in can't answer them all
     assert post(url, path, body, refuse)[0] == (403 if reaches_a_model else 200)
 
 
@@ -200,6 +208,19 @@ def test_a_fallback_gets_its_own_models_rules_and_the_same_memories(send, server
         assert ("prompt_cache_breakpoint" in json.dumps(sent)) == (alias == "openai")
         numbers.append(int(json.dumps(sent).partition("Memory ")[2].partition(".")[0]))
     assert numbers == list(range(numbers[0], numbers[0] + 3))
+
+
+def test_a_fallback_that_opens_as_the_first_attempt_did_is_prepared_too(send):
+    marked = say("system", [{"type": "text", "text": words(5000), "cache_control": MARK}])
+    options = {"mode": "user_prepend", "cache_breakpoints": True}
+    fallbacks = [{"model": "anthropic", "messages": [marked, *HI]}]
+    assert DIRECTIVE in str(send(CHAT, "claude-broken", options=options, fallbacks=fallbacks)[3])
+
+
+def test_a_request_that_is_too_long_for_one_deployment_goes_to_its_fallback(send):
+    strict = {"on_failure": "refuse", "best_effort": False}
+    assert send(CHAT, "small", options=strict)[::3] == (400, None)
+    assert send(CHAT, "small", options=strict, fallbacks=["older"])[0] == 200
 
 
 def test_the_deployments_own_window_and_reply_size_are_honoured(send):

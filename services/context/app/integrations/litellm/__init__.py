@@ -9,9 +9,11 @@ from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from http import HTTPStatus
+from types import SimpleNamespace
 from typing import Any
 
 from fastapi import HTTPException
+from litellm import ContextWindowExceededError
 from litellm.integrations.custom_logger import CustomLogger
 
 from ...apis import APIS
@@ -88,14 +90,16 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         """For each attempt, once its deployment is chosen."""
         name, call = getattr(call_type, "value", ""), _CALL.get()
         try:
-            if name == BY_PATH and not call:  # some such routes skip the first hook
-                metadata = kwargs.get("litellm_metadata") or kwargs.get("metadata") or {}
-                call = await self._begin(metadata.get("user_api_key_auth"), kwargs, name)
+            is_a_clients = name in API_OF_CALL and "proxy_server_request" in kwargs
+            if not call and (is_a_clients or name == BY_PATH):  # a few routes skip the first hook
+                call = await self._begin(_key_of(kwargs, name), kwargs, name)
             if call and call.is_own(kwargs):
                 await call.attempt(kwargs, name)
         except Refused as refusal:
             if call:
                 call.refusal = refusal
+            if refusal.too_long:  # so that the router tries its fallbacks for that
+                raise ContextWindowExceededError(refusal.message, "", "") from None
             # Any other status would be retried, and would put a healthy deployment on cooldown.
             raise HTTPException(HTTPStatus.BAD_REQUEST, refusal.message) from None
         return kwargs
@@ -119,8 +123,9 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"ibex_context.{error}") from None
         call = Call(call_type, data.get("litellm_call_id"), options, self._prepare)
         if call_type not in API_OF_CALL and call_type != BY_PATH:
-            if not (call_type == RAW and _is_harmless(key.request_route or "", data)):
+            if not (call_type == RAW and _may_be_forwarded(key.request_route or "", data)):
                 call.check_other_route()
+            _CALL.set(call)
             return call
         if options.expects_directive and call_type != BY_PATH:
             check_request(APIS[API_OF_CALL[call_type]], data)
@@ -166,7 +171,16 @@ def _setting(name: str) -> str:
     return os.environ.get(f"IBEX_CONTEXT_{name}", "")
 
 
-def _is_harmless(path: str, data: Mapping[str, Any]) -> bool:
+def _key_of(kwargs: Mapping[str, Any], call_type: str) -> Any:
+    """From only those fields that the proxy overwrites on such a route."""
+    if call_type == BY_PATH:
+        metadata = kwargs.get("litellm_metadata") or kwargs.get("metadata") or {}
+        return metadata.get("user_api_key_auth")
+    own = (kwargs.get("metadata") or {}).get("user_api_key_metadata")
+    return SimpleNamespace(metadata=own, team_metadata=None)
+
+
+def _may_be_forwarded(path: str, data: Mapping[str, Any]) -> bool:
     """We are not told a forwarded call's method. A read has no body, but nor does a socket."""
     has_body = any(not key.startswith(("litellm_", "_", "metadata")) for key in data)
     is_socket = any(word in path.lower() for word in ("realtime", "live", "bidi"))

@@ -27,11 +27,13 @@ class Attempt:
                 self.body["generationConfig"] = kwargs["config"]
         self._sent = set(self.body)
 
-    @property
-    def opening(self) -> list[object]:
-        """The system prompt and the first item, one of which holds any directive."""
-        values = [self.body.get(key) for key in self.api.prompt_keys]
-        return [values[0][:1] if isinstance(values[0], list) else values[0], *values[1:]]
+    def extends(self, body: Json) -> bool:
+        """Whether it has all of that body's prompt, and at most some more items after it."""
+        items, *system = self.api.prompt_keys
+        own, earlier = self.body.get(items), body.get(items)
+        if isinstance(own, list) and isinstance(earlier, list):
+            own = own[: len(earlier)]
+        return own == earlier and all(self.body.get(key) == body.get(key) for key in system)
 
     def hints(self, deployment: Deployment) -> dict[str, Any]:
         """Options that LiteLLM's own handling of caches calls for."""

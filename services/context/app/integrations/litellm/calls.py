@@ -9,6 +9,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 
 from ...apis import APIS, read_body
@@ -48,7 +49,8 @@ class Call:
     headers: Mapping[str, str] = field(default_factory=dict)
     """For the response."""
     refusal: Refused | None = None
-    _openings: list[object] = field(default_factory=list)
+    _prepared: list[tuple[str, Json]] = field(default_factory=list)
+    """Each deployment's name, and the body that it was given."""
 
     def is_own(self, kwargs: Mapping[str, Any]) -> bool:
         """A guardrail's call to a model, for one, is not."""
@@ -61,26 +63,37 @@ class Call:
 
     async def attempt(self, kwargs: dict[str, Any], call_type: str) -> None:
         """Edits `kwargs`, or raises `Refused`."""
-        if self.refusal:
-            raise self.refusal
-        if call_type == BY_PATH:
-            attempt, deployment = self._by_path(kwargs), Deployment.of(kwargs)
-        elif api := API_OF_CALL.get(call_type):
-            is_outer = api == API_OF_CALL.get(self.call_type)
-            if not (found := Deployment.of(kwargs) if is_outer else _TRANSLATING.get()):
-                return
-            disarm(APIS[api], kwargs)
-            deployment, attempt = found, Attempt(APIS[api], kwargs, None)
-            _TRANSLATING.set(deployment if is_outer and deployment.translates(api) else None)
-            if _TRANSLATING.get():
-                # Its cache of responses would be keyed by a prompt with no directive or memories.
-                kwargs["cache"] = {"no-cache": True, "no-store": True}
-                return
-        else:
+        if self.refusal and self.refusal.status == HTTPStatus.SERVICE_UNAVAILABLE:
+            raise self.refusal  # any other may not hold for this deployment
+        self.refusal = None
+        attempt, deployment = (
+            (self._by_path(kwargs), Deployment.of(kwargs))
+            if call_type == BY_PATH
+            else self._by_keywords(kwargs, API_OF_CALL.get(call_type))
+        )
+        if not (attempt and deployment):
             return
         # LiteLLM's own tool loops call again with what we have prepared.
-        if attempt and attempt.opening not in self._openings:
+        earlier = (body for name, body in self._prepared if name == deployment.name)
+        if not any(map(attempt.extends, earlier)):
             await self._prepare(attempt, deployment)
+
+    def _by_keywords(
+        self, kwargs: dict[str, Any], api: str | None
+    ) -> tuple[Attempt | None, Deployment | None]:
+        is_clients_form = api == API_OF_CALL.get(self.call_type)
+        deployment = Deployment.of(kwargs) if is_clients_form else _TRANSLATING.get()
+        if not (api and deployment):
+            return None, None
+        if self.options.expects_directive:
+            disarm(APIS[api], kwargs)
+        if is_clients_form and deployment.translates(api):
+            _TRANSLATING.set(deployment)
+            # Its cache of responses would be keyed by a prompt with no directive or memories.
+            kwargs["cache"] = {"no-cache": True, "no-store": True}
+            return None, None
+        _TRANSLATING.set(None)
+        return Attempt(APIS[api], kwargs, None), deployment
 
     def _by_path(self, kwargs: dict[str, Any]) -> Attempt | None:
         path, holder = str(kwargs.get("endpoint")), "data" if kwargs.get("data") else "json"
@@ -93,7 +106,7 @@ class Call:
 
     async def _prepare(self, attempt: Attempt, deployment: Deployment) -> None:
         attempt.take_trailing_points(deployment)
-        before, api = attempt.opening, attempt.api.name
+        api = attempt.api.name
         fields = {"model": deployment.name, **self.options.fields, **attempt.hints(deployment)}
         try:
             if limit := _own_limit(attempt, deployment):
@@ -112,8 +125,7 @@ class Call:
         if not deployment.passes_on(headers):
             body, headers = _without_thinking(attempt, body), {}
         attempt.write(body, headers)
-        if attempt.opening != before:
-            self._openings.append(attempt.opening)
+        self._prepared.append((deployment.name, body))
 
 
 def _own_limit(attempt: Attempt, deployment: Deployment) -> int:

@@ -26,7 +26,7 @@ class Deployment:
     name: str
     """The model's, as the operator gave it."""
     provider: str
-    providers_name: str
+    bare_name: str
     info: Mapping[str, Any]
 
     @classmethod
@@ -57,7 +57,7 @@ class Deployment:
         if self.provider not in _TRANSLATED_FOR:
             return False
         provider = litellm.LlmProviders(self.provider)
-        return _NATIVE_CONFIGS[api](model=self.providers_name, provider=provider) is None
+        return _NATIVE_CONFIGS[api](model=self.bare_name, provider=provider) is None
 
     def passes_on(self, headers: Mapping[str, str]) -> bool:
         """LiteLLM strips the betas that it does not know a provider to take."""

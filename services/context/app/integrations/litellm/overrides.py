@@ -6,6 +6,7 @@ from typing import Any
 
 from ...apis import APIS
 from ...apis.api import Api
+from ...apis.body import objects
 from ...gateway.outcomes import no_directive
 
 _PROMPT_KEYS = {key for api in APIS.values() for key in api.prompt_keys}
@@ -13,21 +14,23 @@ _PROMPT_KEYS = {key for api in APIS.values() for key in api.prompt_keys}
 _TEMPLATES = {"chat_template", "custom_prompt_dict"}
 # By these we tell the client's own call from those that LiteLLM makes beside it.
 _IDENTITY = {"litellm_call_id", "litellm_logging_obj", "proxy_server_request"}
-# LiteLLM lays what is under these over the request, or over the body that it sends.
-_LAID_OVER = (
+# LiteLLM lays the fields of these over the body that it sends,
+_OVER_THE_BODY = ("extra_body", "config", "generationConfig")
+# and those of objects at various depths in these over the request.
+_OVER_THE_REQUEST = (
     *("fallbacks", "context_window_fallbacks", "content_policy_fallbacks"),
-    *("extra_body", "router_settings_override", "user_config", "config", "generationConfig"),
+    *("router_settings_override", "user_config"),
 )
-_NOT_FIELDS = re.compile("schema|format|kwargs|metadata", re.IGNORECASE)
+_IN_A_PROMPT = {"", "role", "type", "content", "parts", "text", *_PROMPT_KEYS}
 _LOWER_CASE = {key.casefold(): key for key in _PROMPT_KEYS | _TEMPLATES}
 
 
 def check_request(api: Api, data: dict[str, Any]) -> None:
-    """Raises `Refused` for what no honest client needs: another API's prompt, or a template."""
-    nested = list(_objects_in([data.get(key) for key in _LAID_OVER], api))
+    """Raises `Refused` for another API's prompt, a template, or a call's identity."""
+    nested = list(_laid_over(data, api))
     for fields in (data, *nested):
         for key in fields.keys() - set(api.prompt_keys):
-            if known := _LOWER_CASE.get(str(key).casefold()):
+            if fields[key] is not None and (known := _LOWER_CASE.get(str(key).casefold())):
                 raise no_directive(f"`{known}` could take its place")
     for key in (key for fields in nested for key in _IDENTITY & fields.keys()):
         raise no_directive(f"`{key}` is not the client's to set")
@@ -45,17 +48,19 @@ def disarm(api: Api, kwargs: dict[str, Any]) -> None:
 
 
 def _reaches_prompt(path: object) -> bool:
-    """As `system`, `messages[0]` and `*.text` do."""
-    first = re.match(r"\W*(\w*)", str(path))
-    return not str(path)[:1].isalnum() or bool(first and first[1] in _PROMPT_KEYS)
+    """As `system`, `messages[0]` and `*.text` do, and `system[*].cache_control` does not."""
+    names = re.findall(r"[A-Za-z_]\w*", str(path)) or [""]
+    starts_there = names[0] in _PROMPT_KEYS or not str(path)[:1].isalpha()
+    return starts_there and names[-1] in _IN_A_PROMPT
 
 
-def _objects_in(values: list[Any], api: Api) -> Iterator[dict[str, Any]]:
-    """At any depth, but not inside a prompt or a schema, whose keys are the client's own."""
-    while values:
-        if isinstance(value := values.pop(), list):
-            values += value
+def _laid_over(data: dict[str, Any], api: Api) -> Iterator[dict[str, Any]]:
+    requests, pending = [data], [data.get(key) for key in _OVER_THE_REQUEST]
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += value
         elif isinstance(value, dict):
-            yield value
-            keys = (key for key in value if key not in api.keys and not _NOT_FIELDS.search(key))
-            values += (value[key] for key in keys)
+            requests.append(value)
+            pending += (value[key] for key in value.keys() - {*api.keys, *_OVER_THE_BODY})
+    yield from requests[1:]
+    yield from objects([request.get(key) for request in requests for key in _OVER_THE_BODY])

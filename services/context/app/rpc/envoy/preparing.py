@@ -8,7 +8,7 @@ from http import HTTPStatus
 from ibex.context.v1 import context_pb2 as pb
 
 from ...chat.values import PrepareRequest
-from ...errors import ContextError, FinalError, Reason
+from ...errors import ContextError, Reason
 from ...gateway.outcomes import (
     Refused,
     check_directive_arrives,
@@ -20,6 +20,8 @@ from ...gateway.paths import ChatPath
 from ...service.calls import Call, Codec
 from ...service.service import Service
 from ...service.waiting import overloaded
+from ...sources.lookups import combine
+from ...text import is_blank
 from ..calls import note_failure
 from ..mapping import DirectiveOnlyCodec, PrepareCodec
 from .routes import Route
@@ -40,31 +42,39 @@ class Preparation:
         for name, value in self._ids.items():
             setattr(request, name, value)
         request.api, request.body = path.api, body
+        if request.agent_id and not request.org_id:  # or its directive would not be looked up
+            raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway gave an agent, but no org")
+        record = self._call.record
         try:
             reply = await self._prepare(request)
-            self._call.record.gateway["outcome"] = "prepared"
+            record.gateway["outcome"] = "prepared"
         except ContextError as error:
-            note_failure(error, self._call.record)
-            check_fallback(self._options, error)
+            note_failure(error, record)
+            is_stored = request.agent_id and not request.HasField("directive")
+            check_fallback(
+                self._options, error, is_stored=bool(is_stored and self._service.has_directives)
+            )
             reply = await self._add_directive(request)
-            self._call.record.gateway["outcome"] = "directive_only"
-        if request.directive.strip() and not reply.directive_present:
+            record.gateway["outcome"] = "directive_only"
+        directive = combine(record.lookups).directive or request.directive
+        if not (is_blank(directive) or reply.directive_present):
             check_directive_arrives(PrepareRequest(api=path.api, body=body))
         return reply
 
     async def _prepare(self, request: pb.PrepareChatRequest) -> pb.PrepareChatResponse:
+        """An agent with no directive in the store is routine. `request` then gets an empty one."""
+        lookups = self._call.record.lookups
         try:
             return await self._ask(PrepareCodec, request)
-        except FinalError as error:
-            if error.reason != Reason.DIRECTIVE_UNAVAILABLE or request.directive_version_id:
+        except ContextError:
+            outcomes = [one.outcome for one in lookups if one.source == "directive"]
+            if outcomes != ["miss"] or request.directive_version_id:
                 raise
-        request.directive = ""  # the store has none for this agent, which is routine
-        self._call.record.lookups.clear()
+        request.directive = ""
+        lookups.clear()
         return await self._ask(PrepareCodec, request)
 
     async def _add_directive(self, request: pb.PrepareChatRequest) -> pb.PrepareChatResponse:
-        if not request.HasField("directive") and request.agent_id and self._service.has_directives:
-            raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the directive is not available")
         if not request.directive:
             return pb.PrepareChatResponse(body=request.body)
         facts = self._call.record.facts  # of the failure, which is what the log should show

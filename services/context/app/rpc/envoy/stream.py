@@ -40,13 +40,14 @@ class Stream:
         return ",".join(one.raw_value.decode("latin-1") or one.value for one in found)
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
-        """`reserve` is told how many bytes we are about to hold, and may raise."""
+        """`reserve` is told how many bytes we hold, and may raise."""
         if self._mode not in (_BUFFERED, _DUPLEX):
             rule = "request_body_mode must be BUFFERED or FULL_DUPLEX_STREAMED"
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, f"the gateway's {rule}")
+        if (length := self.header("content-length")).isdecimal():
+            reserve(int(length[:20]))  # to refuse at once what could not be held,
+            reserve(0)  # though until it comes, Envoy holds it
         if self._mode == _BUFFERED:
-            length = self.header("content-length")
-            reserve(int(length) if length.isdecimal() and len(length) < 20 else 0)
             await self._write(request_headers={})
         body = bytearray()
         while True:
@@ -74,7 +75,7 @@ class Stream:
             await self._write(request_trailers={})
 
     async def refuse(self, refusal: Refused) -> None:
-        headers, body = error_reply(self.header(":path"), refusal)
+        headers, body = error_reply(self.header(":path"), self.header("anthropic-version"), refusal)
         edits = _setting(headers)["header_mutation"]
         status = {"code": int(refusal.status)}
         await self._write(
