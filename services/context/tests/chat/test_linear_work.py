@@ -160,9 +160,10 @@ def test_a_long_conversation(prepare, api):
         rng = random.Random(seed)
         body, options = seeded_body(api, rng), seeded_options(rng)
 
-        def call_at(scale, _salt, body=body, options=options):
+        def call_at(scale, salt, body=body, options=options):
             longer = body | {ARRAY[api]: body[ARRAY[api]] * 3 * scale}
-            limit = prepare(longer, api).tokens_before // 2
+            # With the warm-up's limit, the small call would find its whole cut in the cache.
+            limit = prepare(longer, api).tokens_before // 2 + (salt == "warm")
             return lambda: prepare(longer, api, max_input_tokens=limit, **options)
 
         assert_linear(call_at)
