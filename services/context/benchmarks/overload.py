@@ -10,7 +10,7 @@ import uvloop
 
 from benchmarks import h2load, workload
 from benchmarks.load import Outcomes, capacity, closed_loop, open_loop, sender
-from benchmarks.measuring import table, versions
+from benchmarks.measuring import OURS, table, versions
 from tests.support.servers import Server
 
 DEADLINE = 0.045
@@ -25,7 +25,8 @@ def main() -> None:
     requests[0].nonce = "n" * 22  # so that every reply has the same size
     with versions() as starts, ExitStack() as stack:
         servers = {name: stack.enter_context(start()) for name, start in starts.items()}
-        rows = [row for times in (2, 3, 5, 10) for row in _on_four(servers, requests[0], times)]
+        longer = {"a queue of 40": stack.enter_context(starts[OURS](max_pending_calls=40))}
+        rows = [row for n in (2, 3, 5, 10) for row in _on_four(servers | longer, requests[0], n)]
         table("Overload on four connections", list(rows[0]), [list(r.values()) for r in rows])
         header = ["", "in time at 2 times", "at 3", "at 5", "then 300 patient calls"]
         table("Overload from a gRPC client on one connection", header, _on_one(servers, payloads))

@@ -45,7 +45,7 @@ MIB = 1024 * 1024
 # the third.
 _NOT_THE_SERVERS = re.compile(PREFIX + r"(PORT(_\d+_.*)?|SERVICE_(HOST|PORT(_.*)?)|LITELLM_.*)")
 
-_FEWEST_PENDING, _MOST_PENDING = 40, 1000
+_FEWEST_PENDING, _MOST_PENDING, _PENDING_PER_MS = 16, 1000, 0.4
 _BODY_FACTOR = 10  # 100,000 messages fill 16 MiB at 168 bytes each
 _SHORTEST_GOOD_TOKEN = 32
 # A setting, and one that must be set with it.
@@ -124,8 +124,9 @@ class Settings(BaseSettings):
 
     @property
     def pending_calls(self) -> int:
-        """The event loop takes about a call a millisecond, so this many wait about one deadline.
+        """The event loop takes about a call a millisecond, so this many wait 40% of a deadline.
 
+        With many more, an overloaded server would see only calls that are too late to answer.
         Long lookups mean long deadlines, and calls that stay open while they wait for a store.
         So does Envoy, whose calls stay open while they wait for a model.
         """
@@ -133,7 +134,7 @@ class Settings(BaseSettings):
             return self.max_pending_calls
         if self.routes_file:
             return _MOST_PENDING
-        return min(max(_FEWEST_PENDING, round(self.lookups_ms)), _MOST_PENDING)
+        return min(max(_FEWEST_PENDING, round(_PENDING_PER_MS * self.lookups_ms)), _MOST_PENDING)
 
     def read_models(self) -> list[OperatorEntry]:
         with _blaming_the_models_file():
