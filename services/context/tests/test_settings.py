@@ -89,6 +89,21 @@ def test_the_lower_of_two_durations_bounds_the_lookups(settings, milliseconds):
     assert Settings(**settings).lookups_ms == milliseconds
 
 
+@pytest.mark.parametrize(
+    ("settings", "calls"),
+    [
+        ({}, 16),
+        ({"deadline_ms": 5}, 16),
+        ({"deadline_ms": 1800, "timeout_ms": 1800}, 720),
+        ({"deadline_ms": 9000, "timeout_ms": 9000}, 1000),
+        ({"routes_file": "routes.yaml"}, 1000),
+        ({"routes_file": "routes.yaml", "max_pending_calls": 0}, 0),
+    ],
+)
+def test_more_calls_may_wait_where_calls_are_slow(settings, calls):
+    assert Settings(**settings).pending_calls == calls
+
+
 def test_memories_without_a_directive_store_get_a_warning():
     settings = Settings(memory_base_url="http://127.0.0.1:1", grpc_service_token="t" * 32)
     [warning] = settings.warnings()
