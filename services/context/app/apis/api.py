@@ -1,9 +1,9 @@
 """What an adapter does. The defaults suit an array of messages with string or list content."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -69,6 +69,8 @@ class Api(ABC):
     tool_keys: tuple[str, ...]
     """The keys that decide what the tools cost."""
     other_keys: tuple[str, ...]
+    sdk_names: ClassVar[Mapping[str, str]] = {}
+    """Of keys that we only read, and that its SDK takes under another name."""
     tool_types: tuple[str, ...]
     """Less their dates. Any but a function is opaque: charged for its text, and a flat sum."""
     part_keys: tuple[str, ...] = ("content",)

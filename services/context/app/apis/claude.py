@@ -9,7 +9,7 @@ from .common_parts import CLAUDE_MARK
 
 BILLING_HEADER = "x-anthropic-billing-header:"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
-BETAS = "anthropic_beta"
+THINKING, BETAS = "thinking", "anthropic_beta"
 
 
 class Binding(NamedTuple):
@@ -30,7 +30,7 @@ def bind_loosely(
     field: Callable[[str], object], *, may_edit: bool, betas_in_body: bool = False
 ) -> Binding:
     """`field` gives one of Claude's own request fields. Bedrock has its betas among them."""
-    thinking = field("thinking") or {"type": "adaptive"}
+    thinking = field(THINKING) or {"type": "adaptive"}
     binding = inner(thinking, "block_binding")
     if chosen := inner(binding, "prefix_mismatch_behavior"):
         return Binding("drops" if chosen == "drop_block" else "client wants an error")
@@ -40,10 +40,10 @@ def bind_loosely(
     binding = binding if isinstance(binding, dict) else {}
     loose = thinking | {"block_binding": binding | {"prefix_mismatch_behavior": "drop_block"}}
     if not betas_in_body:
-        return Binding("drops", {"anthropic-beta": BINDING_BETA}, {"thinking": loose})
+        return Binding("drops", {"anthropic-beta": BINDING_BETA}, {THINKING: loose})
     betas = sent if isinstance(sent := field(BETAS) or [], list) else [sent]
     others = [beta for beta in betas if beta != BINDING_BETA]
-    return Binding("drops", fields={"thinking": loose, BETAS: [*others, BINDING_BETA]})
+    return Binding("drops", fields={THINKING: loose, BETAS: [*others, BINDING_BETA]})
 
 
 def manages_context(field: Callable[[str], object]) -> bool:

@@ -5,7 +5,7 @@ Its parser takes any key in camelCase or snake_case, and one object in place of 
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from ..errors import field_error
 from ..injection import Splice
@@ -151,6 +151,7 @@ class Gemini(Api):
     reply_keys = ()
     tool_keys = ("tools", *_TOOL_CONFIG, *_CONFIG)
     other_keys = _CACHED
+    sdk_names: ClassVar = {_CONFIG[0]: "config"}
     tool_types = (
         *("function_declarations", "code_execution", "computer_use", "mcp_servers", "url_context"),
         *("google_search", "google_search_retrieval", "enterprise_web_search", "google_maps"),

@@ -10,7 +10,7 @@ from ..apis.parts import Mark, find
 from ..tokens.families import Family
 from .conversation import Conversation, Item
 
-_MOST_MARKS = 4
+MOST_MARKS = 4
 
 
 class Marks:
@@ -89,7 +89,7 @@ class Marks:
     ) -> None:
         conversation = self._conversation
         at_the_end = self._caching == "breakpoints" or conversation.layout.mark
-        if self._count() + bool(at_the_end) >= _MOST_MARKS:
+        if self._count() + bool(at_the_end) >= MOST_MARKS:
             return
         for item in reversed(items):
             if item.outline.expires or item.outline.calls_by_code or item.results_for_code:

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from ..apis import APIS
 from ..apis.body import Json
 from .outcomes import Refused
 from .paths import chat_path
@@ -34,7 +35,7 @@ _NAMES = {
 def error_reply(path: str, anthropic_version: str, refusal: Refused) -> tuple[dict[str, str], Json]:
     """The response's headers and body."""
     names, headers = _NAMES.get(refusal.status, _INVALID), {"content-type": "application/json"}
-    api = chat.api if (chat := chat_path(path)) else ""
+    vendor = APIS[chat.api].vendor if (chat := chat_path(path)) else ""
     path, (needed, limit) = unquote(path.partition("?")[0]), refusal.too_long or (0, 0)
 
     def message_or(too_long: str) -> str:
@@ -43,10 +44,10 @@ def error_reply(path: str, anthropic_version: str, refusal: Refused) -> tuple[di
     if "/model/" in path:
         message = message_or("Input is too long for requested model.")
         return headers | {"x-amzn-errortype": names.amazon}, {"message": message}
-    if api == "anthropic_messages" or (not api and anthropic_version):
+    if vendor == "anthropic" or (not vendor and anthropic_version):
         message = message_or(f"prompt is too long: {needed} tokens > {limit} maximum")
         return headers, {"type": "error", "error": {"type": names.anthropic, "message": message}}
-    if api == "gemini" or (not api and re.search("/v1beta|/publishers/|:[A-Za-z]+$", path)):
+    if vendor == "google" or (not vendor and re.search("/v1beta|/publishers/|:[A-Za-z]+$", path)):
         over = f"({needed}) exceeds the maximum number of tokens allowed ({limit})."
         message = message_or(f"The input token count {over}")
         return headers, {

@@ -8,11 +8,14 @@ import litellm
 
 from ...apis.api import Api
 from ...apis.body import Json, objects
-from ...chat.values import body_as_text
+from ...chat.caching import MOST_MARKS
+from ...chat.uncounted import count_marks
+from ...chat.values import PrepareRequest, body_as_text
+from ...errors import ContextError
 from ...gateway.outcomes import joined
 from .deployments import Deployment
 
-_POINTS, _MOST_MARKS = "cache_control_injection_points", 4
+_POINTS = "cache_control_injection_points"
 
 
 class Attempt:
@@ -23,8 +26,7 @@ class Attempt:
             self.body: Json = kwargs[holder]
         else:
             self.body = {key: kwargs[key] for key in api.keys if kwargs.get(key) is not None}
-            if api.name == "gemini" and kwargs.get("config"):  # the proxy's name for it
-                self.body["generationConfig"] = kwargs["config"]
+            self.body |= {key: kwargs[as_] for key, as_ in api.sdk_names.items() if kwargs.get(as_)}
         self._sent = set(self.body)
 
     def extends(self, body: Json) -> bool:
@@ -41,9 +43,9 @@ class Attempt:
         if litellm.enable_anthropic_prompt_caching or kwargs.get("enable_prompt_caching"):
             # Its default points would cover the memories, and it adds none to a marked body.
             hints["cache_breakpoints"] = deployment.model.family.vendor == "anthropic"
-        if deployment.model.family.vendor == "google" and self.api.name != "gemini":
+        if deployment.model.family.vendor == "google" != self.api.vendor:
             # It leaves the system prompt out beside cached content, which a mark makes too.
-            is_marked = litellm.modify_params and '"cache_control"' in body_as_text(self.body)
+            is_marked = litellm.modify_params and self._count_marks()
             if is_marked or kwargs.get("cached_content") or kwargs.get("cachedContent"):
                 hints["mode"] = "user_prepend"
         return hints
@@ -56,15 +58,17 @@ class Attempt:
             return
         if self.api.caching(family) == "prefix":
             return
-        targets = [_trailing_target(point, items) for point in points]
+        targets = [_trailing_target(point, self.api, items) for point in points]
         self.kwargs[_POINTS] = [p for p, at in zip(points, targets, strict=True) if at is None]
         if family.caching != "marked":  # such a cache has a breakpoint at the end already
             return
         self.body[self.api.items_key] = items = list(items)
+        room = MOST_MARKS - self._count_marks()
         for point, at in zip(points, targets, strict=True):
-            if at is not None and body_as_text(self.body).count('"cache_control"') < _MOST_MARKS:
-                items[at] = deepcopy(items[at])
+            if at is not None and room > 0:
+                unmarked, items[at] = items[at], deepcopy(items[at])
                 self.api.add_mark(items[at], family, point.get("control"), before_end=False)
+                room -= items[at] != unmarked
 
     def write(self, body: Json, headers: Mapping[str, str]) -> None:
         self.body = body
@@ -73,9 +77,15 @@ class Attempt:
         else:
             for key in self._sent - body.keys():
                 del self.kwargs[key]
-            self.kwargs.update({key: body[key] for key in body if key != "generationConfig"})
+            self.kwargs.update({key: body[key] for key in body if key not in self.api.sdk_names})
         for name, value in headers.items():
             self._add_header(name, value)
+
+    def _count_marks(self) -> int:
+        try:
+            return count_marks(PrepareRequest(api=self.api.name, body=body_as_text(self.body)))
+        except ContextError:  # preparing is about to refuse it too
+            return 0
 
     def _add_header(self, name: str, value: str) -> None:
         """LiteLLM keeps headers in three places, and a later one replaces an earlier one's value.
@@ -96,13 +106,13 @@ class Attempt:
             place[key] = whole
 
 
-def _trailing_target(point: Json, items: list[Any]) -> int | None:
+def _trailing_target(point: Json, api: Api, items: list[Any]) -> int | None:
     """The index of a message that a point would mark, if that moves with the conversation's end."""
     if point.get("location") != "message" or not all(isinstance(item, dict) for item in items):
         return None
     if (index := str(point.get("index"))).startswith("-") and index[1:].isdigit():
         return int(index) if -len(items) <= int(index) else None
     if point.get("index") is None and point.get("role") in ("user", "tool"):
-        roles = [item.get("role") for item in items]
+        roles = list(map(api.role_of, items))
         return max((at for at, role in enumerate(roles) if role == point["role"]), default=None)
     return None

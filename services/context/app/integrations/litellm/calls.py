@@ -14,6 +14,7 @@ from typing import Any
 
 from ...apis import APIS, read_body
 from ...apis.body import Json, objects
+from ...apis.claude import THINKING
 from ...chat.uncounted import inject_only
 from ...chat.values import PreparedChat, PrepareRequest, body_as_text, body_like
 from ...errors import ContextError
@@ -148,10 +149,10 @@ def _with_directive_alone(
 
 def _without_thinking(attempt: Attempt, body: Json) -> Json:
     """The provider can't be asked to drop what no longer matches, so we take it all out."""
-    api, sent = attempt.api, attempt.body.get("thinking")
+    api, sent = attempt.api, attempt.body.get(THINKING)
     items = (
-        api.without_reasoning(item) if item.get("role") == "assistant" else item
+        api.without_reasoning(item) if api.role_of(item) == "assistant" else item
         for item in objects(body[api.items_key])
     )
-    rest = {key: value for key, value in body.items() if key != "thinking"}
-    return rest | {api.items_key: list(filter(None, items))} | ({"thinking": sent} if sent else {})
+    rest = {key: value for key, value in body.items() if key != THINKING}
+    return rest | {api.items_key: list(filter(None, items))} | ({THINKING: sent} if sent else {})
