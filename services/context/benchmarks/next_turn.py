@@ -50,6 +50,9 @@ def _agent_run(server: Server, released: Server, kilobytes: int) -> list[object]
     orgs = range(_TURNS // len(lengths))
     turns = [(text := body(n), request(text, str(org))) for org in orgs for n in lengths]
     call, old = caller(server, "PrepareChat"), caller(released, "PrepareChat")
+    for turn_before in (request(body(lengths[0] - 1), str(org)) for org in orgs):
+        call(turn_before)
+        old(turn_before)
     # Another org shares nothing in the cache.
     first_turns = [request(body(size), f"new {org}") for org in range(10)]
     cold, old_cold = map(median, interleave({"ours": call, "old": old}, first_turns).values())

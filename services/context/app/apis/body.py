@@ -21,6 +21,8 @@ _ANY = msgspec.json.Decoder(float_hook=msgspec.Raw)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
+_PAIRS = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len)
+
 _NULL = msgspec.Raw(b"null")
 
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
@@ -74,6 +76,8 @@ class Body:
 
     def get(self, key: str, *kinds: type) -> Any:
         """The decoded value, or None. Given `kinds`, a value of any other type is refused."""
+        if key not in self._fields:
+            return None
         value = decode(self.raw(key), f"body.{key}", MAX_DEPTH - 1)
         if kinds and value is not None and type(value) not in kinds:
             raise wrong_type(f"body.{key}", value, *kinds)
@@ -112,7 +116,7 @@ def check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
 
     One of the two may be a key that we would add.
     """
-    pending = [item := json.loads(data, object_pairs_hook=tuple, parse_int=len, parse_float=len)]
+    pending = [item := _PAIRS.raw_decode(data.decode())[0]]
     for key, _ in item:
         if key not in part_keys and (known := key.casefold()) in part_keys:
             raise field_error(path, f"has a key that differs from `{known}` only in case")
@@ -122,7 +126,7 @@ def check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
         elif isinstance(value, tuple):
             if len({key.casefold() for key, _ in value}) < len(value):
                 raise field_error(path, "has two keys that are equal, or differ only in case")
-            pending += (field for key, field in value if key in part_keys)
+            pending += [field for key, field in value if key in part_keys]
 
 
 def decode(data: bytes, path: str, depth: int = MAX_DEPTH - 2) -> Any:
@@ -169,7 +173,10 @@ def inner(value: object, key: str) -> Any:
 
 
 def string_at(value: object, *keys: str) -> str:
-    return next((text for key in keys if isinstance(text := inner(value, key), str)), "")
+    for key in keys:
+        if isinstance(text := inner(value, key), str):
+            return text
+    return ""
 
 
 def type_of(node: object) -> str:

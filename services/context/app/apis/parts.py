@@ -1,12 +1,15 @@
 """What an adapter finds in a body, in terms that are the same for every API.
 
 A part points into the decoded item that it was read from, so editing the part edits that item.
+Parts are structs, which are several times quicker to make than dataclasses.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
 
 from ..messages import Role
 from ..text import without_reminders
@@ -15,8 +18,7 @@ from .body import Json, compact
 BUILT_IN_TOKENS = 700
 
 
-@dataclass(slots=True, eq=False)
-class Slot:
+class Slot(Struct, eq=False):
     """A place in an object or a list."""
 
     holder: Any
@@ -35,7 +37,6 @@ class Slot:
         return self.holder.pop(self.key)
 
 
-@dataclass(slots=True, eq=False)
 class Text(Slot):
     """A value that the model reads: a string, or a tool's JSON."""
 
@@ -50,11 +51,10 @@ class Text(Slot):
         return self.key == "name"
 
     def __str__(self) -> str:
-        return compact(self.value)
+        return compact(self.holder[self.key])
 
 
-@dataclass(slots=True)
-class Media:
+class Media(Struct):
     kind: Literal["image", "document", "recording"]
     data: str = ""
     """Base64, a data URL, a link, or nothing."""
@@ -65,49 +65,41 @@ class Media:
     """If a text part could take its place."""
 
 
-@dataclass(slots=True)
-class Encrypted:
+class Encrypted(Struct):
     """Text that the provider decrypts, such as a search result."""
 
     length: int
 
 
-@dataclass(slots=True)
-class Reasoning:
+class Reasoning(Struct):
     """It may have a readable and an encrypted form. Neither is ever shown or edited."""
 
     text: str
     encrypted_length: int
 
 
-@dataclass(slots=True, eq=False)
 class Mark(Slot):
     """A breakpoint for the prompt cache."""
 
 
-@dataclass(slots=True, eq=False)
 class Citation(Slot):
     """A text's citations, which name each `Source` by its position in the request."""
 
 
-@dataclass(slots=True)
-class Loaded:
+class Loaded(Struct):
     """The provider shows the model this deferred tool from here on."""
 
     tool: str
 
 
-@dataclass(slots=True)
-class Group:
+class Group(Struct):
     content: list["Part"]
 
 
-@dataclass(slots=True)
 class Opaque(Group):
     """A type that the adapter doesn't edit. It is charged for its text, and never shortened."""
 
 
-@dataclass(slots=True)
 class Summary(Opaque):
     """It stands for history that the provider has compacted."""
 
@@ -115,12 +107,10 @@ class Summary(Opaque):
     """Whether the provider ignores whatever the body still has ahead of it."""
 
 
-@dataclass(slots=True)
 class Source(Group):
     """A document or a search result, which a later answer may cite."""
 
 
-@dataclass(slots=True)
 class Call(Group):
     id: str
     tool: str
@@ -130,7 +120,6 @@ class Call(Group):
     """Whether the provider runs the tool. None if only the result can tell."""
 
 
-@dataclass(slots=True)
 class Result(Group):
     call: str
     slots: Sequence[Slot] = ()
@@ -176,17 +165,27 @@ class Reading:
     results: list[Result] = field(init=False)
     all_parts: list[Part] = field(init=False)
     """At any depth."""
+    _by_type: dict[type, list[Any]] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.calls = [part for part in self.parts if isinstance(part, Call)]
-        self.results = [part for part in self.parts if isinstance(part, Result)]
+        self.calls, self.results, self._by_type = [], [], {}
+        for part in self.parts:
+            if isinstance(part, Call):
+                self.calls.append(part)
+            elif isinstance(part, Result):
+                self.results.append(part)
         self.all_parts = walk(self.parts)
+        for part in self.all_parts:
+            self._by_type.setdefault(type(part), []).append(part)
 
-    def every(self, kind: type[P]) -> list[P]:
-        return [part for part in self.all_parts if isinstance(part, kind)]
+    def every(self, kind: type[P]) -> Sequence[P]:
+        """Of exactly this type, at any depth."""
+        return self._by_type.get(kind, ())
 
-    def without(self, calls: Container[int]) -> "Reading":
+    def without(self, calls: Collection[int]) -> "Reading":
         """Less the results of calls whose ids have these digests. They take no text either."""
+        if not calls:
+            return self
         unread = {id(result) for result in self.results if hash(result.call) in calls}
         parts = [part for part in self.parts if id(part) not in unread]
         reading = replace(self, parts=parts)
@@ -197,9 +196,10 @@ class Reading:
     @property
     def ending(self) -> Result | None:
         """The result that text at `end` would go inside."""
-        return next(
-            (result for result in self.results if self.end and result.end is self.end), None
-        )
+        for result in self.results:
+            if self.end and result.end is self.end:
+                return result
+        return None
 
     @property
     def from_ending(self) -> list[Part]:
@@ -210,15 +210,16 @@ class Reading:
     @property
     def hides_earlier(self) -> bool:
         """A summary counts only as a turn's own part: not in a result, or in a system prompt."""
-        summaries = (part for part in self.parts if isinstance(part, Summary))
-        return self.role != "system" and any(summary.hides_earlier for summary in summaries)
+        if self.role == "system" or not self.every(Summary):
+            return False
+        return any(isinstance(part, Summary) and part.hides_earlier for part in self.parts)
 
     @property
     def untrusted(self) -> list[Text]:
         """The texts that a user or a tool may have written."""
         if self.role in ("user", "tool"):
             return find(Text, self.parts, but=Summary)
-        groups = (part for part in self.parts if isinstance(part, Result | Source | Opaque))
+        groups = [part for part in self.parts if isinstance(part, (Result, Source, Opaque))]
         return [text for text in find(Text, groups, but=Summary) if not text.is_signed]
 
     @property
@@ -273,21 +274,25 @@ class Tools:
     """Whether OpenAI adds its hidden prompt about tools on this API."""
 
 
-def walk(parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[Part]:
-    """In order, at any depth, except inside groups of the type `but`."""
-    return _walk(parts, but, [])
-
-
-def _walk(parts: Iterable[Part], but: type[Group] | tuple[()], found: list[Part]) -> list[Part]:
-    for part in parts:
-        found.append(part)
-        if isinstance(part, Group) and not isinstance(part, but):
-            _walk(part.content, but, found)
-    return found
+def walk(parts: Iterable[Part]) -> list[Part]:
+    """In order, at any depth."""
+    return _collect(object, parts, (), [])
 
 
 def find(kind: type[P], parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[P]:
-    return [part for part in walk(parts, but) if isinstance(part, kind)]
+    """In order, at any depth, except inside groups of the type `but`."""
+    return _collect(kind, parts, but, [])
+
+
+def _collect(
+    kind: type, parts: Iterable[Part], but: type[Group] | tuple[()], found: list[Any]
+) -> list[Any]:
+    for part in parts:
+        if isinstance(part, kind):
+            found.append(part)
+        if isinstance(part, Group) and not isinstance(part, but):
+            _collect(kind, part.content, but, found)
+    return found
 
 
 def leaves(parts: Iterable[Part]) -> list[Part]:

@@ -64,7 +64,7 @@ def join_texts(api: Api, item: Json, reading: Reading) -> bool:
     def is_plain(part: object) -> bool:
         return part == api.text_part(api.text_of(part) or "")
 
-    slots = [Slot(item, api.content_key), *(s for result in reading.results for s in result.slots)]
+    slots = [Slot(item, api.content_key), *[s for result in reading.results for s in result.slots]]
     long = [slot for slot in slots if isinstance(slot.value, list) and len(slot.value) > MANY_PARTS]
     for slot in long:
         joined: list[object] = []

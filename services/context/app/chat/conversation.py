@@ -6,7 +6,8 @@ trimming treat every API alike. An item stays encoded, and is decoded only to be
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ..apis.api import Layout
 from ..apis.body import Json, decode_again, encode
@@ -15,8 +16,7 @@ from ..messages import Role
 from .outlines import Outline, Outliner
 
 
-@dataclass(slots=True, eq=False)
-class Item:
+class Item(Struct, eq=False):
     data: bytes
     outline: Outline
     index: int | None = None
@@ -85,7 +85,7 @@ class Conversation:
 
     @property
     def has_reasoning(self) -> bool:
-        return any(item.outline.has_reasoning and item.is_read for item in self.items)
+        return any(item.is_read for item in self.items if item.outline.has_reasoning)
 
     @property
     def changed(self) -> bool:

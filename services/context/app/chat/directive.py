@@ -1,6 +1,7 @@
 """Applies the injector's splice to a provider's own messages."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -67,7 +68,7 @@ def _take_preamble(conversation: Conversation) -> object:
     if not (items and items[0].role == "system"):
         return None
     if preamble := conversation.api.take_preamble(value := items[0].value()):
-        items[0] = replace(items[0])
+        items[0] = copy(items[0])
         conversation.replace(items[0], value)
     return preamble
 

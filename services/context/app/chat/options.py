@@ -75,6 +75,8 @@ def kept_tools(options: PrepareOptions) -> KeptTools:
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     """Only `*` is special."""
+    if not patterns:
+        return False
     escaped = (pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns)
     return any(fnmatchcase(name[:_LONGEST_NAME], pattern) for pattern in escaped)
 

@@ -1,8 +1,9 @@
 """Sums up each item of a body in numbers and flags, which a later turn finds in the cache."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from ..apis import sign_check
 from ..apis.api import Api
@@ -37,8 +38,7 @@ def no_limits(_path: str, _limit: str, _amount: int) -> None:
     """For callers in their own process."""
 
 
-@dataclass(slots=True, kw_only=True)
-class Outline:
+class Outline(Struct, kw_only=True):
     """It holds no text: ids and tools' names are digests."""
 
     entry: Entry
@@ -46,9 +46,9 @@ class Outline:
     cost: Cost
     end: End | None
     """Where text can be added to it."""
-    calls_by_code: tuple[int, ...]
-    hosted_calls: tuple[int, ...]
-    local_calls: tuple[int, ...]
+    calls_by_code: tuple[int, ...] = ()
+    hosted_calls: tuple[int, ...] = ()
+    local_calls: tuple[int, ...] = ()
     hides_earlier: bool
     expires: bool
     affects_others: bool
@@ -93,7 +93,8 @@ class Outliner:
             outlines.append(found := self.read(data, f"{path}[{index}]"))
             self._text_bytes += found.text_bytes
             self._parts += found.parts
-        self._check_size(0, 0)
+        self._check_text()
+        self._check_parts()
         return outlines
 
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
@@ -104,18 +105,18 @@ class Outliner:
         item = decode(data, path) if path else decode_again(data)
         if not isinstance(item, dict):
             raise wrong_type(path, item, dict)
-        parts = sum(len(objects(item.get(key))) for key in self.api.part_keys)
+        parts = sum([len(objects(item[key])) for key in self.api.part_keys if key in item])
         if path:
-            self._check_size(0, parts)
+            self._check_parts(parts)
             self._signs.check_item(item, path)
             check_keys(data, path, self.api.part_keys)
         reading = whole = self.api.read(item, path)
         if join_texts(self.api, item, reading):  # as clipping would
             reading = self.api.read(item, path)
-        reading = reading.without(unread) if unread else reading
-        text_bytes = sum(len(str(text).encode()) for text in reading.every(Text))
+        reading = reading.without(unread)
+        text_bytes = len("".join(map(str, reading.every(Text))).encode())
         if path:
-            self._check_size(text_bytes, 0)
+            self._check_text(text_bytes)
         cost = self._cost(reading)
         entry = _entry(reading, whole, cost, self._tool)
         entry.is_setting = entry.role == "system" and not self.api.is_plain_system(item)
@@ -127,9 +128,11 @@ class Outliner:
     def _cost(self, reading: Reading) -> Cost:
         return Cost(results=(0,) * len(reading.results))
 
-    def _check_size(self, more_text: int, more_parts: int) -> None:
-        self._check("request text", "max_text_bytes", self._text_bytes + more_text)
-        self._check("body parts and tool calls", "max_parts", self._parts + more_parts)
+    def _check_text(self, more: int = 0) -> None:
+        self._check("request text", "max_text_bytes", self._text_bytes + more)
+
+    def _check_parts(self, more: int = 0) -> None:
+        self._check("body parts and tool calls", "max_parts", self._parts + more)
 
 
 class Meter(Outliner):
@@ -162,7 +165,7 @@ class Meter(Outliner):
     def tools(self) -> ToolsOutline:
         sent = [self.body.raw(key) for key in self.api.tool_keys]
         self._text_bytes += sum(len(data) for data in sent if data != b"null")
-        self._check_size(0, 0)
+        self._check_text()
         digest = self.digest(*sent)
         found: ToolsOutline | None = self.cache.get(digest)
         if found is None:
@@ -182,52 +185,50 @@ class Meter(Outliner):
 
 def _entry(reading: Reading, whole: Reading, cost: Cost, tool: Callable[[str], Tool]) -> Entry:
     """`whole` also has the results that the model doesn't read, which still follow their calls."""
-    results = (
-        ResultEntry(tokens, hash(result.call), tool(result.tool) if result.tool else None)
-        for result, tokens in zip(reading.results, cost.results, strict=True)
-    )
-    return Entry(
-        reading.role,
-        cost.tokens,
-        cost.tokens - cost.clippable,
-        results=tuple(results),
+    entry = Entry(reading.role, cost.tokens, cost.tokens - cost.clippable)
+    if whole.results:
+        entry.answers = _digests([result.call for result in whole.results])
+        entry.results = tuple(
+            ResultEntry(tokens, hash(result.call), tool(result.tool) if result.tool else None)
+            for result, tokens in zip(reading.results, cost.results, strict=True)
+        )
+    if calls := reading.calls:
         # Where calls have no ids, their results name the tool.
-        calls={hash(call.id or -n): tool(call.tool) for n, call in enumerate(reading.calls, 2)},
-        answers=_digests(result.call for result in whole.results),
-        parents=_digests(call.by_code for call in reading.calls),
-        loads=_digests(loaded.tool for loaded in reading.every(Loaded)),
-        pinned=bool(reading.every(Summary)),
-        is_reminder=reading.role == "user" and not reading.is_request,
-    )
+        entry.calls = {hash(call.id or -n): tool(call.tool) for n, call in enumerate(calls, 2)}
+        entry.parents = _digests([call.by_code for call in calls])
+    entry.loads = _digests([loaded.tool for loaded in reading.every(Loaded)])
+    entry.pinned = bool(reading.every(Summary))
+    entry.is_reminder = reading.role == "user" and not reading.is_request
+    return entry
 
 
 def _outline(
     reading: Reading, whole: Reading, entry: Entry, cost: Cost, parts: int, text_bytes: int
 ) -> Outline:
-    calls, found = reading.calls, reading.all_parts
-    kinds = set(map(type, found))
-    is_plain_call = (call.hosted is not True and call.by_code is None for call in calls)
+    hides_earlier = reading.hides_earlier
     is_hosted_result = reading.role == "assistant" and bool(whole.results)
-    is_unusual = reading.hides_earlier or reading.expires or is_hosted_result
-    return Outline(
-        affects_others=is_unusual or not all(is_plain_call),
+    outline = Outline(
         entry=entry,
         cost=cost,
         end=_end(reading),
-        calls_by_code=_digests(call.id for call in calls if call.by_code is not None),
-        hosted_calls=_digests(call.id for call in calls if call.hosted),
-        local_calls=_digests(call.id for call in calls if call.hosted is False),
-        hides_earlier=reading.hides_earlier,
+        hides_earlier=hides_earlier,
         expires=reading.expires,
-        has_reasoning=Reasoning in kinds,
-        has_source=Source in kinds,
-        has_citation=Citation in kinds,
+        affects_others=hides_earlier or reading.expires or is_hosted_result,
+        has_reasoning=bool(reading.every(Reasoning)),
+        has_source=bool(reading.every(Source)),
+        has_citation=bool(reading.every(Citation)),
         has_memory_tag=has_memory_tag("".join(map(str, reading.untrusted))),
-        images=sum(isinstance(part, Media) and part.kind == "image" for part in found),
+        images=[media.kind for media in reading.every(Media)].count("image"),
         marks=len(whole.every(Mark)),
         parts=parts,
         text_bytes=text_bytes,
     )
+    if calls := reading.calls:
+        outline.calls_by_code = _digests([call.id for call in calls if call.by_code is not None])
+        outline.hosted_calls = _digests([call.id for call in calls if call.hosted])
+        outline.local_calls = _digests([call.id for call in calls if call.hosted is False])
+        outline.affects_others |= any(call.hosted or call.by_code is not None for call in calls)
+    return outline
 
 
 def _end(reading: Reading) -> End | None:

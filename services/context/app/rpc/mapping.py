@@ -147,7 +147,7 @@ class PrepareCodec:
         reply = pb.PrepareChatResponse(
             body=result.body,
             changed=result.changed,
-            headers=result.headers,
+            headers=result.headers or None,
             tokens_before=min(result.tokens_before, _INT32_MAX),
             tokens_used=min(result.tokens_used, _INT32_MAX),
             token_limit=result.token_limit or 0,

@@ -36,11 +36,15 @@ _UNREAD_BYTES = 64 * 1024
 _LONGEST_ANSWER_SECONDS = 3600
 _FEWEST_STREAMS = 8  # a client's watch on health takes one
 _NO_LIMIT = 2**31 - 1
+_REUSED_BYTES = 8 * 1024 * 1024
 
 
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, and then end the process."""
     lines = configure_logging(settings.log_level)
+    # Once a block this large has been freed, glibc reuses the memory of smaller ones. Until then
+    # it asks the kernel for new pages for each large request.
+    bytes(_REUSED_BYTES)
     try:
         uvloop.run(_run(settings, lines))
     finally:

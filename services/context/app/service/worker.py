@@ -9,7 +9,6 @@ import socket
 import struct
 import sys
 import threading
-from typing import Any
 
 from ..errors import CommandError
 from .operations import Operations
@@ -26,27 +25,28 @@ def main(descriptor: int) -> None:
     connection = socket.socket(fileno=descriptor)
     incoming = connection.makefile("rb")
 
-    def receive() -> Any:
-        [length] = LENGTH.unpack(incoming.read(LENGTH.size))
-        return pickle.loads(incoming.read(length))
-
     def send(message: object) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         connection.sendall(LENGTH.pack(len(data)) + data)
 
-    settings, models, _codecs = receive()  # unpickling the codecs is what imports their modules
+    settings, models, _codecs = pickle.load(
+        incoming
+    )  # unpickling the codecs is what imports their modules
     try:
         operations = Operations(settings, models)
     except CommandError as error:
         send(str(error))
         return
     operations.models.load_tokenizers()
-    gc.freeze()  # otherwise each full collection scans every import, for tens of milliseconds
+    # A full collection would scan the whole count cache, in the middle of a job. What outlives a
+    # job has no cycles, so it is enough to collect each job's own objects once it is answered.
+    gc.disable()
     send("")  # no problem to report
     while True:
-        job = receive()
+        job = pickle.load(incoming)
         send(job and operations.run(job))  # None only asks for a sign of life
         del job
+        gc.collect(0)
 
 
 def _end_with_the_server() -> None:

@@ -1,7 +1,7 @@
 """The worker processes, as the event loop sees them. `worker.py` is the other end.
 
 Each is started fresh, since a fork of a process that runs gRPC is not safe. It does one job at a
-time. Jobs and outcomes cross a socket pair as pickles, each after its length.
+time. Jobs and outcomes cross a socket pair as pickles, each outcome after its length.
 
 Every message to a worker must be answered in time, or the worker is killed. An idle one is sent an
 empty message now and then, so that one which is stuck is found before it is given a call.
@@ -144,8 +144,7 @@ class Worker(asyncio.Protocol):
     def _send(self, message: object, on_message: Callable[[object], None], seconds: float) -> None:
         self._on_message = on_message
         self._timer = asyncio.get_running_loop().call_later(seconds, self._give_up, seconds)
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self._transport.writelines([LENGTH.pack(len(data)), data])
+        pickle.dump(message, self._transport, pickle.HIGHEST_PROTOCOL)  # with no copy of a payload
 
     def _deliver(self, message: object) -> None:
         on_message, self._on_message, self.silent = self._on_message, None, False
