@@ -122,7 +122,9 @@ class Billing:
         """Returns its tokens, and notes anything else in `cost`."""
         if isinstance(leaf, Text):
             return self.text(str(leaf)) + leaf.is_name
-        cost.estimated |= isinstance(leaf, Media | Encrypted | Reasoning)
+        if not isinstance(leaf, (Media, Encrypted, Reasoning)):
+            return 0
+        cost.estimated = True
         if isinstance(leaf, Media):
             tokens, seen = media_tokens(leaf, self.family, self.text)
             cost.unseen_media |= not seen

@@ -1,56 +1,41 @@
 """Replaces results with placeholders. Every later turn does so again, so the edit is cached."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from ..apis.body import encode
 from ..apis.parts import Result, Text, find
-from ..tokens.cache import ENTRY_BYTES
 from .conversation import Conversation, Item
-from .outlines import Meter, Outline
+from .outlines import Cleared, Meter
 from .placeholders import placeholder
-from .splices import Splice, apply_splice, splice_of
-
-
-class _Cleared(NamedTuple):
-    """An item with all of its results cleared."""
-
-    savings: tuple[int, ...]
-    splice: Splice | None
-    outline: Outline
+from .splices import apply_splice, splice_of
 
 
 class Clearing:
     def __init__(self, conversation: Conversation, meter: Meter) -> None:
         self._conversation, self._meter = conversation, meter
-        self._found: dict[Item, _Cleared] = {}
 
     def savings(self, item: Item) -> Sequence[int]:
         return self._all_cleared(item).savings
 
     def clear(self, item: Item, positions: Collection[int]) -> None:
         """Those are among the results that save anything."""
-        savings, splice, outline = self._all_cleared(item)
-        if splice is not None and len(positions) + savings.count(0) == len(savings):
-            item.data = apply_splice(item.data, item.outline.cost.results, splice)
+        cleared = self._all_cleared(item)
+        is_whole = len(positions) + cleared.savings.count(0) == len(cleared.savings)
+        if is_whole and cleared.splice is not None:
+            item.data = apply_splice(item.data, item.outline.cost.results, cleared.splice)
+            item.outline = cleared.outline
         else:
             item.data, _ = self._edited(item, positions)
-            outline = self._meter.read(item.data, unread=item.results_for_code)
-        item.outline = outline
+            item.outline = self._meter.read(item.data, unread=item.results_for_code)
 
-    def _all_cleared(self, item: Item) -> _Cleared:
-        if found := self._found.get(item):
-            return found
-        meter = self._meter
-        digest = meter.digest("cleared", item.data, item.results_for_code)
-        if not (found := meter.cache.get(digest)):
-            data, savings = self._edited(item, range(len(item.outline.entry.results)))
-            splice = splice_of(item.data, item.outline.cost.results, data)
-            found = _Cleared(savings, splice, meter.measure(data, unread=item.results_for_code))
-            size = 0 if splice is None else splice.nbytes
-            meter.cache.put(digest, found, found.outline.weight + 1 + size // ENTRY_BYTES)
-        self._found[item] = found
-        return found
+    def _all_cleared(self, item: Item) -> Cleared:
+        outline, unread = item.outline, item.results_for_code
+        if outline.cleared is None:
+            data, savings = self._edited(item, range(len(outline.entry.results)))
+            splice = splice_of(item.data, outline.cost.results, data)
+            outline.cleared = Cleared(savings, splice, self._meter.measure(data, unread=unread))
+            self._meter.remember(item.data, unread, outline)
+        return outline.cleared
 
     def _edited(self, item: Item, positions: Collection[int]) -> tuple[bytes, tuple[int, ...]]:
         value, sizes = item.value(), item.outline.entry.results

@@ -1,7 +1,7 @@
 """Sums up each item of a body in numbers and flags, which a later turn finds in the cache."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -23,9 +23,12 @@ from ..apis.shortening import join_texts
 from ..billing import Billing, Cost
 from ..budget.entries import Entry, ResultEntry, Tool
 from ..markup.defusing import has_memory_tag
-from ..tokens.cache import OrgCache
+from ..tokens.cache import ENTRY_BYTES, OrgCache
 from ..tokens.models import Model
 from .options import KeptTools
+
+if TYPE_CHECKING:  # a client reads bodies too, and need not load numpy
+    from .splices import Splice
 
 _IDS_IN_AN_ENTRY = 4  # of the cache, which counts its size in entries
 
@@ -61,12 +64,28 @@ class Outline(Struct, kw_only=True):
     marks: int
     parts: int
     text_bytes: int
+    cleared: "Cleared | None" = None
+    """Once a cut has needed it."""
 
     @property
     def weight(self) -> int:
         entry = self.entry
         ids = len(entry.calls) + len(entry.answers) + len(entry.results) + len(entry.loads)
-        return 1 + ids // _IDS_IN_AN_ENTRY
+        return 1 + ids // _IDS_IN_AN_ENTRY + (self.cleared.weight if self.cleared else 0)
+
+
+class Cleared(Struct):
+    """An item with all of its results cleared."""
+
+    savings: tuple[int, ...]
+    splice: "Splice | None"
+    outline: Outline
+
+    @property
+    def weight(self) -> int:
+        return self.outline.weight + (
+            0 if self.splice is None else self.splice.nbytes // ENTRY_BYTES
+        )
 
 
 class ToolsOutline(NamedTuple):
@@ -155,12 +174,13 @@ class Meter(Outliner):
         return hash((self._scope, *values))
 
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
-        digest = hash((self._scope, data, unread))
-        found: Outline | None = self.cache.get(digest)
+        found: Outline | None = self.cache.get(hash((self._scope, data, unread)))
         if found is None:
-            found = self.measure(data, path, unread)
-            self.cache.put(digest, found, found.weight)
+            self.remember(data, unread, found := self.measure(data, path, unread))
         return found
+
+    def remember(self, data: bytes, unread: frozenset[int], outline: Outline) -> None:
+        self.cache.put(hash((self._scope, data, unread)), outline, outline.weight)
 
     def tools(self) -> ToolsOutline:
         sent = [self.body.raw(key) for key in self.api.tool_keys]

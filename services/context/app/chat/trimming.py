@@ -13,31 +13,28 @@ from .reading import Chat
 
 def apply_cut(chat: Chat, cut: Cut, clearing: Clearing) -> list[MessageEdit]:
     conversation, items = chat.conversation, chat.conversation.read_items
-    actions: dict[Item, Action] = dict.fromkeys(chat.lost_images, "cleared")
-    actions |= {items[at]: action for at, action in cut.actions.items()}
-    before = {item: item.tokens for item in actions} | chat.lost_images
-    dropped = {item for item, action in actions.items() if action == "dropped"}
+    lost = [at for at, item in enumerate(items) if item in chat.lost_images]
+    actions: dict[int, Action] = {**dict.fromkeys(lost, "cleared"), **cut.actions}
     sources = [at for at in cut.actions if items[at].outline.has_source]
-    for at, positions in cut.cleared.items():
-        if items[at] not in dropped:
-            clearing.clear(items[at], positions)
-    for at in (at for at, action in cut.actions.items() if action == "clipped"):
-        kept = {result.position for result in cut.kept if result.entry == at}
-        _clip(chat, items[at], cut.costs[at], kept)
-    edits = [
-        MessageEdit(item.index or 0, actions[item], before[item] - _left_of(item, dropped))
-        for item in items
-        if item in actions
-    ]
+    edits, dropped = [], set()
+    for at, action in sorted(actions.items()):
+        item = items[at]
+        saved = chat.lost_images.get(item, item.tokens)
+        if action == "dropped":
+            dropped.add(item)
+        else:
+            if at in cut.cleared:
+                clearing.clear(item, cut.cleared[at])
+            if action == "clipped":
+                kept = {result.position for result in cut.kept if result.entry == at}
+                _clip(chat, item, cut.costs[at], kept)
+            saved -= item.tokens
+        edits.append(MessageEdit(item.index or 0, action, saved))
     if sources:
         conversation.remove_citations(items[min(sources) :])
     if dropped:
         _drop(conversation, dropped)
     return edits
-
-
-def _left_of(item: Item, dropped: set[Item]) -> int:
-    return 0 if item in dropped else item.tokens
 
 
 def _clip(chat: Chat, item: Item, most: int, kept: set[int]) -> None:
