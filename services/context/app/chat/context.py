@@ -10,6 +10,7 @@ def settle(conversation: Conversation) -> None:
     affecting = [item for item in conversation.items if item.outline.affects_others]
     if affecting or conversation.layout.history_on_provider:  # which few bodies have
         _hide_unread(conversation.items)
+        conversation.has_unread = not all(item.is_read for item in conversation.items)
         _match_results_with_calls(conversation)
 
 

@@ -66,6 +66,7 @@ class Conversation:
         self.api, self.body = outliner.api, outliner.body
         self.layout, self._outliner = layout, outliner
         self.items: list[Item] = []
+        self.has_unread = False
         if layout.system:
             data = encode(layout.system)
             [outline] = outliner.read_all([data], f"body.{self.api.system_key}")
@@ -81,7 +82,7 @@ class Conversation:
 
     @property
     def read_items(self) -> list[Item]:
-        return [item for item in self.items if item.is_read]
+        return [item for item in self.items if item.is_read] if self.has_unread else self.items[:]
 
     @property
     def has_reasoning(self) -> bool:

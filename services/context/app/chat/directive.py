@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -32,21 +32,22 @@ class Directive:
 
 def inject_directive(conversation: Conversation, options: PrepareOptions) -> Directive:
     items, text = conversation.items, options.get("directive") or ""
+    mode, hoist = options.get("mode", ""), options.get("hoist_system", False)
+    layout, directive = conversation.layout, text
+    if layout.system_on_provider and canonical(mode) != Mode.USER_PREPEND:
+        directive, hoist = "", False
+    elif not layout.takes_system:
+        mode, hoist = Mode.USER_PREPEND, False
+    as_sent, preamble = list(items), _take_preamble(conversation)
     request = InjectRequest(
-        messages=(),
-        directive=text,
-        mode=options.get("mode", ""),
+        messages=_as_messages(conversation, canonical(mode) == Mode.USER_PREPEND),
+        directive=directive,
+        mode=mode,
         merge_system=options.get("merge_system", False),
         skip_if_present=options.get("skip_if_present", False),
-        hoist_system=options.get("hoist_system", False),
+        hoist_system=hoist,
     )
-    layout = conversation.layout
-    if layout.system_on_provider and canonical(request.mode) != Mode.USER_PREPEND:
-        request = replace(request, directive="", hoist_system=False)
-    elif not layout.takes_system:
-        request = replace(request, mode=Mode.USER_PREPEND, hoist_system=False)
-    as_sent, preamble = list(items), _take_preamble(conversation)
-    injection = plan_injection(replace(request, messages=_as_messages(conversation)))
+    injection = plan_injection(request)
     items[:] = injection.apply(items, partial(_build_item, conversation))
     item = None if injection.index is None else items[injection.index]
     folded = layout.takes_system and _fold_into_system_field(
@@ -82,15 +83,14 @@ def _restore_preamble(conversation: Conversation, preamble: Any) -> None:
         del items[1]  # the preamble was all that it had
 
 
-def _as_messages(conversation: Conversation) -> list[Message]:
-    """The injector looks only at system messages, and the first user message that takes text."""
-    messages, seen_user = [], False
-    for item in conversation.items:
-        role, message = item.role, None
-        if item.is_read and (role == "system" or (not seen_user and _takes_directive(item))):
-            message = conversation.api.for_injector(item.value())
-            seen_user |= message is not None and role != "system"
-        messages.append(message or _OTHER)
+def _as_messages(conversation: Conversation, needs_user: bool) -> list[Message]:
+    """The injector looks only at system messages, or at the first user message that takes text."""
+    messages = [_OTHER] * len(conversation.items)
+    for at, item in enumerate(conversation.items):
+        is_system = item.outline.entry.role == "system"
+        if (is_system or (needs_user and _takes_directive(item))) and item.is_read:
+            messages[at] = conversation.api.for_injector(item.value()) or _OTHER
+            needs_user &= is_system or messages[at] is _OTHER
     return messages
 
 

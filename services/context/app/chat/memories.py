@@ -51,7 +51,8 @@ def find_place(conversation: Conversation, directive: Directive, placement: str)
     items, layout = conversation.read_items, conversation.layout
     if placement == "system":
         return Place("system") if directive.item or layout.takes_system else None
-    request = next((item for item in reversed(items) if item.is_request), None)
+    users = (item for item in reversed(items) if item.outline.entry.role == "user")
+    request = next((item for item in users if item.is_request), None)
     request = request if request and request.takes_text else None
     if placement == "turn" and request:
         return Place("turn", request)

@@ -16,6 +16,7 @@ from .conversation import Item
 from .reading import Chat
 
 _STEPS_BACK = 4  # at which to look for an earlier turn's replay
+_USUAL_POLICY, _NO_CUT = Policy(), Cut()
 
 
 def plan_cut(chat: Chat, clearing: Clearing, pinned: Item | None, held: int, slack: int) -> Cut:
@@ -24,7 +25,7 @@ def plan_cut(chat: Chat, clearing: Clearing, pinned: Item | None, held: int, sla
     needs_room = _peak(chat, whole) > room.preferred + room.spare
     is_small = policy.clear_above is None or whole < policy.clear_above
     if chat.layout.history_on_provider or (is_small and not needs_room):
-        return Cut()
+        return _NO_CUT
     replays = _Replays(chat, pinned, Replay(room, policy, needs_room=needs_room))
     replay, entries = replays.find()
     cut = continue_trim(
@@ -102,7 +103,7 @@ def _starts_step(items: list[Item], at: int) -> bool:
 
 
 def _policy(chat: Chat) -> Policy:
-    options, policy = chat.options, Policy()
+    options, policy = chat.options, _USUAL_POLICY
     if spared := options.get("keep_results"):
         policy = replace(policy, spared=spared, spared_early=spared)
     if options.get("best_effort"):
