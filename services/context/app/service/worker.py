@@ -29,9 +29,7 @@ def main(descriptor: int) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         connection.sendall(LENGTH.pack(len(data)) + data)
 
-    settings, models, _codecs = pickle.load(
-        incoming
-    )  # unpickling the codecs is what imports their modules
+    settings, models, _codecs = pickle.load(incoming)  # unpickling the codecs imports them
     try:
         operations = Operations(settings, models)
     except CommandError as error:
