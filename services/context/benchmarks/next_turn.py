@@ -20,7 +20,7 @@ from ibex.context.v1 import context_pb2 as pb
 from tests.support.conversations import body_of
 from tests.support.servers import Server
 
-_TURNS = 60
+_TURNS, _CALLS = 60, 240
 
 
 def main() -> None:
@@ -45,9 +45,9 @@ def _agent_run(server: Server, released: Server, kilobytes: int) -> list[object]
         return pb.PrepareChatRequest(api="openai_chat", body=text, **fields).SerializeToString()
 
     size = bisect_left(range(len(steps)), kilobytes * 1000, key=lambda n: len(body(n)))
-    # The middle turn has the size. A small conversation has few turns, and is sent by many orgs.
+    # The middle turn has the size. A small conversation has few turns, and is sent by more orgs.
     lengths = range(size - min(_TURNS, size // 2) // 2, size + min(_TURNS, size // 2) // 2)
-    orgs = range(_TURNS // len(lengths))
+    orgs = range(_CALLS // len(lengths))
     turns = [(text := body(n), request(text, str(org))) for org in orgs for n in lengths]
     call, old = caller(server, "PrepareChat"), caller(released, "PrepareChat")
     for turn_before in (request(body(lengths[0] - 1), str(org)) for org in orgs):
@@ -67,8 +67,8 @@ def _agent_run(server: Server, released: Server, kilobytes: int) -> list[object]
         }
         ours, idle, peer, old_next = map(median, interleave(contestants, turns).values())
     milliseconds = (f"{1000 * seconds:.1f}" for seconds in (cold, ours, idle))
-    ratios = (ours / idle, peer / ours, old_cold / cold, old_next / ours)
-    return [kilobytes, *milliseconds, *(f"{ratio:.1f}" for ratio in ratios)]
+    ratios = (f"{ratio:.1f}" for ratio in (ours / idle, peer / ours))
+    return [kilobytes, *milliseconds, *ratios, f"{old_cold / cold:.2f}", f"{old_next / ours:.2f}"]
 
 
 def _by_langchain(text: str) -> str:
