@@ -1,11 +1,10 @@
-"""What can be done to a body with no tokenizer: add the directive, and look things up in it."""
+"""What can be done to a body with no tokenizer: add the directive, and find what the user asks."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..apis import read_body
-from ..apis.body import decode, objects
-from ..apis.parts import Mark
+from ..apis.body import decode
 from ..tokens.families import family_of
 from ..tokens.names import model_in
 from .context import settle
@@ -46,11 +45,3 @@ def search_query(request: PrepareRequest) -> str:
         if reading and reading.role == "user" and reading.own_words:
             return reading.own_words
     return ""
-
-
-def count_marks(request: PrepareRequest) -> int:
-    """The prompt cache's, wherever the body has them."""
-    api, body, layout = read_body(request.api, request.body, request.model)
-    items = objects([layout.system, *(decode(data, "body") for data in layout.items)])
-    in_items = sum(len(api.read(item, "body").every(Mark)) for item in items)
-    return in_items + api.tools(body).marks + bool(layout.mark)

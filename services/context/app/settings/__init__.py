@@ -127,8 +127,8 @@ class Settings(BaseSettings):
         """The event loop takes about a call a millisecond, so this many wait 40% of a deadline.
 
         With many more, an overloaded server would see only calls that are too late to answer.
-        Long lookups mean long deadlines, and calls that stay open while they wait for a store.
-        So does Envoy, whose calls stay open while they wait for a model.
+        It also caps a connection's open calls, so it is higher where they stay open: while they
+        wait for a slow store, or for the model behind Envoy.
         """
         if self.max_pending_calls is not None:
             return self.max_pending_calls

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from ibex_context.chat.uncounted import count_marks
-from ibex_context.chat.values import PrepareRequest
 from tests.support.blocks import LONG_MARK, MARK, MEMORIES, M, say, text
 from tests.support.claude_state import BINDING_BETA
 from tests.support.conversations import Call, Step, body_of
@@ -112,14 +110,3 @@ def test_a_mark_that_covers_the_memories_and_cannot_move_gets_the_warning(prepar
     body = {"model": "claude-opus-5-5", "input": "Hi", "cache_control": MARK}
     assert prepare(body, RESPONSES).warnings == []
     assert prepare(body, RESPONSES, memories=MEMORIES).warnings == ["breakpoints_not_applied"]
-
-
-def test_marks_are_counted_where_they_are_marks_and_not_where_they_are_words():
-    schema = {"properties": {"cache_control": {"type": "string"}}}
-    tools = [
-        {"type": "function", "function": {"name": "f", "parameters": schema}},
-        {"type": "function", "function": {"name": "g"}, "cache_control": MARK},
-    ]
-    messages = [say("system", [text("S", cache_control=MARK)]), say("user", "cache_control")]
-    body = json.dumps({"messages": messages, "tools": tools, "cache_control": MARK})
-    assert count_marks(PrepareRequest(api="openai_chat", body=body)) == 3
