@@ -70,7 +70,7 @@ class Api(ABC):
     """The keys that decide what the tools cost."""
     other_keys: tuple[str, ...]
     sdk_names: ClassVar[Mapping[str, str]] = {}
-    """Of keys that we only read, and that its SDK takes under another name."""
+    """The keyword by which its SDK takes a key, where the two differ. We only read those keys."""
     tool_types: tuple[str, ...]
     """Less their dates. Any but a function is opaque: charged for its text, and a flat sum."""
     part_keys: tuple[str, ...] = ("content",)

@@ -21,6 +21,7 @@ _ANY = msgspec.json.Decoder(float_hook=msgspec.Raw)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
+# It keeps repeated keys. Only keys matter, so a number of any length is left unconverted.
 _PAIRS = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len)
 
 _NULL = msgspec.Raw(b"null")

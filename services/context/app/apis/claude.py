@@ -46,6 +46,11 @@ def bind_loosely(
     return Binding("drops", fields={THINKING: loose, BETAS: [*others, BINDING_BETA]})
 
 
+def most_marks_in(body: str) -> int:
+    """Too many rather than too few, and also in a body that no adapter can read."""
+    return body.count(f'"{CLAUDE_MARK}"')
+
+
 def manages_context(field: Callable[[str], object]) -> bool:
     return bool(inner(field("context_management"), "edits"))
 

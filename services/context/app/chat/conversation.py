@@ -67,6 +67,7 @@ class Conversation:
         self.layout, self._outliner = layout, outliner
         self.items: list[Item] = []
         self.has_unread = False
+        """Whether the model skips any item. `context.py` sets it, as it does `Item.is_read`."""
         if layout.system:
             data = encode(layout.system)
             [outline] = outliner.read_all([data], f"body.{self.api.system_key}")

@@ -90,7 +90,8 @@ def _as_messages(conversation: Conversation, needs_user: bool) -> list[Message]:
         is_system = item.outline.entry.role == "system"
         if (is_system or (needs_user and _takes_directive(item))) and item.is_read:
             messages[at] = conversation.api.for_injector(item.value()) or _OTHER
-            needs_user &= is_system or messages[at] is _OTHER
+            if not is_system and messages[at] is not _OTHER:
+                needs_user = False
     return messages
 
 

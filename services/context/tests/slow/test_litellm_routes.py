@@ -136,6 +136,14 @@ def test_litellms_own_breakpoint_ends_up_ahead_of_the_memories(send, provider, a
     assert '"1h"' in json.dumps(sent)
 
 
+@pytest.mark.parametrize(("own", "in_all"), [(2, 3), (4, 4)])
+def test_litellms_own_breakpoint_is_added_only_if_there_is_room(send, own, in_all):
+    marked = [{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
+    messages = [say(role, marked) for role in ("user", "assistant") * (own // 2)]
+    status, *_, sent = send(CHAT, "points", messages=[*messages, say("user", "Go on.")])
+    assert (status, json.dumps(sent).count('"cache_control"')) == (200, in_all)
+
+
 HI = [say("user", "Hi")]
 HI_GEMINI = [{"role": "user", "parts": [{"text": "Hi"}]}]
 

@@ -8,10 +8,9 @@ import litellm
 
 from ...apis.api import Api
 from ...apis.body import Json, objects
+from ...apis.claude import most_marks_in
 from ...chat.caching import MOST_MARKS
-from ...chat.uncounted import count_marks
-from ...chat.values import PrepareRequest, body_as_text
-from ...errors import ContextError
+from ...chat.values import body_as_text
 from ...gateway.outcomes import joined
 from .deployments import Deployment
 
@@ -43,9 +42,9 @@ class Attempt:
         if litellm.enable_anthropic_prompt_caching or kwargs.get("enable_prompt_caching"):
             # Its default points would cover the memories, and it adds none to a marked body.
             hints["cache_breakpoints"] = deployment.model.family.vendor == "anthropic"
-        if deployment.model.family.vendor == "google" != self.api.vendor:
+        if deployment.model.family.vendor == "google" and self.api.vendor != "google":
             # It leaves the system prompt out beside cached content, which a mark makes too.
-            is_marked = litellm.modify_params and self._count_marks()
+            is_marked = litellm.modify_params and most_marks_in(body_as_text(self.body))
             if is_marked or kwargs.get("cached_content") or kwargs.get("cachedContent"):
                 hints["mode"] = "user_prepend"
         return hints
@@ -58,17 +57,15 @@ class Attempt:
             return
         if self.api.caching(family) == "prefix":
             return
-        targets = [_trailing_target(point, self.api, items) for point in points]
+        targets = [_trailing_target(point, items) for point in points]
         self.kwargs[_POINTS] = [p for p, at in zip(points, targets, strict=True) if at is None]
         if family.caching != "marked":  # such a cache has a breakpoint at the end already
             return
         self.body[self.api.items_key] = items = list(items)
-        room = MOST_MARKS - self._count_marks()
         for point, at in zip(points, targets, strict=True):
-            if at is not None and room > 0:
-                unmarked, items[at] = items[at], deepcopy(items[at])
+            if at is not None and most_marks_in(body_as_text(self.body)) < MOST_MARKS:
+                items[at] = deepcopy(items[at])
                 self.api.add_mark(items[at], family, point.get("control"), before_end=False)
-                room -= items[at] != unmarked
 
     def write(self, body: Json, headers: Mapping[str, str]) -> None:
         self.body = body
@@ -80,12 +77,6 @@ class Attempt:
             self.kwargs.update({key: body[key] for key in body if key not in self.api.sdk_names})
         for name, value in headers.items():
             self._add_header(name, value)
-
-    def _count_marks(self) -> int:
-        try:
-            return count_marks(PrepareRequest(api=self.api.name, body=body_as_text(self.body)))
-        except ContextError:  # preparing is about to refuse it too
-            return 0
 
     def _add_header(self, name: str, value: str) -> None:
         """LiteLLM keeps headers in three places, and a later one replaces an earlier one's value.
@@ -106,13 +97,13 @@ class Attempt:
             place[key] = whole
 
 
-def _trailing_target(point: Json, api: Api, items: list[Any]) -> int | None:
+def _trailing_target(point: Json, items: list[Any]) -> int | None:
     """The index of a message that a point would mark, if that moves with the conversation's end."""
     if point.get("location") != "message" or not all(isinstance(item, dict) for item in items):
         return None
     if (index := str(point.get("index"))).startswith("-") and index[1:].isdigit():
         return int(index) if -len(items) <= int(index) else None
     if point.get("index") is None and point.get("role") in ("user", "tool"):
-        roles = list(map(api.role_of, items))
+        roles = [item.get("role") for item in items]  # as LiteLLM compares them
         return max((at for at, role in enumerate(roles) if role == point["role"]), default=None)
     return None
