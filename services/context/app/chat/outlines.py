@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # a client reads bodies too, and need not load numpy
     from .splices import Splice
 
 _IDS_IN_AN_ENTRY = 4  # of the cache, which counts its size in entries
+_ALL_READ: frozenset[int] = frozenset()
 
 End = Literal["own text", "in a result", "after results"]
 LimitCheck = Callable[[str, str, int], None]
@@ -108,18 +109,18 @@ class Outliner:
         """Of items as they were sent. The limits are for those, and not for what we write."""
         self._check(path, "max_messages", len(items))
         outlines = []
-        for index, data in enumerate(items):
-            outlines.append(found := self.read(data, f"{path}[{index}]"))
+        for index, found in enumerate(self._known(items)):
+            outlines.append(found := found or self.read(items[index], f"{path}[{index}]"))
             self._text_bytes += found.text_bytes
             self._parts += found.parts
         self._check_text()
         self._check_parts()
         return outlines
 
-    def read(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
+    def read(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
         return self.measure(data, path, unread)
 
-    def measure(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
+    def measure(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
         """With a `path`, the item is checked too. `unread` are calls whose results code reads."""
         item = decode(data, path) if path else decode_again(data)
         if not isinstance(item, dict):
@@ -140,6 +141,9 @@ class Outliner:
         entry = _entry(reading, whole, cost, self._tool)
         entry.is_setting = entry.role == "system" and not self.api.is_plain_system(item)
         return _outline(reading, whole, entry, cost, parts, text_bytes)
+
+    def _known(self, items: list[bytes]) -> list[Outline | None]:
+        return [None] * len(items)
 
     def _tool(self, name: str) -> Tool:
         return Tool(hash(name))
@@ -173,7 +177,7 @@ class Meter(Outliner):
     def digest(self, *values: object) -> int:
         return hash((self._scope, *values))
 
-    def read(self, data: bytes, path: str = "", unread: frozenset[int] = frozenset()) -> Outline:
+    def read(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
         found: Outline | None = self.cache.get(hash((self._scope, data, unread)))
         if found is None:
             self.remember(data, unread, found := self.measure(data, path, unread))
@@ -195,6 +199,9 @@ class Meter(Outliner):
             found = ToolsOutline(self.billing.tools(tools), deferred, tools.marks, not tools.tools)
             self.cache.put(digest, found)
         return found
+
+    def _known(self, items: list[bytes]) -> list[Outline | None]:
+        return self.cache.peek([hash((self._scope, data, _ALL_READ)) for data in items])
 
     def _cost(self, reading: Reading) -> Cost:
         return self.billing.item(reading)

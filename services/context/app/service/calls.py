@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from msgspec import Struct
+
 from ..assembly import AssembleRequest
 from ..chat.values import PrepareRequest
 from ..errors import ContextError
@@ -53,20 +55,18 @@ class Codec(Protocol):
     def reply(self, result: Any, job: "Job") -> bytes: ...
 
 
-@dataclass(slots=True)
-class Job:
+class Job(Struct):
     """The CPU work of a call."""
 
     codec: type[Codec]
     payload: bytes
     started: float
-    stores: Mapping[Source, bool] = field(default_factory=dict)
+    stores: Mapping[Source, bool] = {}
     """What may still be looked up, as in `Stores.sources`. The job stops to ask for it."""
     lookups: Sequence[Lookup] = ()
 
 
-@dataclass(slots=True)
-class JobResult:
+class JobResult(Struct):
     facts: Facts
     answer: bytes | LookupKeys | ContextError
     """The reply, or what to look up before the job is run again, or the refusal."""

@@ -80,6 +80,9 @@ class LookupResult:
         return len(self.directive or "") + sum(len(memory.content) for memory in self.memories)
 
 
+_NOTHING = LookupResult()
+
+
 @dataclass(frozen=True, slots=True)
 class Lookup:
     """One finished lookup."""
@@ -101,7 +104,9 @@ class StoreError(Exception):
 
 def combine(lookups: Sequence[Lookup]) -> LookupResult:
     """The directive, and the memories, best first. An id is listed once, with all of its groups."""
-    stored = next((one.result for one in lookups if one.source == "directive"), LookupResult())
+    if not lookups:
+        return _NOTHING
+    stored = next((one.result for one in lookups if one.source == "directive"), _NOTHING)
     memories = [memory for lookup in lookups for memory in lookup.result.memories]
     groups: defaultdict[str, frozenset[str]] = defaultdict(frozenset)
     for memory in memories:

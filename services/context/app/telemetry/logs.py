@@ -9,6 +9,7 @@ import time
 from datetime import UTC, datetime
 
 import structlog
+from msgspec.structs import asdict
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from .record import describe_failure
@@ -93,5 +94,5 @@ class _LibraryHandler(logging.Handler):
             "library warning",
             logger=record.name,
             at=f"{record.filename}:{record.lineno}",
-            **(vars(describe_failure(error)) if error else {}),
+            **(asdict(describe_failure(error)) if error else {}),
         )

@@ -7,14 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
+from msgspec import Struct
+from msgspec.structs import asdict
+
 from ..protocol import SERVICE
 from ..sources.lookups import Lookup
 
 _ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
 
 
-@dataclass(kw_only=True)
-class Ids:
+class Ids(Struct):
     """Whose call this is, and how to follow it in logs."""
 
     request_id: str = ""
@@ -25,8 +27,7 @@ class Ids:
     session_id: str = ""
 
 
-@dataclass(kw_only=True)
-class Sizes:
+class Sizes(Struct):
     """How much was sent. None is for what the RPC doesn't take."""
 
     messages: int | None = None
@@ -34,8 +35,7 @@ class Sizes:
     tool_schemas: int | None = None
 
 
-@dataclass(kw_only=True)
-class BudgetFacts:
+class BudgetFacts(Struct):
     model_entry: str | None
     token_limit: int | None
     tokens: int
@@ -49,25 +49,22 @@ class BudgetFacts:
     count_cache_misses: int
 
 
-@dataclass(kw_only=True)
-class InjectionFacts:
+class InjectionFacts(Struct):
     mode: str
     applied: bool
 
 
-@dataclass
-class Failure:
+class Failure(Struct):
     """An unexpected exception's type and place. Its text and its locals may quote a request."""
 
     error: str
     stack: list[str]
 
 
-@dataclass
-class Facts:
+class Facts(Struct):
     """What a worker learns of a call. What the call never reached stays None."""
 
-    ids: dict[str, str] = field(default_factory=dict)
+    ids: dict[str, str] = {}
     counts: Sizes | None = None
     budget: BudgetFacts | None = None
     injection: InjectionFacts | None = None
@@ -75,7 +72,7 @@ class Facts:
     failure: Failure | None = None
 
     def note_ids(self, ids: Ids) -> None:
-        self.ids |= {name: as_id(value) for name, value in vars(ids).items() if value}
+        self.ids |= {name: as_id(value) for name, value in asdict(ids).items() if value}
 
 
 @dataclass
@@ -115,7 +112,7 @@ class CallRecord:
         facts = self.facts
         fields: dict[str, object] = {**self.header_ids, **facts.ids, **self.gateway}
         for group in filter(None, (facts.counts, facts.budget, facts.injection, facts.failure)):
-            fields |= {name: value for name, value in vars(group).items() if value is not None}
+            fields |= {name: value for name, value in asdict(group).items() if value is not None}
         if facts.warnings:
             fields["warnings"] = list(facts.warnings)
         if self.refusal:

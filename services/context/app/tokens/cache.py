@@ -31,6 +31,10 @@ class CountCache:
             self.put(digest, value, self._older_weights.get(digest, 1))
         return value
 
+    def peek(self, digests: list[int]) -> list[Any]:
+        """Many at once, but only from the newer generation. For each None, try `get`."""
+        return list(map(self._newer.get, digests))
+
     def take(self, digest: int) -> Any:
         """Removes it, so that no other thread sees it while the caller changes it."""
         if (value := self._newer.pop(digest, None)) is None:
@@ -70,6 +74,11 @@ class OrgCache:
         else:
             self.hits += 1
         return value
+
+    def peek(self, digests: list[int]) -> list[Any]:
+        values = self._cache.peek(digests)
+        self.hits += sum([value is not None for value in values])
+        return values
 
     def for_model(self, model: Model) -> Model:
         """The same model, with a tokenizer that looks here first."""
