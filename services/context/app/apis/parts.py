@@ -163,8 +163,6 @@ class Reading:
     """Whether the model stops reading it once a user message follows."""
     calls: list[Call] = field(init=False)
     results: list[Result] = field(init=False)
-    all_parts: list[Part] = field(init=False)
-    """At any depth."""
     _by_type: dict[type, list[Any]] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -174,8 +172,7 @@ class Reading:
                 self.calls.append(part)
             elif isinstance(part, Result):
                 self.results.append(part)
-        self.all_parts = walk(self.parts)
-        for part in self.all_parts:
+        for part in walk(self.parts):
             self._by_type.setdefault(type(part), []).append(part)
 
     def every(self, kind: type[P]) -> Sequence[P]:

@@ -1,14 +1,25 @@
 """What a provider bills as input, for one model. The rules follow the model, whatever the API."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from math import ceil
 
 import msgspec
 
 from ..apis.body import Json, compact, encode
-from ..apis.parts import Encrypted, Media, Part, Reading, Reasoning, Text, Tool, Tools, leaves
+from ..apis.parts import (
+    Encrypted,
+    Media,
+    Part,
+    Reading,
+    Reasoning,
+    Result,
+    Text,
+    Tool,
+    Tools,
+    leaves,
+)
 from ..apis.shortening import CLIPPED_TOKENS
 from ..tokens.models import Model
 from .media import media_tokens
@@ -80,20 +91,18 @@ class Billing:
     def item(self, reading: Reading) -> Cost:
         calls, results, overheads = reading.calls, reading.results, self.overheads
         cost = Cost(estimated=bool(calls or results))
-        tokens = {id(leaf): self._leaf(leaf, cost) for leaf in reading.all_parts}
+        clippable = set(map(id, reading.clippable))
+        cost.results = tuple(self._total(result.content, clippable, cost) for result in results)
+        others = [part for part in reading.parts if not isinstance(part, Result)]
+        cost.tokens = sum(cost.results) + self._total(others, clippable, cost)
         shown = sum(call.by_code is None for call in calls)
-        cost.tokens = (
-            sum(tokens.values()) + shown * overheads.call + len(results) * overheads.result
-        )
+        cost.tokens += shown * overheads.call + len(results) * overheads.result
         cost.tokens += overheads.message * bool(cost.tokens or not calls)
-        marker = ceil(CLIPPED_TOKENS * self.factor)
-        cost.clippable = sum(max(0, tokens[id(text)] - marker) for text in reading.clippable)
-        cost.results = tuple(sum(tokens[id(one)] for one in leaves(r.content)) for r in results)
         return cost
 
     def parts(self, parts: Iterable[Part]) -> int:
         """Without any overheads, or reasoning."""
-        return sum(self._leaf(leaf, Cost()) for leaf in leaves(parts))
+        return self._total(parts, (), Cost())
 
     def texts(self, texts: Iterable[Text]) -> int:
         return sum(self.text(str(text)) for text in texts)
@@ -117,6 +126,16 @@ class Billing:
         if tool.is_built_in:
             return tool.hidden_tokens + self.text(compact(tool.definition))
         return self._as_json(tool.definition)
+
+    def _total(self, parts: Iterable[Part], clippable: Container[int], cost: Cost) -> int:
+        """As `_leaf`, for many. `clippable` has the ids of the texts that may be clipped."""
+        total = 0
+        for leaf in leaves(parts):
+            tokens = self._leaf(leaf, cost)
+            total += tokens
+            if id(leaf) in clippable:
+                cost.clippable += max(0, tokens - ceil(CLIPPED_TOKENS * self.factor))
+        return total
 
     def _leaf(self, leaf: Part, cost: Cost) -> int:
         """Returns its tokens, and notes anything else in `cost`."""

@@ -1,6 +1,7 @@
 """Reading and writing a body: what survives, and what is refused."""
 
 import json
+import tracemalloc
 
 import pytest
 
@@ -181,3 +182,17 @@ def test_a_tools_own_data_may_have_any_keys(prepare):
     call = {"type": "tool_use", "id": "c", "name": "f", "input": {"type": 1, "Type": 2}}
     body = {"messages": [{"role": "assistant", "content": [call]}], "a": 1, "A": 2}
     assert not prepare(body, "anthropic_messages").changed
+
+
+def test_an_item_of_many_values_takes_less_than_twice_the_memory_of_parsing_it(prepare):
+    def peak_bytes(function):
+        tracemalloc.start()
+        try:
+            function(text)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    text = json.dumps({"messages": [{"role": "user", "x": [{"a": 1}] * 50_000}]})
+    prepare({"messages": HELLO})
+    assert peak_bytes(prepare) < 2 * peak_bytes(json.loads)
