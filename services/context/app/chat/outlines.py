@@ -109,10 +109,11 @@ class Outliner:
         """Of items as they were sent. The limits are for those, and not for what we write."""
         self._check(path, "max_messages", len(items))
         outlines = []
-        for index, found in enumerate(self._known(items)):
-            outlines.append(found := found or self.read(items[index], f"{path}[{index}]"))
-            self._text_bytes += found.text_bytes
-            self._parts += found.parts
+        for index, known in enumerate(self._known(items)):
+            outline = known or self.read(items[index], f"{path}[{index}]")
+            outlines.append(outline)
+            self._text_bytes += outline.text_bytes
+            self._parts += outline.parts
         self._check_text()
         self._check_parts()
         return outlines
@@ -143,6 +144,7 @@ class Outliner:
         return _outline(reading, whole, entry, cost, parts, text_bytes)
 
     def _known(self, items: list[bytes]) -> list[Outline | None]:
+        """The outlines that are at hand. The rest are None, and are left to `read`."""
         return [None] * len(items)
 
     def _tool(self, name: str) -> Tool:
@@ -178,13 +180,13 @@ class Meter(Outliner):
         return hash((self._scope, *values))
 
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
-        found: Outline | None = self.cache.get(hash((self._scope, data, unread)))
+        found: Outline | None = self.cache.get(self._key(data, unread))
         if found is None:
             self.remember(data, unread, found := self.measure(data, path, unread))
         return found
 
     def remember(self, data: bytes, unread: frozenset[int], outline: Outline) -> None:
-        self.cache.put(hash((self._scope, data, unread)), outline, outline.weight)
+        self.cache.put(self._key(data, unread), outline, outline.weight)
 
     def tools(self) -> ToolsOutline:
         sent = [self.body.raw(key) for key in self.api.tool_keys]
@@ -201,7 +203,10 @@ class Meter(Outliner):
         return found
 
     def _known(self, items: list[bytes]) -> list[Outline | None]:
-        return self.cache.peek([hash((self._scope, data, _ALL_READ)) for data in items])
+        return self.cache.peek([self._key(data, _ALL_READ) for data in items])
+
+    def _key(self, data: bytes, unread: frozenset[int]) -> int:
+        return hash((self._scope, data, unread))
 
     def _cost(self, reading: Reading) -> Cost:
         return self.billing.item(reading)

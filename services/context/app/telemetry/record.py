@@ -1,4 +1,7 @@
-"""All that is reported about one call. No field can hold a caller's text, apart from its ids."""
+"""All that is reported about one call. No field can hold a caller's text, apart from its ids.
+
+The structs cross between processes on every call. They pickle faster without `kw_only`.
+"""
 
 import re
 import time

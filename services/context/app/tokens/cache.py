@@ -76,6 +76,7 @@ class OrgCache:
         return value
 
     def peek(self, digests: list[int]) -> list[Any]:
+        """For each None, try `get`, which counts the miss if it is one."""
         values = self._cache.peek(digests)
         self.hits += sum([value is not None for value in values])
         return values
