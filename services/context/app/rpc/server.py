@@ -144,7 +144,7 @@ def _shedding(most: int) -> list[tuple[str, int]]:
     """Even a refusal costs the event loop time, so past some rate only gRPC can keep up.
 
     One connection may have only as many calls open as may wait. Its client queues the rest, so a
-    burst from one client is never shed.
+    lone burst of calls with long deadlines is not shed.
     """
     pending = most or _NO_LIMIT
     return [
