@@ -180,13 +180,13 @@ class Meter(Outliner):
         return hash((self._scope, *values))
 
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
-        found: Outline | None = self.cache.get(self._key(data, unread))
+        found: Outline | None = self.cache.get(self.digest(data, unread))
         if found is None:
             self.remember(data, unread, found := self.measure(data, path, unread))
         return found
 
     def remember(self, data: bytes, unread: frozenset[int], outline: Outline) -> None:
-        self.cache.put(self._key(data, unread), outline, outline.weight)
+        self.cache.put(self.digest(data, unread), outline, outline.weight)
 
     def tools(self) -> ToolsOutline:
         sent = [self.body.raw(key) for key in self.api.tool_keys]
@@ -203,10 +203,7 @@ class Meter(Outliner):
         return found
 
     def _known(self, items: list[bytes]) -> list[Outline | None]:
-        return self.cache.peek([self._key(data, _ALL_READ) for data in items])
-
-    def _key(self, data: bytes, unread: frozenset[int]) -> int:
-        return hash((self._scope, data, unread))
+        return self.cache.peek([self.digest(data, _ALL_READ) for data in items])
 
     def _cost(self, reading: Reading) -> Cost:
         return self.billing.item(reading)
