@@ -7,7 +7,15 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context.client import Client
-from tests.support.servers import GATED_ASSEMBLY, PATIENCE, Server, run_cli, scrape, wait_for
+from tests.support.servers import (
+    GATED_ASSEMBLY,
+    PATIENCE,
+    Server,
+    is_listening,
+    run_cli,
+    scrape,
+    wait_for,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -90,6 +98,8 @@ def test_a_slow_call_keeps_no_client_on_the_replica_and_ends_as_unavailable(tmp_
         slow = stub.AssembleContext.future(request, timeout=PATIENCE)
         wait_for((tmp_path / "never.pid").exists)
         first.process.terminate()
+        # A call that got there before the signal would wait behind the slow one.
+        wait_for(lambda: not is_listening(int(first.addr.rpartition(":")[2])))
         empty = pb.InjectDirectiveRequest()
         wait_for(lambda: stub.InjectDirective.future(empty, PATIENCE).code().name == "OK")
         assert second.logged(code="OK")
