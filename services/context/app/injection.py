@@ -5,10 +5,12 @@ apply that to its own array, so whatever the splice doesn't touch is never conve
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from itertools import count, groupby
 from typing import TypeVar
+
+from msgspec import Struct
 
 from .errors import WarningName, field_error
 from .messages import ROLES, ContentPart, Message, check_bodies
@@ -30,8 +32,7 @@ class Mode(StrEnum):
 _MODES = {mode.value: mode for mode in Mode}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class InjectRequest:
+class InjectRequest(Struct, frozen=True, kw_only=True):
     """The fields mean what those of `InjectDirectiveRequest` do."""
 
     messages: Sequence[Message]
@@ -42,8 +43,7 @@ class InjectRequest:
     hoist_system: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Splice:
+class Splice(Struct, frozen=True):
     """One new message takes the place of `messages[start:stop]`, which may be none.
 
     It has this role and content, and every other field of the messages that it replaces. Content
@@ -59,8 +59,7 @@ class Splice:
     """The type of a new text part, which must suit the parts beside it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Injection:
+class Injection(Struct, frozen=True, kw_only=True):
     """The decision: first a new order for the messages, if any, and then a splice, if any."""
 
     mode: Mode

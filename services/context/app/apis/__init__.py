@@ -15,6 +15,9 @@ APIS = {
     api.name: api
     for api in (OpenAIChat(), OpenAIResponses(), AnthropicMessages(), Gemini(), BedrockConverse())
 }
+SIGN_CHECKS = {
+    name: SignCheck(api.signs, [one.signs for one in APIS.values()]) for name, api in APIS.items()
+}
 
 
 def find_api(name: str) -> Api:
@@ -25,9 +28,5 @@ def find_api(name: str) -> Api:
 
 def read_body(name: str, text: str, model: str) -> tuple[Api, Body, Layout]:
     api, body = find_api(name), Body(text)
-    sign_check(api, body).check_body()
+    SIGN_CHECKS[api.name].check_body(body)
     return api, body, api.layout(body, model)
-
-
-def sign_check(api: Api, body: Body) -> SignCheck:
-    return SignCheck(api.signs, [one.signs for one in APIS.values()], body)

@@ -99,7 +99,7 @@ class Api(ABC):
         """`model` is the one that the caller names, if any."""
         body.check_case(["model", *self.keys])
         body.check_depth(but=(self.items_key, "tools"))
-        asked = (as_count(body.get(key)) for key in self.reply_keys)
+        asked = (as_count(body.get(key)) for key in self.reply_keys if key in body)
         return Layout(
             model=body.get("model", str) or "",
             system=self.system(body),

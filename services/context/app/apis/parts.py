@@ -1,11 +1,12 @@
 """What an adapter finds in a body, in terms that are the same for every API.
 
 A part points into the decoded item that it was read from, so editing the part edits that item.
-Parts are structs, which are several times quicker to make than dataclasses.
+Parts are structs, which are several times quicker to make than dataclasses. A body can have a
+million slots, and none is ever in a cycle, so they go without the garbage collector's header.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any, Literal, TypeVar
 
@@ -18,7 +19,7 @@ from .body import Json, compact
 BUILT_IN_TOKENS = 700
 
 
-class Slot(Struct, eq=False):
+class Slot(Struct, eq=False, gc=False):
     """A place in an object or a list."""
 
     holder: Any
@@ -150,8 +151,7 @@ Part = Text | Media | Encrypted | Reasoning | Mark | Citation | Loaded | Group
 P = TypeVar("P", bound=Part)
 
 
-@dataclass(slots=True)
-class Reading:
+class Reading(Struct):
     """One item of a conversation: a message, or a call or result that stands alone."""
 
     role: Role
@@ -161,19 +161,25 @@ class Reading:
     """Where text can go to follow all else in a user message or a result, if anywhere."""
     expires: bool = False
     """Whether the model stops reading it once a user message follows."""
-    calls: list[Call] = field(init=False)
-    results: list[Result] = field(init=False)
-    _by_type: dict[type, list[Any]] = field(init=False)
+
+    # These follow from `parts`.
+    calls: list[Call] = []
+    results: list[Result] = []
+    _by_type: dict[type, list[Any]] = {}
 
     def __post_init__(self) -> None:
-        self.calls, self.results, self._by_type = [], [], {}
         for part in self.parts:
             if isinstance(part, Call):
                 self.calls.append(part)
             elif isinstance(part, Result):
                 self.results.append(part)
-        for part in walk(self.parts):
+        self._sort_by_type(self.parts)
+
+    def _sort_by_type(self, parts: list[Part]) -> None:
+        for part in parts:
             self._by_type.setdefault(type(part), []).append(part)
+            if isinstance(part, Group):
+                self._sort_by_type(part.content)
 
     def every(self, kind: type[P]) -> Sequence[P]:
         """Of exactly this type, at any depth."""
@@ -185,7 +191,7 @@ class Reading:
             return self
         unread = {id(result) for result in self.results if hash(result.call) in calls}
         parts = [part for part in self.parts if id(part) not in unread]
-        reading = replace(self, parts=parts)
+        reading = Reading(self.role, parts, self.end, self.expires)
         if unread and self.role != "user" and not reading.ending:
             reading.end = None
         return reading
@@ -271,11 +277,6 @@ class Tools:
     """Whether OpenAI adds its hidden prompt about tools on this API."""
 
 
-def walk(parts: Iterable[Part]) -> list[Part]:
-    """In order, at any depth."""
-    return _collect(object, parts, (), [])
-
-
 def find(kind: type[P], parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[P]:
     """In order, at any depth, except inside groups of the type `but`."""
     return _collect(kind, parts, but, [])
@@ -293,4 +294,4 @@ def _collect(
 
 
 def leaves(parts: Iterable[Part]) -> list[Part]:
-    return [part for part in walk(parts) if not isinstance(part, Group)]
+    return [part for part in _collect(object, parts, (), []) if not isinstance(part, Group)]

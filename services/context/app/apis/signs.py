@@ -22,32 +22,34 @@ class Signs:
 
 
 class SignCheck:
-    """For one body, which claims to be of the API `own`."""
+    """For bodies that claim to be of the API `own`."""
 
-    def __init__(self, own: Signs, everyone: Sequence[Signs], body: Body) -> None:
-        self._own, self._body = own, body
+    def __init__(self, own: Signs, everyone: Sequence[Signs]) -> None:
+        self._own = own
         self._others = [signs for signs in everyone if signs is not own]
         self._lookalikes = [signs for signs in self._others if signs.keys[0] == own.keys[0]]
+        self._keys = [key for signs in (own, *self._others) for key in signs.keys]
 
-    def check_body(self) -> None:
-        for key in self._foreign_keys(self._own):
-            raise self._refusal("body", f"`{key}`", max(self._others, key=self._likeness))
+    def check_body(self, body: Body) -> None:
+        for key in self._foreign_keys(body, self._own):
+            likely = max(self._others, key=lambda signs: self._likeness(body, signs))
+            raise self._refusal("body", f"`{key}`", likely)
 
     def check_item(self, item: Json, path: str) -> None:
         for signs in self._lookalikes:
             if what := signs.in_item(item):
                 raise self._refusal(path, what, signs)
 
-    def _foreign_keys(self, of: Signs) -> list[str]:
-        keys = (key for signs in (self._own, *self._others) for key in signs.keys)
-        return [key for key in keys if key in self._body and key not in of.keys + of.tolerated]
+    def _foreign_keys(self, body: Body, of: Signs) -> list[str]:
+        allowed = of.keys + of.tolerated
+        return [key for key in self._keys if key not in allowed and key in body]
 
-    def _likeness(self, signs: Signs) -> tuple[bool, int, bool]:
+    def _likeness(self, body: Body, signs: Signs) -> tuple[bool, int, bool]:
         items = []
         with suppress(ContextError):
-            encoded = (self._body.items(signs.keys[0]) or [])[:_ITEMS_TO_SEE]
+            encoded = (body.items(signs.keys[0]) or [])[:_ITEMS_TO_SEE]
             items = objects([decode(data, "body") for data in encoded])
-        has_array, foreign = signs.keys[0] in self._body, len(self._foreign_keys(signs))
+        has_array, foreign = signs.keys[0] in body, len(self._foreign_keys(body, signs))
         return has_array, -foreign, any(map(signs.in_item, items))
 
     def _refusal(self, path: str, what: str, likely: Signs) -> ContextError:

@@ -10,6 +10,7 @@ import msgspec
 from ..apis.body import Json, compact, encode
 from ..apis.parts import (
     Encrypted,
+    Group,
     Media,
     Part,
     Reading,
@@ -18,7 +19,6 @@ from ..apis.parts import (
     Text,
     Tool,
     Tools,
-    leaves,
 )
 from ..apis.shortening import CLIPPED_TOKENS
 from ..tokens.models import Model
@@ -55,8 +55,7 @@ _OVERHEADS = {
 }
 
 
-@dataclass(slots=True)
-class Cost:
+class Cost(msgspec.Struct):
     tokens: int = 0
     clippable: int = 0
     """Of `tokens`, what clipping could save."""
@@ -128,21 +127,23 @@ class Billing:
         return self._as_json(tool.definition)
 
     def _total(self, parts: Iterable[Part], clippable: Container[int], cost: Cost) -> int:
-        """As `_leaf`, for many. `clippable` has the ids of the texts that may be clipped."""
+        """Returns their tokens, and notes anything else in `cost`.
+
+        `clippable` has the ids of the texts that may be clipped.
+        """
         total = 0
-        for leaf in leaves(parts):
-            tokens = self._leaf(leaf, cost)
-            total += tokens
-            if id(leaf) in clippable:
-                cost.clippable += max(0, tokens - ceil(CLIPPED_TOKENS * self.factor))
+        for part in parts:
+            if isinstance(part, Text):
+                total += (tokens := self.text(str(part)) + part.is_name)
+                if id(part) in clippable:
+                    cost.clippable += max(0, tokens - ceil(CLIPPED_TOKENS * self.factor))
+            elif isinstance(part, Group):
+                total += self._total(part.content, clippable, cost)
+            elif isinstance(part, (Media, Encrypted, Reasoning)):
+                total += self._estimate(part, cost)
         return total
 
-    def _leaf(self, leaf: Part, cost: Cost) -> int:
-        """Returns its tokens, and notes anything else in `cost`."""
-        if isinstance(leaf, Text):
-            return self.text(str(leaf)) + leaf.is_name
-        if not isinstance(leaf, (Media, Encrypted, Reasoning)):
-            return 0
+    def _estimate(self, leaf: Media | Encrypted | Reasoning, cost: Cost) -> int:
         cost.estimated = True
         if isinstance(leaf, Media):
             tokens, seen = media_tokens(leaf, self.family, self.text)

@@ -6,8 +6,10 @@ that alternated still do.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..messages import Role
 
@@ -26,8 +28,7 @@ class ResultEntry(NamedTuple):
     """If the result names it. Otherwise its call does."""
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(Struct):
     """One message, as numbers. A `user` entry with results is a person's text beside them."""
 
     role: Role
@@ -37,7 +38,7 @@ class Entry:
     reasoning: int = 0
     """What it costs besides, until its turn ends."""
     results: Sequence[ResultEntry] = ()
-    calls: Mapping[Hashable, Tool | None] = field(default_factory=dict)
+    calls: Mapping[Hashable, Tool | None] = {}
     """By their ids."""
     answers: Sequence[Hashable] = ()
     parents: Sequence[Hashable] = ()

@@ -1,7 +1,8 @@
 """What stable trimming gives up, and in which order."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 
 class Stage(NamedTuple):
@@ -23,8 +24,7 @@ LastResort = Literal[
 ]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Policy:
+class Policy(Struct, frozen=True, kw_only=True):
     clip_above: float = 1 / 4
     """Of the limit. A larger message is clipped to that, and a larger result to half of it."""
     whole_step: float = 1 / 2

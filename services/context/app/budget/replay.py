@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .early import EarlyClearing
 from .entries import Entry, steps_of
@@ -13,8 +15,7 @@ from .queues import Queues, ResultAt
 _AFTER_KEPT_RESULTS = 0.8  # of the room: less is given up at once than of other results
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Room:
+class Room(Struct, frozen=True, kw_only=True):
     limit: int
     """On the whole request."""
     most: int

@@ -1,8 +1,9 @@
 """How history and memories share the room that the required text leaves."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from .oldest_first import History
 from .packing import pack
@@ -12,8 +13,7 @@ T = TypeVar("T")
 UNLIMITED = 2**62
 
 
-@dataclass(frozen=True, slots=True)
-class MemoryCosts:
+class MemoryCosts(Struct, frozen=True):
     """The memories that compete for room, best first, keyed by their index in the request."""
 
     tokens: Mapping[int, int]

@@ -8,7 +8,8 @@ that still has the last turn's replay only adds the new steps to it.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from ..messages import Action
 from .entries import Entry
@@ -21,12 +22,11 @@ from .replay import Replay, Room
 _HELD_PERCENT, _MOST_HELD = 10, 2000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Cut:
-    actions: Mapping[int, Action] = field(default_factory=dict)
+class Cut(Struct, frozen=True, kw_only=True):
+    actions: Mapping[int, Action] = {}
     costs: Sequence[int] = ()
     """Each entry's cost afterwards. For one to be clipped, the most that it may cost."""
-    cleared: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    cleared: Mapping[int, Sequence[int]] = {}
     """The positions of the results to clear, in each entry that has any."""
     kept: Collection[ResultAt] = ()
     """These are not to be clipped."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import Any
+
+from msgspec import Struct
 
 from ..apis.parts import Slot
 from ..injection import Injection, InjectRequest, Mode, Splice, as_injected, plan_injection
@@ -17,8 +18,7 @@ from .options import PrepareOptions
 _OTHER = Message("other")
 
 
-@dataclass(frozen=True, slots=True)
-class Directive:
+class Directive(Struct, frozen=True):
     """As it stands in a conversation."""
 
     injection: Injection

@@ -64,13 +64,15 @@ class KeptTools(NamedTuple):
 
 def kept_tools(options: PrepareOptions) -> KeptTools:
     always, latest = options.get("keep_tools", ()), options.get("keep_latest_tools", ())
-    for field, patterns in (("keep_tools", always), ("keep_latest_tools", latest)):
-        if isinstance(patterns, str) or not all(isinstance(one, str) for one in patterns):
-            raise field_error(field, "must be a list of names")
-        if len(patterns) > _MOST_PATTERNS or any(len(one) > _LONGEST_NAME for one in patterns):
-            rule = f"may have {_MOST_PATTERNS} names, of up to {_LONGEST_NAME} characters"
-            raise field_error(field, rule)
     return KeptTools(tuple(always), tuple(latest))
+
+
+def _check_patterns(field: str, patterns: Sequence[str]) -> None:
+    if isinstance(patterns, str) or not all(isinstance(one, str) for one in patterns):
+        raise field_error(field, "must be a list of names")
+    if len(patterns) > _MOST_PATTERNS or any(len(one) > _LONGEST_NAME for one in patterns):
+        rule = f"may have {_MOST_PATTERNS} names, of up to {_LONGEST_NAME} characters"
+        raise field_error(field, rule)
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:
@@ -92,7 +94,8 @@ def check_options(options: PrepareOptions) -> None:
         }
     )
     check_directive(options)
-    kept_tools(options)
+    _check_patterns("keep_tools", options.get("keep_tools", ()))
+    _check_patterns("keep_latest_tools", options.get("keep_latest_tools", ()))
     if placement(options) not in _PLACEMENTS:
         raise field_error("memory_placement", f"must be one of {', '.join(_PLACEMENTS)}")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
 
-from ..apis import sign_check
+from ..apis import SIGN_CHECKS
 from ..apis.api import Api
 from ..apis.body import Body, check_keys, decode, decode_again, objects, wrong_type
 from ..apis.parts import (
@@ -102,7 +102,7 @@ class Outliner:
 
     def __init__(self, api: Api, body: Body, check: LimitCheck = no_limits) -> None:
         self.api, self.body, self._check = api, body, check
-        self._signs = sign_check(api, body)
+        self._signs = SIGN_CHECKS[api.name]
         self._text_bytes = self._parts = 0
 
     def read_all(self, items: list[bytes], path: str) -> list[Outline]:
@@ -123,14 +123,18 @@ class Outliner:
 
     def measure(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
         """With a `path`, the item is checked too. `unread` are calls whose results code reads."""
-        item = decode(data, path) if path else decode_again(data)
+        outline = self._measure(decode(data, path) if path else decode_again(data), path, unread)
+        if path:  # this decodes it again, so it waits until the first copy is freed
+            check_keys(data, path, self.api.part_keys)
+        return outline
+
+    def _measure(self, item: object, path: str, unread: frozenset[int]) -> Outline:
         if not isinstance(item, dict):
             raise wrong_type(path, item, dict)
         parts = sum([len(objects(item[key])) for key in self.api.part_keys if key in item])
         if path:
             self._check_parts(parts)
             self._signs.check_item(item, path)
-            check_keys(data, path, self.api.part_keys)
         reading = whole = self.api.read(item, path)
         if join_texts(self.api, item, reading):  # as clipping would
             reading = self.api.read(item, path)

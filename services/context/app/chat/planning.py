@@ -1,7 +1,8 @@
 """Shows a conversation to the budget as entries, with a room and a policy, and gets the cut."""
 
-from dataclasses import replace
 from itertools import islice
+
+from msgspec.structs import replace
 
 from ..apis.api import BLANK_LINE
 from ..apis.shortening import DROPPED

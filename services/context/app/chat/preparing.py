@@ -1,7 +1,8 @@
 """One PrepareChat call: read the body, plan what fits, apply the plan, and account for it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ..budget.sharing import UNLIMITED, until_it_fits
 from ..budget.stable import Cut, held_for_memories
@@ -24,8 +25,7 @@ from .trimming import apply_cut
 from .values import PreparedChat, PrepareRequest
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     cut: Cut
     clearing: Clearing
     place: memories.Place | None
@@ -34,8 +34,7 @@ class Plan:
     """They also get no more than the cut leaves."""
 
 
-@dataclass(frozen=True, slots=True)
-class Applied:
+class Applied(Struct, frozen=True):
     edits: list[MessageEdit]
     memories_used: list[MemoryUsed]
     memory_tokens: int

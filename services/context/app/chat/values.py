@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
+
+from msgspec import Struct
 
 from ..apis.body import as_plain, type_name
 from ..errors import field_error
@@ -15,11 +17,10 @@ B = TypeVar("B")
 BodyForm = TypeVar("BodyForm", str, bytes, dict[str, Any])
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PrepareRequest:
+class PrepareRequest(Struct, frozen=True, kw_only=True):
     api: str
     body: str
-    options: PrepareOptions = field(default_factory=PrepareOptions)
+    options: PrepareOptions = {}
     memories_looked_up: bool = False
 
     @property

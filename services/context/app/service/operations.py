@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from ..assembly import AssembledContext, Assembler, AssembleRequest
 from ..chat.preparing import ChatPreparer
 from ..chat.uncounted import inject_only, search_query
@@ -84,7 +86,7 @@ class Operations:
                 **_fields(found, request.options.get("directive") or "", envelope),
                 "mode": request.options.get("mode") or found.mode,
             }
-            request = replace(request, options=options, memories_looked_up=looked_up)
+            request = structs.replace(request, options=options, memories_looked_up=looked_up)
             result = self.preparer.prepare(request, counts, limits)
             facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
         facts.budget, facts.warnings = _budget_facts(result, counts), result.warnings
@@ -98,7 +100,7 @@ def _keys_to_look_up(codec: Codec, envelope: Envelope, job: Job) -> LookupKeys |
     if options.query_from_body and options.wants_search and "cold_memories" in job.stores:
         request = codec.request()
         assert isinstance(request, PrepareRequest)
-        options = replace(options, query=search_query(request))
+        options = structs.replace(options, query=search_query(request))
     return options.keys(ids.org_id, ids.agent_id, job.stores)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from msgspec import Struct
+
 from ..errors import field_error
 from ..memories import StoredMemory
 from ..text import is_blank
@@ -28,8 +30,7 @@ class LookupKeys:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LookupOptions:
+class LookupOptions(Struct, frozen=True, kw_only=True):
     """What a request says about lookups. By default it needs none."""
 
     has_directive: bool = True

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from ibex_context import ContextFormatter
+from ibex_context.apis.parts import Slot
 from ibex_context.chat.preparing import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey
@@ -54,7 +55,7 @@ def test_it_holds_no_text_even_of_what_it_has_cleared():
             pending += one.__closure__ or () if inspect.isfunction(one) else gc.get_referents(one)
     held = list(found.values())
     assert len(held) > 500
-    assert not [one for one in held if isinstance(one, bytes)]
+    assert not [one for one in held if isinstance(one, bytes | Slot)]
     assert not [one for one in held if isinstance(one, str) and "s3cr3t" in one]
 
 
