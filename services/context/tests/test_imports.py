@@ -82,6 +82,8 @@ def test_a_wrong_import_is_noticed(path, source):
     [
         ("ibex_context", {"grpc", "google.protobuf", "pydantic", "ibex_context.settings"}),
         ("ibex_context.client", {"numpy", "toktok", "tokenizers"}),
+        ("ibex_context.cli.commands", {"numpy", "toktok", "tokenizers"}),
+        ("ibex_context.rpc.server", {"numpy", "toktok", "tokenizers"}),
         ("ibex_context.client", {f"ibex_context.{name}" for layer in SERVER for name in layer}),
     ],
 )

@@ -12,8 +12,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-import numpy as np
-
 N = TypeVar("N", int, float)
 
 # Undecided items times tokens of room. This many take about 5 ms and 5 MB. Beyond it, score per
@@ -78,6 +76,8 @@ def _fill(chosen: list[int], items: Iterable[int], costs: Sequence[int], room: i
 def _best_set(
     items: list[int], costs: Sequence[int], scores: Sequence[float], room: int
 ) -> list[int]:
+    import numpy as np
+
     items = [item for item in items if costs[item] <= room]
     best = np.zeros(room + 1)  # best[r]: the highest score within r tokens, of the items so far
     improved = []

@@ -1,7 +1,7 @@
 """Sums up each item of a body in numbers and flags, which a later turn finds in the cache."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -26,9 +26,7 @@ from ..markup.defusing import has_memory_tag
 from ..tokens.cache import ENTRY_BYTES, OrgCache
 from ..tokens.models import Model
 from .options import KeptTools
-
-if TYPE_CHECKING:  # a client reads bodies too, and need not load numpy
-    from .splices import Splice
+from .splices import Splice
 
 _IDS_IN_AN_ENTRY = 4  # of the cache, which counts its size in entries
 _ALL_READ: frozenset[int] = frozenset()

@@ -9,6 +9,7 @@ import socket
 import struct
 import sys
 import threading
+from importlib import import_module
 
 from ..errors import CommandError
 from .operations import Operations
@@ -36,6 +37,7 @@ def main(descriptor: int) -> None:
         send(str(error))
         return
     operations.models.load_tokenizers()
+    import_module("numpy")  # only jobs use it, so the server and the health probe go without
     # A full collection would scan the whole count cache, in the middle of a job. What outlives a
     # job has no cycles, so it is enough to collect each job's own objects once it is answered.
     gc.disable()
