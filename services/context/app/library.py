@@ -53,5 +53,6 @@ class ContextAssembler:
         result: Any = self._preparer.prepare(
             PrepareRequest(api=api, body=body_as_text(body), options=given), OrgCache(self._cache)
         )
-        prepared: PreparedChat[BodyForm] = replace(result, body=body_like(body, result.body))
+        text = result.body.decode()
+        prepared: PreparedChat[BodyForm] = replace(result, body=body_like(body, text))
         return prepared

@@ -99,8 +99,8 @@ class Body:
             self._fields[key] = msgspec.Raw(encode(value))
         self.edited = True
 
-    def text(self) -> str:
-        return encode(self._fields).decode()
+    def encoded(self) -> bytes:
+        return encode(self._fields)
 
     def _repeats_a_key(self, data: bytes) -> bool:
         """If none is repeated, the values that were read are all that the text has."""
@@ -220,7 +220,7 @@ def _why_not_an_object(text: str) -> str:
 
 
 def _check_depth(data: bytes, path: str, depth: int) -> None:
-    if len(_only(data, b"[{")) > depth:
+    if data.count(b"[") + data.count(b"{") > depth:
         brackets = _only(_STRING.sub(b"", data), b"[]{}")
         if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > depth:
             raise _too_deep(path)

@@ -131,14 +131,14 @@ class Conversation:
                     for citation in reversed(find(Citation, self.read(item, value).parts)):
                         citation.remove()
 
-    def write(self) -> str | None:
+    def write(self) -> bytes | None:
         """The body as JSON, or None if nothing has changed."""
         (system, array), (sent_system, sent_array) = self._encoded(), self._as_sent
         if system != sent_system:
             self.api.write_system(self.body, self.items[0].value() if system else None)
         if array != sent_array:
             self.api.write_items(self.body, array)
-        return self.body.text() if self.body.edited else None
+        return self.body.encoded() if self.body.edited else None
 
     def _encoded(self) -> tuple[list[bytes], list[bytes]]:
         data = [item.data for item in self.items]

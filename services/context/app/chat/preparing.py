@@ -48,10 +48,11 @@ class ChatPreparer:
 
     def prepare(
         self, request: PrepareRequest, cache: OrgCache, check: LimitCheck = no_limits
-    ) -> PreparedChat[str]:
+    ) -> PreparedChat[bytes]:
+        """The body is left as UTF-8, which is what a reply carries."""
         check_options(request.options)
 
-        def attempt(slack: int) -> tuple[PreparedChat[str], int]:
+        def attempt(slack: int) -> tuple[PreparedChat[bytes], int]:
             chat = Chat(request, self._models, cache, check)
             plan = self._plan(chat, slack)
             applied = _apply(chat, plan, slack)
@@ -114,14 +115,14 @@ def _add_memories_and_marks(chat: Chat, place: memories.Place | None, text: str)
         conversation.append(item, text)
 
 
-def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[str]:
+def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[bytes]:
     written, items = chat.conversation.write(), chat.conversation.read_items
     tool_tokens = chat.tools.tokens + sum([item.loaded_tokens for item in items])
     message_tokens = chat.tokens - applied.memory_tokens - tool_tokens
     directive_tokens = min(chat.directive_tokens, message_tokens)
     is_estimate = chat.layout.history_on_provider or any(i.outline.cost.estimated for i in items)
     return PreparedChat(
-        body=chat.request.body if written is None else written,
+        body=written or chat.request.body.encode(),
         changed=written is not None,
         headers=dict(applied.thinking_headers or {}),
         tokens_before=chat.tokens_before,
@@ -164,7 +165,7 @@ def _warnings(chat: Chat, plan: Plan, applied: Applied) -> list[str]:
     return [name for name, applies in warnings.items() if applies]
 
 
-def _excess(chat: Chat, result: PreparedChat[str]) -> int:
+def _excess(chat: Chat, result: PreparedChat[bytes]) -> int:
     over_cap = result.memory_tokens - (chat.options.get("max_memory_tokens") or UNLIMITED)
     if chat.limit is None or chat.layout.history_on_provider:
         return over_cap

@@ -32,8 +32,8 @@ def inject_only(request: PrepareRequest) -> Injected:
     binds = any(family_of(model_in(name)).binds_thinking for name in names)
     at_risk = binds and conversation.changed and conversation.has_reasoning
     headers = protect_thinking(conversation) if at_risk else None
-    present = directive.injection.directive_present
-    return Injected(conversation.write() or request.body, headers or {}, present)
+    text = written.decode() if (written := conversation.write()) else request.body
+    return Injected(text, headers or {}, directive.injection.directive_present)
 
 
 def search_query(request: PrepareRequest) -> str:

@@ -77,15 +77,15 @@ class Replayer:
 
     def _prepare(self, body: str) -> tuple[str, Sequence[MessageEdit]]:
         done = self._run(body, self._options)
-        return done.body, done.edits
+        return done.body.decode(), done.edits
 
     def _marked(self, body: str) -> str:
         """As most clients do it: on the system prompt, and at the end."""
         options = PrepareOptions(
             model=self._model, cache_breakpoints=True, max_input_tokens=_NO_LIMIT
         )
-        return self._run(body, options).body
+        return self._run(body, options).body.decode()
 
-    def _run(self, body: str, options: PrepareOptions) -> PreparedChat[str]:
+    def _run(self, body: str, options: PrepareOptions) -> PreparedChat[bytes]:
         request = PrepareRequest(api=self._api, body=body, options=options)
         return self._preparer.prepare(request, self._counts)

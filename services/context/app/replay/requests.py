@@ -43,7 +43,8 @@ class Recording:
     def __iter__(self) -> Iterator[Request]:
         for stop, next_stop in zip(self._stops, [*self._stops[1:], None], strict=False):
             self._api.write_items(self._body, [item.data for item in self._items[:stop]])
-            yield Request(self._body.text(), self._names_in(self._items[stop:next_stop]))
+            text = self._body.encoded().decode()
+            yield Request(text, self._names_in(self._items[stop:next_stop]))
 
     def _names_in(self, items: list[Item]) -> list[str]:
         readings = (self._conversation.read(item, item.value()) for item in items)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ibex.context.v1 import context_pb2 as pb
 
@@ -143,9 +143,9 @@ class PrepareCodec:
         options["memories"] = read_scored_memories(request.memories)
         return PrepareRequest(api=request.api, body=request.body, options=options)
 
-    def reply(self, result: PreparedChat[str], job: Job) -> bytes:
+    def reply(self, result: PreparedChat[bytes], job: Job) -> bytes:
         reply = pb.PrepareChatResponse(
-            body=result.body,
+            body=cast(str, result.body),  # a string field also takes UTF-8
             changed=result.changed,
             headers=result.headers or None,
             tokens_before=min(result.tokens_before, _INT32_MAX),

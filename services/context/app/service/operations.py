@@ -73,7 +73,7 @@ class Operations:
 
         found, counts = combine(job.lookups), OrgCache(self._cache, envelope.ids.org_id)
         looked_up = any(lookup.source != "directive" for lookup in job.lookups)
-        result: AssembledContext | PreparedChat[str]
+        result: AssembledContext | PreparedChat[bytes]
         if isinstance(request, AssembleRequest):
             check_parts(request.recent_messages, "recent_messages", settings)
             check_text(request, len(job.payload), settings)
@@ -114,7 +114,7 @@ def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str
     return {"directive": directive, **({"memories": found.memories} if found.memories else {})}
 
 
-def _budget_facts(result: AssembledContext | PreparedChat[str], counts: OrgCache) -> BudgetFacts:
+def _budget_facts(result: AssembledContext | PreparedChat[bytes], counts: OrgCache) -> BudgetFacts:
     included = sum([used.exclusion == "included" for used in result.memories_used])
     actions = Counter([edit.action for edit in result.edits])
     return BudgetFacts(

@@ -46,7 +46,7 @@ def test_nothing_is_shared_between_orgs_or_tokenizers():
 def test_it_holds_no_text_even_of_what_it_has_cleared():
     cache = CountCache()
     cold, _ = prepare(cache, STEPS, limit=2500)
-    assert "It mentioned: s3cr3t" in cold.body
+    assert b"It mentioned: s3cr3t" in cold.body
     assert prepare(cache, STEPS, limit=2500) == (cold, 0)
     found, pending = {}, [cache]
     while pending:
