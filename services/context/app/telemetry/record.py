@@ -1,7 +1,4 @@
-"""All that is reported about one call. No field can hold a caller's text, apart from its ids.
-
-The structs cross between processes on every call. They pickle faster without `kw_only`.
-"""
+"""All that is reported about one call. No field can hold a caller's text, apart from its ids."""
 
 import re
 import time
@@ -10,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.structs import asdict
 
 from ..protocol import SERVICE
@@ -76,6 +73,14 @@ class Facts(Struct):
 
     def note_ids(self, ids: Ids) -> None:
         self.ids |= {name: as_id(value) for name, value in asdict(ids).items() if value}
+
+    def __reduce__(self) -> tuple[object, tuple[bytes]]:
+        """They leave a worker on every call, and pickle is slow to look up each struct's class."""
+        return _decode_facts, (msgpack.encode(self),)
+
+
+def _decode_facts(data: bytes) -> Facts:
+    return msgpack.decode(data, type=Facts)
 
 
 @dataclass
