@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from ..apis.body import encode
+from ..apis.body import Json, encode
 from ..apis.parts import Result, Text, find
 from .conversation import Conversation, Item
 from .outlines import Cleared, Meter
@@ -25,25 +25,24 @@ class Clearing:
             item.data = apply_splice(item.data, item.outline.cost.results, cleared.splice)
             item.outline = cleared.outline
         else:
-            item.data, _ = self._edited(item, positions)
-            item.outline = self._meter.read(item.data, unread=item.results_for_code)
+            self._conversation.replace(item, self._edited(item, positions)[0])
 
     def _all_cleared(self, item: Item) -> Cleared:
         outline, unread = item.outline, item.results_for_code
         if outline.cleared is None:
-            data, savings = self._edited(item, range(len(outline.entry.results)))
-            splice = splice_of(item.data, outline.cost.results, data)
-            outline.cleared = Cleared(savings, splice, self._meter.measure(data, unread=unread))
+            value, savings = self._edited(item, range(len(outline.entry.results)))
+            splice = splice_of(item.data, outline.cost.results, encode(value))
+            outline.cleared = Cleared(savings, splice, self._meter.measure(value, unread=unread))
             self._meter.remember(item.data, unread, outline)
         return outline.cleared
 
-    def _edited(self, item: Item, positions: Collection[int]) -> tuple[bytes, tuple[int, ...]]:
+    def _edited(self, item: Item, positions: Collection[int]) -> tuple[Json, tuple[int, ...]]:
         value, sizes = item.value(), item.outline.entry.results
         results = self._conversation.read(item, value).results
         savings = [0] * len(results)
         for at in positions:
             savings[at] = self._clear_result(results[at], sizes[at].tokens)
-        return encode(value), tuple(savings)
+        return value, tuple(savings)
 
     def _clear_result(self, result: Result, tokens: int) -> int:
         """Returns what that saved. A result that is hardly larger than its placeholder stays."""

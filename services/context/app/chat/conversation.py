@@ -118,10 +118,15 @@ class Conversation:
         item.data = encode(value)
         item.outline = self._outliner.read(item.data, unread=item.results_for_code)
 
-    def append(self, item: Item, text: str) -> None:
+    def append(self, item: Item, text: str, *, recurs: bool) -> None:
+        """Unless later turns make the same edit, its outline is not worth a place in the cache."""
         end = self.read(item, value := item.value()).end
         self.api.append(end or Slot(value, self.api.content_key), text)
-        self.replace(item, value)
+        if recurs:
+            self.replace(item, value)
+        else:
+            item.data = encode(value)
+            item.outline = self._outliner.measure(value, unread=item.results_for_code)
 
     def remove_citations(self, items: list[Item]) -> None:
         """They give a source's position and an offset in it, which any edit to one can move."""

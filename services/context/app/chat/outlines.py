@@ -117,16 +117,14 @@ class Outliner:
         return outlines
 
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
-        return self.measure(data, path, unread)
-
-    def measure(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
         """With a `path`, the item is checked too. `unread` are calls whose results code reads."""
-        outline = self._measure(decode(data, path) if path else decode_again(data), path, unread)
+        outline = self.measure(decode(data, path) if path else decode_again(data), path, unread)
         if path:  # this decodes it again, so it waits until the first copy is freed
             check_keys(data, path, self.api.part_keys)
         return outline
 
-    def _measure(self, item: object, path: str, unread: frozenset[int]) -> Outline:
+    def measure(self, item: object, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
+        """`read`, for an item that is decoded, and with no cache. It may edit the item."""
         if not isinstance(item, dict):
             raise wrong_type(path, item, dict)
         parts = sum([len(objects(item[key])) for key in self.api.part_keys if key in item])
@@ -184,7 +182,7 @@ class Meter(Outliner):
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
         found: Outline | None = self.cache.get(self.digest(data, unread))
         if found is None:
-            self.remember(data, unread, found := self.measure(data, path, unread))
+            self.remember(data, unread, found := super().read(data, path, unread))
         return found
 
     def remember(self, data: bytes, unread: frozenset[int], outline: Outline) -> None:

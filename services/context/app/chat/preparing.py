@@ -112,7 +112,7 @@ def _add_memories_and_marks(chat: Chat, place: memories.Place | None, text: str)
         chat.marks.arrange(item, turn_on=turn_on, for_turn=True)
     else:
         chat.marks.arrange(item, turn_on=turn_on)
-        conversation.append(item, text)
+        conversation.append(item, text, recurs=False)
 
 
 def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[bytes]:
@@ -153,7 +153,7 @@ def _warnings(chat: Chat, plan: Plan, applied: Applied) -> list[str]:
     warnings = {
         WarningName.UNKNOWN_MODEL: chat.model.is_unknown or lacks_model,
         WarningName.UNKNOWN_MODE: injection.warnings,
-        WarningName.ESTIMATED_MEDIA: any(item.outline.cost.unseen_media for item in items),
+        WarningName.ESTIMATED_MEDIA: [item for item in items if item.outline.cost.unseen_media],
         WarningName.HISTORY_ON_PROVIDER: chat.layout.history_on_provider,
         WarningName.THINKING_MAY_BE_DROPPED: applied.thinking_headers is not None,
         WarningName.MEMORIES_NOT_PLACED: options.get("memories") and not plan.place,

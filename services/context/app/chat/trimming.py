@@ -13,6 +13,8 @@ from .reading import Chat
 
 def apply_cut(chat: Chat, cut: Cut, clearing: Clearing) -> list[MessageEdit]:
     conversation, items = chat.conversation, chat.conversation.read_items
+    if not (cut.actions or chat.lost_images):
+        return []
     lost = [at for at, item in enumerate(items) if item in chat.lost_images]
     actions: dict[int, Action] = {**dict.fromkeys(lost, "cleared"), **cut.actions}
     sources = [at for at in cut.actions if items[at].outline.has_source]
@@ -57,7 +59,8 @@ def _drop(conversation: Conversation, dropped: set[Item]) -> None:
     task = (read[at] for at in task_of([item.outline.entry for item in read]))
     if users := [item for item in task if item.role == "user" and item not in dropped]:
         ahead = set(items[:first])
-        conversation.append(next((u for u in reversed(users) if u in ahead), users[-1]), DROPPED)
+        last = next((user for user in reversed(users) if user in ahead), users[-1])
+        conversation.append(last, DROPPED, recurs=True)
     else:
         items[first] = conversation.new_item(conversation.api.message("user", DROPPED))
     items[:] = [item for item in items if item not in dropped]

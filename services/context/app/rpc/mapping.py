@@ -20,7 +20,6 @@ from ..text import canonical, is_blank
 from .wire import decode
 
 _INT32_MAX = 2**31 - 1  # a million images would cost more
-_UNDER_OPTIONS = frozenset(pb.AssemblyOptions.DESCRIPTOR.fields_by_name)
 _Budgeted = pb.AssembleContextRequest | pb.PrepareChatRequest
 
 
@@ -136,12 +135,11 @@ class PrepareCodec:
 
     def request(self) -> PrepareRequest:
         request = self._request
-        options: Any = {
-            name: getattr(request.options if name in _UNDER_OPTIONS else request, name)
-            for name in PrepareOptions.__annotations__
-        }
+        fields = [*request.ListFields(), *request.options.ListFields()]
+        given = {field.name: value for field, value in fields}
+        options: Any = {name: given[name] for name in given.keys() & PrepareOptions.__annotations__}
         options["memories"] = read_scored_memories(request.memories)
-        return PrepareRequest(api=request.api, body=request.body, options=options)
+        return PrepareRequest(api=request.api, body=given.get("body", ""), options=options)
 
     def reply(self, result: PreparedChat[bytes], job: Job) -> bytes:
         reply = pb.PrepareChatResponse(
