@@ -47,7 +47,7 @@ def test_a_worker_that_dies_fails_only_its_own_call_and_is_replaced(tmp_path):
         (tmp_path / "go").touch()
         assert spared.result().tokens_used
         assert server.assemble(directive="d", **LARGE).tokens_used
-        assert len(set(server.workers()) - {victim}) == 2
+        assert wait_for(lambda: len(set(server.workers()) - {victim}) == 2)
         assert scrape(server)["ibex_context_worker_restarts_total"] == 1
         assert server.logged(error="WorkerDied")
 
