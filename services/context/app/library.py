@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import replace
+from importlib import import_module
 from os import PathLike
 from typing import Any, Unpack
 
@@ -39,6 +40,7 @@ class ContextAssembler:
         )
         self._cache = CountCache()
         models.load_tokenizers()
+        import_module("numpy")  # or the first call that trims would wait for it
 
     def assemble(self, request: AssembleRequest) -> AssembledContext:
         """Raises `ContextError` for a bad field, or a budget too small for what must be kept."""

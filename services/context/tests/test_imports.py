@@ -92,3 +92,8 @@ def test_what_an_import_loads(module, absent):
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert module in loaded
     assert not absent & loaded
+
+
+def test_the_library_loads_numpy_before_its_first_call():
+    script = "import sys, ibex_context as i; i.ContextAssembler(encodings=()); print(*sys.modules)"
+    assert "numpy" in subprocess.check_output([sys.executable, "-c", script], text=True).split()
