@@ -5,7 +5,7 @@ import re
 from ..errors import ContextError
 from ..messages import ContentPart, Message, ToolCall, role_of
 from . import APIS
-from .body import Body, Json, decode
+from .body import Body, Json, compact, decode
 from .parts import Call, Media, Part, Reading, Result, Slot, Text, find, leaves
 from .shortening import MANY_PARTS
 from .vocabulary import PartReader, Vocabulary, opaque
@@ -14,7 +14,9 @@ _CALL_ID = re.compile(r"^\[[^\s\]]{1,128}\] |")  # as the client starts a result
 
 
 # An MCP resource's binary data, which no provider's API has a name for.
-_ANY_PROVIDERS = Vocabulary(keys={"blob": lambda _, node, key: [Media("image", str(node[key]))]})
+_ANY_PROVIDERS = Vocabulary(
+    keys={"blob": lambda _, node, key: [Media("image", compact(node[key]))]}
+)
 for _api in APIS.values():
     _ANY_PROVIDERS |= _api.vocabulary
 # Two APIs have a part with only `text`, and only in this one may that be a thought.

@@ -11,7 +11,7 @@ def as_namespace(functions: Iterable[Tool]) -> str:
     out = ["namespace functions {\n\n"]  # one list for all levels, so that depth costs nothing
     for function in functions:
         schema = function.schema if isinstance(function.schema, dict) else {}
-        out.append(f"{_comment(function.description)}type {function.name} = (")
+        out.append(f"{_comment(function.description)}type {compact(function.name)} = (")
         if schema.get("properties"):
             out.append("_: ")
             _write_type(schema, out)

@@ -164,6 +164,14 @@ def test_the_limit(prepare, fields, limit):
     assert (aliased.token_limit, aliased.changed) == (922_000, False)
 
 
+def test_a_tool_whose_name_is_a_number_is_counted_by_its_digits(prepare):
+    def cost(name):
+        tools = [{"type": "function", "function": {"name": name}}]
+        return prepare(body_of(CHAT, "Hi") | {"tools": tools}).tool_tokens
+
+    assert cost(1.5) == cost("1.5")
+
+
 def test_a_deferred_tool_costs_nothing_until_it_is_loaded_and_then_as_any_other(prepare):
     def cost(loaded, **deferred):
         tools = [{"name": f"t{n}", "description": "word " * 600, **deferred} for n in range(20)]
