@@ -112,28 +112,17 @@ class Body:
         return bool(self._fields) and data[at:].strip() != b"}"
 
 
-def check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
-    """Refuses an item, or a part of one, with two keys that a parser could take for the same.
+def decode(
+    data: bytes, path: str, depth: int = MAX_DEPTH - 2, part_keys: Collection[str] = ()
+) -> Any:
+    """`depth` is how deep the value may nest. The default is for an item of the body's array.
 
-    One of the two may be a key that we would add.
+    Given the keys under which an item has its parts, its keys and theirs are checked.
     """
-    pending = [item := _PAIRS.raw_decode(data.decode())[0]]
-    for key, _ in item:
-        if key not in part_keys and (known := key.casefold()) in part_keys:
-            raise field_error(path, f"has a key that differs from `{known}` only in case")
-    while pending:
-        if isinstance(value := pending.pop(), list):
-            pending += value
-        elif isinstance(value, tuple):
-            if len({key.casefold() for key, _ in value}) < len(value):
-                raise field_error(path, "has two keys that are equal, or differ only in case")
-            pending += [field for key, field in value if key in part_keys]
-
-
-def decode(data: bytes, path: str, depth: int = MAX_DEPTH - 2) -> Any:
-    """`depth` is how deep the value may nest. The default is for an item of the body's array."""
     _check_depth(data, path, depth)
     try:
+        if part_keys:  # first, so that only one decoded copy is held at a time
+            _check_keys(data, path, part_keys)
         return _ANY.decode(data)
     except msgspec.ValidationError:
         raise field_error(path, "has a number with too many digits") from None
@@ -217,6 +206,24 @@ def _why_not_an_object(text: str) -> str:
     except (ValueError, RecursionError):
         return "is not valid JSON: it has NaN or Infinity, or is nested too deeply"
     return f"must be a JSON object, not {type_name(value)}"
+
+
+def _check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
+    """Refuses an item, or a part of one, with two keys that a parser could take for the same.
+
+    One of the two may be a key that we would add.
+    """
+    pending = [item := _PAIRS.raw_decode(data.decode())[0]]
+    for key, _ in item if isinstance(item, tuple) else ():
+        if key not in part_keys and (known := key.casefold()) in part_keys:
+            raise field_error(path, f"has a key that differs from `{known}` only in case")
+    while pending:
+        if isinstance(value := pending.pop(), list):
+            pending += value
+        elif isinstance(value, tuple):
+            if len({key.casefold() for key, _ in value}) < len(value):
+                raise field_error(path, "has two keys that are equal, or differ only in case")
+            pending += [field for key, field in value if key in part_keys]
 
 
 def _check_depth(data: bytes, path: str, depth: int) -> None:

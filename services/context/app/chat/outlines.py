@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ..apis import SIGN_CHECKS
 from ..apis.api import Api
-from ..apis.body import Body, check_keys, decode, decode_again, objects, wrong_type
+from ..apis.body import Body, compact, decode, decode_again, objects, wrong_type
 from ..apis.parts import (
     Citation,
     Loaded,
@@ -118,10 +118,8 @@ class Outliner:
 
     def read(self, data: bytes, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
         """With a `path`, the item is checked too. `unread` are calls whose results code reads."""
-        outline = self.measure(decode(data, path) if path else decode_again(data), path, unread)
-        if path:  # this decodes it again, so it waits until the first copy is freed
-            check_keys(data, path, self.api.part_keys)
-        return outline
+        item = decode(data, path, part_keys=self.api.part_keys) if path else decode_again(data)
+        return self.measure(item, path, unread)
 
     def measure(self, item: object, path: str = "", unread: frozenset[int] = _ALL_READ) -> Outline:
         """`read`, for an item that is decoded, and with no cache. It may edit the item."""
@@ -197,7 +195,9 @@ class Meter(Outliner):
         if found is None:
             tools = self.api.tools(self.body)
             self._check("body.tools", "max_tool_schemas", len(tools.tools))
-            deferred = {hash(str(tool.name)): self.billing.tool(tool) for tool in tools.deferred}
+            deferred = {
+                hash(compact(tool.name)): self.billing.tool(tool) for tool in tools.deferred
+            }
             found = ToolsOutline(self.billing.tools(tools), deferred, tools.marks, not tools.tools)
             self.cache.put(digest, found)
         return found

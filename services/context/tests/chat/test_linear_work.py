@@ -179,6 +179,16 @@ def test_one_part_wrapped_forty_times_is_counted_once(prepare, key):
     assert prepare(bodies[1]).tokens_used == prepare(bodies[0]).tokens_used
 
 
+def test_an_item_with_a_repeated_key_is_refused_before_it_is_read(prepare):
+    body = f'{{"messages": [{{"role": "user", "role": "user", "k": {[1] * 50_000}}}]}}'
+
+    def refused():
+        with pytest.raises(ContextError, match="two keys"):
+            prepare(body)
+
+    assert work_of(refused) < 10_000
+
+
 def test_work_that_grows_with_depth_times_size_is_noticed():
     def walk(value):
         return json.dumps(value), [walk(v) for v in value.values() if isinstance(v, dict)]
