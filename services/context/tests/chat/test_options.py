@@ -30,7 +30,7 @@ def sample(name):
 def arrived(request, name):
     codec = PrepareCodec(request.SerializeToString(), Settings())
     if name in PrepareOptions.__annotations__:
-        return codec.request().options[name]
+        return codec.request().options.get(name)
     envelope = codec.envelope
     return getattr(envelope.ids if hasattr(envelope.ids, name) else envelope.lookups, name)
 
