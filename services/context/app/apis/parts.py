@@ -173,13 +173,8 @@ class Reading(Struct):
                 self.calls.append(part)
             elif isinstance(part, Result):
                 self.results.append(part)
-        self._sort_by_type(self.parts)
-
-    def _sort_by_type(self, parts: list[Part]) -> None:
-        for part in parts:
+        for part in walk(self.parts):
             self._by_type.setdefault(type(part), []).append(part)
-            if isinstance(part, Group):
-                self._sort_by_type(part.content)
 
     def every(self, kind: type[P]) -> Sequence[P]:
         """Of exactly this type, at any depth."""
@@ -277,6 +272,11 @@ class Tools:
     """Whether OpenAI adds its hidden prompt about tools on this API."""
 
 
+def walk(parts: Iterable[Part]) -> list[Part]:
+    """In order, at any depth."""
+    return _collect(object, parts, (), [])
+
+
 def find(kind: type[P], parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[P]:
     """In order, at any depth, except inside groups of the type `but`."""
     return _collect(kind, parts, but, [])
@@ -294,4 +294,4 @@ def _collect(
 
 
 def leaves(parts: Iterable[Part]) -> list[Part]:
-    return [part for part in _collect(object, parts, (), []) if not isinstance(part, Group)]
+    return [part for part in walk(parts) if not isinstance(part, Group)]

@@ -21,7 +21,7 @@ def charge(items: list[Item], deferred: Mapping[int, int], *, keeps_reasoning: b
         item.loaded_tokens = sum(
             unloaded.pop(t, 0) for t in item.outline.entry.loads if item.is_read
         )
-    if not [item for item in items if item.outline.has_reasoning]:
+    if not any(item.outline.has_reasoning for item in items):
         return
     turn = (n for n in reversed(range(len(items))) if items[n].outline.entry.ends_turn)
     start = 0 if keeps_reasoning else next(turn, 0)

@@ -153,7 +153,7 @@ def _warnings(chat: Chat, plan: Plan, applied: Applied) -> list[str]:
     warnings = {
         WarningName.UNKNOWN_MODEL: chat.model.is_unknown or lacks_model,
         WarningName.UNKNOWN_MODE: injection.warnings,
-        WarningName.ESTIMATED_MEDIA: [item for item in items if item.outline.cost.unseen_media],
+        WarningName.ESTIMATED_MEDIA: any(item.outline.cost.unseen_media for item in items),
         WarningName.HISTORY_ON_PROVIDER: chat.layout.history_on_provider,
         WarningName.THINKING_MAY_BE_DROPPED: applied.thinking_headers is not None,
         WarningName.MEMORIES_NOT_PLACED: options.get("memories") and not plan.place,
