@@ -43,10 +43,13 @@ class Servicer(grpc.GenericRpcHandler):
         return self._handlers.get(details.method, self._unknown)
 
     def _handler(self, method: str) -> "grpc.RpcMethodHandler[Any, Any]":
-        # To a client it is unary. As a stream, it can be refused before its bytes are read.
-        return grpc.stream_unary_rpc_method_handler(partial(self._handle, method))
+        async def handle(_: object, context: Context) -> bytes:
+            return await self._handle(method, context)
 
-    async def _handle(self, method: str, _: object, context: Context) -> bytes:
+        # To a client it is unary. As a stream, it can be refused before its bytes are read.
+        return grpc.stream_unary_rpc_method_handler(handle)
+
+    async def _handle(self, method: str, context: Context) -> bytes:
         call, refusal = await self._calls.begin(CallRecord(method), context), None
         try:
             with self._calls.reporting(call, context):

@@ -119,9 +119,9 @@ class Memory:
         )
 
     async def _receive_in_time(self, call: Call, receive: Callable[[], Awaitable[bytes]]) -> bytes:
-        loop = asyncio.get_running_loop()
-
-        step = _CONTESTED_SEND_SECONDS
+        loop, step = asyncio.get_running_loop(), _CONTESTED_SEND_SECONDS
+        if call.time_left() < step:  # its deadline comes before any limit of ours
+            return await receive()
         timer: asyncio.TimerHandle
 
         def check(waited: float) -> None:

@@ -4,6 +4,7 @@ Each series exists from start-up, at zero, so that a rate shows the first event 
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import product
 from typing import TypeVar, get_args
 
@@ -57,18 +58,18 @@ class Metrics:
         self.worker_timeouts = counter("worker_timeouts", "Workers killed for taking too long")
 
     def add(self, record: CallRecord) -> None:
-        self._calls.labels(record.method, record.code).inc()
-        self._seconds.labels(record.method).observe(record.ended - record.started)
+        _series(self._calls, record.method, record.code).inc()
+        _series(self._seconds, record.method).observe(record.ended - record.started)
         if record.refusal:
-            self._refusals.labels(record.refusal.reason).inc()
+            _series(self._refusals, record.refusal.reason).inc()
         elif record.facts.budget:
             self._add_budget(record.facts.budget)
         for warning in record.facts.warnings:
-            self._warnings.labels(warning).inc()
+            _series(self._warnings, warning).inc()
         for lookup in record.lookups:
-            self._lookups.labels(lookup.source, lookup.outcome).inc()
-            self._lookup_seconds.labels(lookup.source).observe(lookup.seconds)
-            self._rejected.labels(lookup.source).inc(lookup.result.rejected)
+            _series(self._lookups, lookup.source, lookup.outcome).inc()
+            _series(self._lookup_seconds, lookup.source).observe(lookup.seconds)
+            _series(self._rejected, lookup.source).inc(lookup.result.rejected)
 
     def _add_budget(self, budget: BudgetFacts) -> None:
         self._tokens.observe(budget.tokens)
@@ -85,7 +86,7 @@ class Metrics:
             (self._cache, "miss", budget.count_cache_misses),
         ):
             if amount:
-                counter.labels(label).inc(amount)
+                _series(counter, label).inc(amount)
 
     def _counter(self, name: str, meaning: str, **labels: Iterable[str]) -> Counter:
         return _started(
@@ -99,6 +100,12 @@ class Metrics:
             name, meaning, labels, "ibex_context", registry=self.registry, buckets=buckets
         )
         return _started(histogram, labels)
+
+
+@cache
+def _series(metric: M, *labels: str) -> M:
+    """Finding one by its labels takes longer than adding to it."""
+    return metric.labels(*labels)
 
 
 def _started(metric: M, labels: dict[str, Iterable[str]]) -> M:

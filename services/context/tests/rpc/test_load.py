@@ -71,6 +71,15 @@ def test_only_a_few_stalled_senders_are_read(server):
         assert server.inject(directive="d", timeout=2.4).applied
 
 
+def test_a_sender_that_stalls_gives_up_its_memory_at_a_short_deadline(server):
+    call, over = server.channel.stream_unary(f"/{SERVICE}/AssembleContext"), threading.Event()
+    nothing = iter(over.wait, True)
+    stalled = [call.future(nothing, timeout=0.5) for _ in range(3)]  # all that a connection gets
+    assert [one.code().name for one in stalled] == ["DEADLINE_EXCEEDED"] * 3
+    assert server.inject(directive="d").applied
+    over.set()
+
+
 def test_a_client_that_reads_no_reply_gets_only_a_few_and_holds_up_no_other():
     size = 900_000
     payload = pb.AssembleContextRequest(directive="a " * (size // 2)).SerializeToString()
