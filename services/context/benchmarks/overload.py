@@ -1,9 +1,12 @@
 """Several times capacity, under the proxy's deadline. The load shares the server's machine."""
 
 import asyncio
+import random
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from math import sqrt
+from statistics import mean, stdev
 
 import grpc
 import uvloop
@@ -15,7 +18,7 @@ from tests.support.servers import Server
 
 DEADLINE = 0.045
 # A machine's speed drifts, so the versions take turns, and capacity is measured before each one.
-_ROUNDS, _SECONDS = 4, 2
+_ROUNDS, _CLIENT_ROUNDS, _SECONDS = 4, 20, 2
 _HEALTH_DEADLINE = 1  # Kubernetes' default
 
 
@@ -69,26 +72,37 @@ async def _by_h2load(server: Server, request: object, times: int, checks: Outcom
 
 
 def _on_one(servers: dict[str, Server], payloads: list[bytes]) -> list[list[str]]:
-    """Unlike h2load, a real client runs a call's clock while the call waits for a stream."""
-    rows = {name: [name] for name in servers}
+    """Unlike h2load, a real client runs a call's clock while the call waits for a stream.
+
+    It also takes a quarter of the machine, and rounds vary widely. So there are many, in each of
+    which both versions are offered the same multiple of our capacity.
+    """
+    rows, rng = {name: [name] for name in servers}, random.Random(0)
     for times in (2, 3, 5):
-        sums = {name: Counter() for name in servers}
-        for _ in range(_ROUNDS):
-            for name, server in servers.items():
-                sums[name] += uvloop.run(_by_grpc(server.addr, payloads, times))
-        for name, total in sums.items():
-            rows[name].append(f"{total['in_time'] / total['capacity']:.0%}")
+        shares = {name: [] for name in servers}
+        for _ in range(_CLIENT_ROUNDS):
+            rate = uvloop.run(_capacity(servers[OURS].addr, payloads))
+            for name in rng.sample(list(servers), len(servers)):
+                in_time = uvloop.run(_by_grpc(servers[name].addr, payloads, times * rate))
+                shares[name].append(in_time / rate)
+        for name, found in shares.items():
+            rows[name].append(f"{mean(found):.0%} ± {100 * stdev(found) / sqrt(len(found)):.0f}")
     return [[*rows[name], uvloop.run(_patient(s.addr, payloads))] for name, s in servers.items()]
 
 
-async def _by_grpc(addr: str, payloads: list[bytes], times: int) -> Counter:
+async def _capacity(addr: str, payloads: list[bytes]) -> float:
     async with grpc.aio.insecure_channel(addr) as channel:
-        calls, rate = Outcomes(), await capacity(channel, payloads)
-        seconds = await open_loop(
-            sender(channel, calls, DEADLINE), payloads, times * rate, _SECONDS
-        )
+        return await capacity(channel, payloads)
+
+
+async def _by_grpc(addr: str, payloads: list[bytes], rate: float) -> float:
+    """The calls a second that are answered in time, after some that warm the server up."""
+    async with grpc.aio.insecure_channel(addr) as channel:
+        await closed_loop(sender(channel, Outcomes(), deadline=10), payloads, calls=50, callers=8)
+        calls = Outcomes()
+        seconds = await open_loop(sender(channel, calls, DEADLINE), payloads, rate, _SECONDS)
         await asyncio.sleep(0.5)
-    return Counter(capacity=rate * seconds, in_time=calls.within(DEADLINE))
+    return calls.within(DEADLINE) / seconds
 
 
 async def _patient(addr: str, payloads: list[bytes]) -> str:
