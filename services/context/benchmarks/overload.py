@@ -75,18 +75,22 @@ def _on_one(servers: dict[str, Server], payloads: list[bytes]) -> list[list[str]
     """Unlike h2load, a real client runs a call's clock while the call waits for a stream.
 
     It also takes a quarter of the machine, and rounds vary widely. So there are many, in each of
-    which both versions are offered the same multiple of our capacity.
+    which the versions get the same calls: a multiple of the mean of their capacities.
     """
     rows, rng = {name: [name] for name in servers}, random.Random(0)
+    rates = []
     for times in (2, 3, 5):
         shares = {name: [] for name in servers}
         for _ in range(_CLIENT_ROUNDS):
-            rate = uvloop.run(_capacity(servers[OURS].addr, payloads))
-            for name in rng.sample(list(servers), len(servers)):
+            order = rng.sample(list(servers), len(servers))
+            rate = mean(uvloop.run(_capacity(servers[name].addr, payloads)) for name in order)
+            rates.append(rate)
+            for name in order:
                 in_time = uvloop.run(_by_grpc(servers[name].addr, payloads, times * rate))
                 shares[name].append(in_time / rate)
         for name, found in shares.items():
             rows[name].append(f"{mean(found):.0%} ± {100 * stdev(found) / sqrt(len(found)):.0f}")
+    print(f"\nCapacity for a gRPC client: {min(rates):.0f} to {max(rates):.0f} calls a second")
     return [[*rows[name], uvloop.run(_patient(s.addr, payloads))] for name, s in servers.items()]
 
 
