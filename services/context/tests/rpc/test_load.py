@@ -16,7 +16,7 @@ from tests.support.servers import (
     scrape,
     wait_for,
 )
-from tests.support.wire import stalled_senders, unread_replies
+from tests.support.wire import expired_senders, stalled_senders, unread_replies
 
 pytestmark = pytest.mark.slow
 
@@ -72,12 +72,8 @@ def test_only_a_few_stalled_senders_are_read(server):
 
 
 def test_a_sender_that_stalls_gives_up_its_memory_at_a_short_deadline(server):
-    call, over = server.channel.stream_unary(f"/{SERVICE}/AssembleContext"), threading.Event()
-    nothing = iter(over.wait, True)
-    stalled = [call.future(nothing, timeout=0.5) for _ in range(3)]  # all that a connection gets
-    assert [one.code().name for one in stalled] == ["DEADLINE_EXCEEDED"] * 3
-    assert server.inject(directive="d").applied
-    over.set()
+    with expired_senders(server.addr, 12, milliseconds=500):  # more than can be read at once
+        assert server.inject(directive="d").applied
 
 
 def test_a_client_that_reads_no_reply_gets_only_a_few_and_holds_up_no_other():

@@ -218,18 +218,19 @@ def test_stalled_senders_keep_no_hurried_call_out(monkeypatch):
     assert asyncio.run(scenario()) == ["hurried", None]
 
 
+@pytest.mark.parametrize("seconds", [math.inf, 60])
 @pytest.mark.parametrize(
     ("senders", "limit"), [(1, 0.02), (6, math.inf)], ids=["alone", "contested"]
 )
-def test_a_sender_that_stalls_is_refused(monkeypatch, senders, limit):
+def test_a_sender_that_stalls_is_refused(monkeypatch, senders, limit, seconds):
     monkeypatch.setattr(module, "_CONTESTED_SEND_SECONDS", 0.01)
     monkeypatch.setattr(module, "_SEND_SECONDS", limit)
 
     async def scenario():
         async with rig() as r:
             for number in range(senders):
-                await r.submit(number, stalls=True)
-            await r.tasks[0]
+                await r.submit(number, seconds=seconds, stalls=True)
+            await asyncio.wait_for(r.tasks[0], 10)
 
     with pytest.raises(ContextError, match="sent too slowly"):
         asyncio.run(scenario())

@@ -9,28 +9,32 @@ from contextlib import ExitStack, contextmanager
 from tests.support.servers import PATIENCE, SERVICE
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-DATA, HEADERS, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 4, 6, 7, 8
+DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 _FRAME_BYTES, _FIRST_WINDOW = 16_384, 65_535
 _MAX_STREAMS, _WINDOW_SIZE = 3, 4
 _HEADERS = {":method": "POST", ":scheme": "http", ":path": f"/{SERVICE}/AssembleContext"}
 _HEADERS |= {":authority": "localhost", "content-type": "application/grpc", "te": "trailers"}
-_HEADER_BLOCK = b"".join(
-    bytes([0, len(name), *name.encode(), len(value), *value.encode()])
-    for name, value in _HEADERS.items()
-)
 
 
 def frame(kind, flags=0, stream=0, payload=b""):
     return len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload
 
 
+def _header_block(headers):
+    return b"".join(
+        bytes([0, len(name), *name.encode(), len(value), *value.encode()])
+        for name, value in headers.items()
+    )
+
+
 class _Client:
     """Sends `data` as each of its requests, as fast as flow control allows, and reads no reply."""
 
-    def __init__(self, peer, data, calls, *, ends):
+    def __init__(self, peer, data, calls, *, ends, headers=_HEADERS):
         self.peer, self._data, self._ends, self._received = peer, memoryview(data), ends, b""
         self._unopened, self._next, self._most_open = calls, 1, 1
-        self.unsent, self.answered = {}, set()  # by stream
+        self._headers = _header_block(headers)
+        self.unsent, self.answered, self.ended = {}, set(), set()  # by stream
         self._first_window, self._windows = _FIRST_WINDOW, {0: _FIRST_WINDOW}
         peer.sendall(PREFACE + frame(SETTINGS))
 
@@ -40,7 +44,7 @@ class _Client:
             self._received = data[9 + length :]
             self._handle(data[3], data[4], int.from_bytes(data[5:9]), data[9 : 9 + length])
         while self._unopened and len(self.unsent) < self._most_open:
-            self.peer.sendall(frame(HEADERS, 4, self._next, _HEADER_BLOCK))
+            self.peer.sendall(frame(HEADERS, 4, self._next, self._headers))
             self.unsent[self._next], self._windows[self._next] = len(self._data), self._first_window
             self._unopened, self._next = self._unopened - 1, self._next + 2
         for stream in self.unsent:
@@ -58,7 +62,8 @@ class _Client:
             change = settings.get(_WINDOW_SIZE, self._first_window) - self._first_window
             self._first_window += change
             self._windows |= {stream: self._windows[stream] + change for stream in self.unsent}
-        elif kind == HEADERS and flags & 1:  # the server has ended the call
+        elif kind == RST_STREAM or (kind == HEADERS and flags & 1):
+            self.ended.add(stream)
             self.unsent[stream] = 0
         elif kind == HEADERS:
             self.answered.add(stream)
@@ -98,6 +103,18 @@ def stalled_senders(addr, count, size, seconds):
     data = b"\0" + size.to_bytes(4) + bytes(size - 1)
     with _clients(addr, count, seconds, data=data, calls=1, ends=False) as clients:
         yield [client.unsent.get(1, size) for client in clients]
+
+
+@contextmanager
+def expired_senders(addr, count, milliseconds):
+    """Each stalls and never cancels. Waits until the server has ended every one of their calls."""
+
+    def all_ended(clients):
+        return all(client.ended for client in clients)
+
+    headers = _HEADERS | {"grpc-timeout": f"{milliseconds}m"}
+    with _clients(addr, count, 0, all_ended, data=b"\0", calls=1, ends=False, headers=headers):
+        yield
 
 
 @contextmanager
