@@ -130,6 +130,12 @@ def decode(
         raise field_error(path, "is not valid JSON") from None
 
 
+def decode_item(data: bytes, path: str, part_keys: Collection[str]) -> Json:
+    if not isinstance(item := decode(data, path, part_keys=part_keys), dict):
+        raise wrong_type(path, item, dict)
+    return item
+
+
 def decode_again(data: bytes) -> Json:
     """An object that `decode` has already accepted."""
     value: Json = _ANY.decode(data)

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from ..apis.body import Json, encode
 from ..apis.parts import Result, Text, find
 from .conversation import Conversation, Item
-from .outlines import Cleared, Meter
+from .measuring import Meter
+from .outlines import Cleared
 from .placeholders import placeholder
 from .splices import apply_splice, splice_of
 

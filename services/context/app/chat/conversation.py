@@ -13,7 +13,8 @@ from ..apis.api import Layout
 from ..apis.body import Json, decode_again, encode
 from ..apis.parts import Citation, Reading, Slot, find
 from ..messages import Role
-from .outlines import Outline, Outliner
+from .measuring import Outliner
+from .outlines import Outline
 
 
 class Item(Struct, eq=False):

@@ -16,8 +16,8 @@ from ..tokens.cache import OrgCache
 from ..tokens.models import ModelTable
 from . import memories
 from .clearing import Clearing
+from .measuring import LimitCheck, no_limits
 from .options import check_options, placement
-from .outlines import LimitCheck, no_limits
 from .planning import plan_cut
 from .reading import Chat
 from .thinking import protect_thinking

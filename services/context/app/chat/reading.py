@@ -9,8 +9,8 @@ from .conversation import Conversation
 from .directive import inject_directive
 from .forgeries import escape_tags
 from .images import remove_oldest_images
+from .measuring import LimitCheck, Meter
 from .options import kept_tools
-from .outlines import LimitCheck, Meter
 from .values import PrepareRequest
 
 

@@ -10,8 +10,8 @@ from ..tokens.names import model_in
 from .context import settle
 from .conversation import Conversation
 from .directive import inject_directive
+from .measuring import Outliner
 from .options import check_directive
-from .outlines import Outliner
 from .thinking import protect_thinking
 from .values import PrepareRequest
 

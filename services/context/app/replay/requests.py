@@ -7,7 +7,7 @@ from ..apis import read_body
 from ..apis.parts import Mark, Text, find
 from ..chat.context import settle
 from ..chat.conversation import Conversation, Item
-from ..chat.outlines import Outliner
+from ..chat.measuring import Outliner
 from ..identifiers import identifiers_in
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..assembly import AssembleRequest
-from ..chat.outlines import LimitCheck
+from ..chat.measuring import LimitCheck
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..messages import Message

@@ -31,9 +31,8 @@ class CountCache:
             self.put(digest, value, self._older_weights.get(digest, 1))
         return value
 
-    def peek(self, digests: list[int]) -> list[Any]:
-        """Many at once, but only from the newer generation. For each None, try `get`."""
-        return list(map(self._newer.get, digests))
+    def get_all(self, digests: list[int]) -> list[Any]:
+        return [self._newer.get(digest) or self.get(digest) for digest in digests]
 
     def take(self, digest: int) -> Any:
         """Removes it, so that no other thread sees it while the caller changes it."""
@@ -75,10 +74,10 @@ class OrgCache:
             self.hits += 1
         return value
 
-    def peek(self, digests: list[int]) -> list[Any]:
-        """For each None, try `get`, which counts the miss if it is one."""
-        values = self._cache.peek(digests)
-        self.hits += sum([value is not None for value in values])
+    def get_all(self, digests: list[int]) -> list[Any]:
+        values = self._cache.get_all(digests)
+        misses = sum([value is None for value in values])
+        self.hits, self.misses = self.hits + len(values) - misses, self.misses + misses
         return values
 
     def for_model(self, model: Model) -> Model:

@@ -1,0 +1,174 @@
+"""Checks and measures a body's items, or finds their outlines in the cache.
+
+New items go through each step in batches. That takes a third less time than taking each item
+through all the steps, since the processor runs a short loop faster than a long one.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from ..apis import SIGN_CHECKS
+from ..apis.api import Api
+from ..apis.body import Body, Json, compact, decode_again, decode_item, objects
+from ..apis.parts import Reading, Text
+from ..apis.shortening import join_texts
+from ..billing import Billing, Cost
+from ..budget.entries import Tool
+from ..tokens.cache import OrgCache
+from ..tokens.models import Model
+from .options import KeptTools
+from .outlines import Draft, Outline, outline_of
+
+BATCH = 64  # items
+_ALL_READ: frozenset[int] = frozenset()
+
+LimitCheck = Callable[[str, str, int], None]
+"""Given a path, the name of a limit and an amount, raises `ContextError` if that is too much."""
+
+
+def no_limits(_path: str, _limit: str, _amount: int) -> None:
+    """For callers in their own process."""
+
+
+class ToolsOutline(NamedTuple):
+    tokens: int
+    deferred: Mapping[int, int]
+    """What each deferred tool costs once it is loaded."""
+    marks: int
+    is_empty: bool
+
+
+class Outliner:
+    """Counts nothing, so it needs no tokenizer."""
+
+    def __init__(self, api: Api, body: Body, check: LimitCheck = no_limits) -> None:
+        self.api, self.body, self._check = api, body, check
+        self._signs = SIGN_CHECKS[api.name]
+        self._text_bytes = self._parts = 0
+
+    def read_all(self, items: list[bytes], path: str) -> list[Outline]:
+        """Of items as they were sent. The limits are for those, and not for what we write."""
+        self._check(path, "max_messages", len(items))
+        outlines: list[Outline] = []
+        for start in range(0, len(items), BATCH):
+            batch = items[start : start + BATCH]
+            known = self._known(batch)
+            new = {f"{path}[{start + n}]": batch[n] for n, one in enumerate(known) if one is None}
+            read = iter(self._read_new(new) if new else ())
+            for found in known:
+                outlines.append(outline := found or next(read))
+                self._text_bytes += outline.text_bytes
+                self._parts += outline.parts
+        self._check_text()
+        self._check_parts()
+        return outlines
+
+    def read(self, data: bytes, unread: frozenset[int] = _ALL_READ) -> Outline:
+        """Of an item that needs no checks. `unread` are the calls whose results code reads."""
+        return self.measure(decode_again(data), unread)
+
+    def measure(self, item: Json, unread: frozenset[int] = _ALL_READ) -> Outline:
+        """`read`, for an item that is decoded, and with no cache. It may edit the item."""
+        draft = self._draft(item, "", self._count_parts(item), unread)
+        return outline_of(draft, self._cost(draft.reading), self._tool)
+
+    def _known(self, items: list[bytes]) -> list[Outline | None]:
+        return [None] * len(items)
+
+    def _read_new(self, by_path: Mapping[str, bytes]) -> list[Outline]:
+        """Each limit is checked before the work that it bounds."""
+        items = [decode_item(data, path, self.api.part_keys) for path, data in by_path.items()]
+        parts = list(map(self._count_parts, items))
+        self._check_parts(sum(parts))
+        for item, path in zip(items, by_path, strict=True):
+            self._signs.check_item(item, path)
+        drafts = list(map(self._draft, items, by_path, parts))
+        self._check_text(sum([draft.text_bytes for draft in drafts]))
+        costs = [self._cost(draft.reading) for draft in drafts]
+        return [outline_of(*pair, self._tool) for pair in zip(drafts, costs, strict=True)]
+
+    def _count_parts(self, item: Json) -> int:
+        return sum([len(objects(item[key])) for key in self.api.part_keys if key in item])
+
+    def _draft(
+        self, item: Json, path: str, parts: int, unread: frozenset[int] = _ALL_READ
+    ) -> Draft:
+        reading = whole = self.api.read(item, path)
+        if join_texts(self.api, item, reading):  # as clipping would
+            reading = self.api.read(item, path)
+        reading = reading.without(unread)
+        text_bytes = len("".join(map(str, reading.every(Text))).encode())
+        is_setting = reading.role == "system" and not self.api.is_plain_system(item)
+        return Draft(reading, whole, is_setting, parts, text_bytes)
+
+    def _tool(self, name: str) -> Tool:
+        return Tool(hash(name))
+
+    def _cost(self, reading: Reading) -> Cost:
+        return Cost(results=(0,) * len(reading.results))
+
+    def _check_text(self, more: int = 0) -> None:
+        self._check("request text", "max_text_bytes", self._text_bytes + more)
+
+    def _check_parts(self, more: int = 0) -> None:
+        self._check("body parts and tool calls", "max_parts", self._parts + more)
+
+
+class Meter(Outliner):
+    """Also counts, for one model, and remembers what it has counted."""
+
+    def __init__(
+        self,
+        api: Api,
+        body: Body,
+        model: Model,
+        kept: KeptTools,
+        cache: OrgCache,
+        check: LimitCheck,
+    ) -> None:
+        super().__init__(api, body, check)
+        self.billing, self.cache, self._kept = Billing(model, api.vendor), cache, kept
+        self._scope = cache.scope(api.name, model.tokenizer, model.exact, self.billing.family, kept)
+
+    def digest(self, *values: object) -> int:
+        return hash((self._scope, *values))
+
+    def read(self, data: bytes, unread: frozenset[int] = _ALL_READ) -> Outline:
+        found: Outline | None = self.cache.get(self.digest(data, unread))
+        if found is None:
+            self.remember(data, unread, found := super().read(data, unread))
+        return found
+
+    def remember(self, data: bytes, unread: frozenset[int], outline: Outline) -> None:
+        self.cache.put(self.digest(data, unread), outline, outline.weight)
+
+    def tools(self) -> ToolsOutline:
+        sent = [self.body.raw(key) for key in self.api.tool_keys]
+        self._text_bytes += sum(len(data) for data in sent if data != b"null")
+        self._check_text()
+        digest = self.digest(*sent)
+        found: ToolsOutline | None = self.cache.get(digest)
+        if found is None:
+            tools = self.api.tools(self.body)
+            self._check("body.tools", "max_tool_schemas", len(tools.tools))
+            deferred = {
+                hash(compact(tool.name)): self.billing.tool(tool) for tool in tools.deferred
+            }
+            found = ToolsOutline(self.billing.tools(tools), deferred, tools.marks, not tools.tools)
+            self.cache.put(digest, found)
+        return found
+
+    def _known(self, items: list[bytes]) -> list[Outline | None]:
+        return self.cache.get_all([self.digest(data, _ALL_READ) for data in items])
+
+    def _read_new(self, by_path: Mapping[str, bytes]) -> list[Outline]:
+        outlines = super()._read_new(by_path)
+        for data, outline in zip(by_path.values(), outlines, strict=True):
+            self.remember(data, _ALL_READ, outline)
+        return outlines
+
+    def _cost(self, reading: Reading) -> Cost:
+        return self.billing.item(reading)
+
+    def _tool(self, name: str) -> Tool:
+        return Tool(hash(name), *self._kept.of(name))
