@@ -62,8 +62,10 @@ def _citations(_: PartReader, block: Json, key: str) -> list[Part]:
 
 
 def _tool_block(item: Json) -> str:
-    kinds = set(map(type_of, objects(item.get("content"))))
-    return "a `tool_use` or `tool_result` part" if kinds & {"tool_use", "tool_result"} else ""
+    for block in objects(item.get("content")):
+        if type_of(block) in ("tool_use", "tool_result"):
+            return "a `tool_use` or `tool_result` part"
+    return ""
 
 
 class AnthropicMessages(Api):

@@ -268,6 +268,6 @@ def message_role(item: Json) -> Role | None:
 def content_of(item: Json, path: str, key: str = "content") -> Sequence[Json]:
     """The parts that are objects. Content must be a string, a list or null."""
     content = item.get(key)
-    if not isinstance(content, str | list | None):
+    if content is not None and not isinstance(content, (str, list)):
         raise wrong_type(f"{path}.{key}", content, str, list)
     return objects(content)

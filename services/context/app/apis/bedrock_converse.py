@@ -112,9 +112,10 @@ def _result(reader: PartReader, block: Json, key: str) -> list[Part]:
 
 
 def _bare_block(item: Json) -> str:
-    blocks = (block.keys() for block in objects(item.get("content")))
-    is_bare = any(keys in ({"text"}, {"toolUse"}, {"toolResult"}) for keys in blocks)
-    return "a part with no type" if is_bare else ""
+    for block in objects(item.get("content")):
+        if block.keys() in ({"text"}, {"toolUse"}, {"toolResult"}):
+            return "a part with no type"
+    return ""
 
 
 class BedrockConverse(Api):

@@ -233,7 +233,7 @@ def _check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
 
 
 def _check_depth(data: bytes, path: str, depth: int) -> None:
-    if len(_only(data, b"[{")) > depth:
+    if data.count(b"[") + data.count(b"{") > depth:
         brackets = _only(_STRING.sub(b"", data), b"[]{}")
         if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > depth:
             raise _too_deep(path)

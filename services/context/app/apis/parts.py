@@ -165,7 +165,8 @@ class Reading(Struct):
     # These follow from `parts`.
     calls: list[Call] = []
     results: list[Result] = []
-    _by_type: dict[type, list[Any]] = {}
+    by_type: dict[type, list[Any]] = {}
+    """At any depth."""
 
     def __post_init__(self) -> None:
         for part in self.parts:
@@ -174,11 +175,7 @@ class Reading(Struct):
             elif isinstance(part, Result):
                 self.results.append(part)
         for part in walk(self.parts):
-            self._by_type.setdefault(type(part), []).append(part)
-
-    def every(self, kind: type[P]) -> Sequence[P]:
-        """Of exactly this type, at any depth."""
-        return self._by_type.get(kind, ())
+            self.by_type.setdefault(type(part), []).append(part)
 
     def without(self, calls: Collection[int]) -> "Reading":
         """Less the results of calls whose ids have these digests. They take no text either."""
@@ -208,7 +205,7 @@ class Reading(Struct):
     @property
     def hides_earlier(self) -> bool:
         """A summary counts only as a turn's own part: not in a result, or in a system prompt."""
-        if self.role == "system" or not self.every(Summary):
+        if self.role == "system" or Summary not in self.by_type:
             return False
         return any(isinstance(part, Summary) and part.hides_earlier for part in self.parts)
 
@@ -229,7 +226,7 @@ class Reading(Struct):
     @property
     def is_request(self) -> bool:
         """Whether a person wrote it."""
-        has_more = any(isinstance(part, Media | Source | Opaque) for part in self.parts)
+        has_more = any(isinstance(part, (Media, Source, Opaque)) for part in self.parts)
         return self.role == "user" and bool(has_more or self.own_words)
 
     @property

@@ -60,19 +60,24 @@ def clip(
 
 def join_texts(api: Api, item: Json, reading: Reading) -> bool:
     """Where there are many parts, joins each run of plain texts, which can then be clipped."""
+    slots, has_many = [Slot(item, api.content_key)], False
+    for result in reading.results:
+        slots += result.slots
+    for slot in slots:
+        if isinstance(parts := slot.value, list) and len(parts) > MANY_PARTS:
+            slot.value, has_many = _joined(api, parts), True
+    return has_many
 
+
+def _joined(api: Api, parts: list[object]) -> list[object]:
     def is_plain(part: object) -> bool:
         return part == api.text_part(api.text_of(part) or "")
 
-    slots = [Slot(item, api.content_key), *[s for result in reading.results for s in result.slots]]
-    long = [slot for slot in slots if isinstance(slot.value, list) and len(slot.value) > MANY_PARTS]
-    for slot in long:
-        joined: list[object] = []
-        for plain, group in groupby(slot.value, is_plain):
-            run = list(group)
-            joined += [api.text_part("\n".join(map(str, map(api.text_of, run))))] if plain else run
-        slot.value = joined
-    return bool(long)
+    joined: list[object] = []
+    for plain, group in groupby(parts, is_plain):
+        run = list(group)
+        joined += [api.text_part("\n".join(map(str, map(api.text_of, run))))] if plain else run
+    return joined
 
 
 def _longest_allowed(lengths: list[int], total: int) -> int:

@@ -148,7 +148,7 @@ class PartReader:
         return (key in _DATA or key in _PART_OR_DATA) and not self._holds_binary(value)
 
     def _holds_binary(self, value: object) -> bool:
-        if not isinstance(value, dict | list):
+        if not isinstance(value, (dict, list)):
             return isinstance(value, str) and bool(_HOLDS_BINARY.search(value))
         if id(value) not in self._binary:
             fields = value.values() if isinstance(value, dict) else value

@@ -9,6 +9,7 @@ import msgspec
 
 from ..apis.body import Json, compact, encode
 from ..apis.parts import (
+    Call,
     Encrypted,
     Group,
     Media,
@@ -80,6 +81,7 @@ class Billing:
         self.family, self.overheads = family, _OVERHEADS[family.vendor]
         self._count = model.tokenizer.count
         self.factor = 1.0 if model.exact else family.factor
+        self._clipped = ceil(CLIPPED_TOKENS * self.factor)
 
     def text(self, text: str) -> int:
         return ceil(self._count(text) * self.factor)
@@ -91,17 +93,22 @@ class Billing:
         calls, results, overheads = reading.calls, reading.results, self.overheads
         cost = Cost(estimated=bool(calls or results))
         clippable = set(map(id, reading.clippable))
-        cost.results = tuple(self._total(result.content, clippable, cost) for result in results)
-        others = [part for part in reading.parts if not isinstance(part, Result)]
-        cost.tokens = sum(cost.results) + self._total(others, clippable, cost)
-        shown = sum(call.by_code is None for call in calls)
-        cost.tokens += shown * overheads.call + len(results) * overheads.result
+        of_results = []
+        for part in reading.parts:
+            tokens = self._tokens(part, clippable, cost)
+            if isinstance(part, Result):
+                of_results.append(tokens)
+                tokens += overheads.result
+            elif isinstance(part, Call) and part.by_code is None:
+                tokens += overheads.call
+            cost.tokens += tokens
+        cost.results = tuple(of_results)
         cost.tokens += overheads.message * bool(cost.tokens or not calls)
         return cost
 
     def parts(self, parts: Iterable[Part]) -> int:
         """Without any overheads, or reasoning."""
-        return self._total(parts, (), Cost())
+        return self._tokens(Group(list(parts)), (), Cost())
 
     def texts(self, texts: Iterable[Text]) -> int:
         return sum(self.text(str(text)) for text in texts)
@@ -126,22 +133,22 @@ class Billing:
             return tool.hidden_tokens + self.text(compact(tool.definition))
         return self._as_json(tool.definition)
 
-    def _total(self, parts: Iterable[Part], clippable: Container[int], cost: Cost) -> int:
-        """Returns their tokens, and notes anything else in `cost`.
+    def _tokens(self, part: Part, clippable: Container[int], cost: Cost) -> int:
+        """Returns its tokens, and notes anything else in `cost`.
 
         `clippable` has the ids of the texts that may be clipped.
         """
-        total = 0
-        for part in parts:
-            if isinstance(part, Text):
-                total += (tokens := self.text(str(part)) + part.is_name)
-                if id(part) in clippable:
-                    cost.clippable += max(0, tokens - ceil(CLIPPED_TOKENS * self.factor))
-            elif isinstance(part, Group):
-                total += self._total(part.content, clippable, cost)
-            elif isinstance(part, (Media, Encrypted, Reasoning)):
-                total += self._estimate(part, cost)
-        return total
+        tokens = 0
+        if isinstance(part, Text):
+            tokens = self.text(str(part)) + part.is_name
+            if tokens > self._clipped and id(part) in clippable:
+                cost.clippable += tokens - self._clipped
+        elif isinstance(part, Group):
+            for inner in part.content:
+                tokens += self._tokens(inner, clippable, cost)
+        elif isinstance(part, (Media, Encrypted, Reasoning)):
+            tokens = self._estimate(part, cost)
+        return tokens
 
     def _estimate(self, leaf: Media | Encrypted | Reasoning, cost: Cost) -> int:
         cost.estimated = True

@@ -97,7 +97,7 @@ class Outliner:
         if join_texts(self.api, item, reading):  # as clipping would
             reading = self.api.read(item, path)
         reading = reading.without(unread)
-        text_bytes = len("".join(map(str, reading.every(Text))).encode())
+        text_bytes = len("".join(map(str, reading.by_type.get(Text, ()))).encode())
         is_setting = reading.role == "system" and not self.api.is_plain_system(item)
         return Draft(reading, whole, is_setting, parts, text_bytes)
 

@@ -76,7 +76,7 @@ class Draft(Struct):
 
 
 def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline:
-    reading, whole = draft.reading, draft.whole
+    reading, whole, found = draft.reading, draft.whole, draft.reading.by_type
     hides_earlier = reading.hides_earlier
     is_hosted_result = reading.role == "assistant" and bool(whole.results)
     outline = Outline(
@@ -86,20 +86,21 @@ def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline
         hides_earlier=hides_earlier,
         expires=reading.expires,
         affects_others=hides_earlier or reading.expires or is_hosted_result,
-        has_reasoning=bool(reading.every(Reasoning)),
-        has_source=bool(reading.every(Source)),
-        has_citation=bool(reading.every(Citation)),
+        has_reasoning=Reasoning in found,
+        has_source=Source in found,
+        has_citation=Citation in found,
         has_memory_tag=has_memory_tag("".join(map(str, reading.untrusted))),
-        images=[media.kind for media in reading.every(Media)].count("image"),
-        marks=len(whole.every(Mark)),
+        images=sum(media.kind == "image" for media in found[Media]) if Media in found else 0,
+        marks=len(whole.by_type.get(Mark, ())),
         parts=draft.parts,
         text_bytes=draft.text_bytes,
     )
     if calls := reading.calls:
-        outline.calls_by_code = _digests([call.id for call in calls if call.by_code is not None])
-        outline.hosted_calls = _digests([call.id for call in calls if call.hosted])
         outline.local_calls = _digests([call.id for call in calls if call.hosted is False])
-        outline.affects_others |= any(call.hosted or call.by_code is not None for call in calls)
+    if unusual := [call for call in calls if call.hosted or call.by_code is not None]:
+        outline.calls_by_code = _digests([call.id for call in unusual if call.by_code is not None])
+        outline.hosted_calls = _digests([call.id for call in unusual if call.hosted])
+        outline.affects_others = True
     return outline
 
 
@@ -116,8 +117,9 @@ def _entry(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Entry:
         # Where calls have no ids, their results name the tool.
         entry.calls = {hash(call.id or -n): tool(call.tool) for n, call in enumerate(calls, 2)}
         entry.parents = _digests([call.by_code for call in calls])
-    entry.loads = _digests([loaded.tool for loaded in reading.every(Loaded)])
-    entry.pinned = bool(reading.every(Summary))
+    if loads := reading.by_type.get(Loaded):
+        entry.loads = _digests([loaded.tool for loaded in loads])
+    entry.pinned = Summary in reading.by_type
     entry.is_reminder = reading.role == "user" and not reading.is_request
     entry.is_setting = draft.is_setting
     return entry
