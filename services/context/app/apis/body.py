@@ -220,16 +220,19 @@ def _check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
     One of the two may be a key that we would add.
     """
     pending = [item := _PAIRS.raw_decode(data.decode())[0]]
-    for key, _ in item if isinstance(item, tuple) else ():
-        if key not in part_keys and (known := key.casefold()) in part_keys:
-            raise field_error(path, f"has a key that differs from `{known}` only in case")
-    while pending:
-        if isinstance(value := pending.pop(), list):
+    for value in pending:
+        if isinstance(value, list):
             pending += value
         elif isinstance(value, tuple):
-            if len({key.casefold() for key, _ in value}) < len(value):
+            seen = set()
+            for key, field in value:
+                seen.add(known := key.casefold())
+                if key in part_keys:
+                    pending.append(field)
+                elif value is item and known in part_keys:
+                    raise field_error(path, f"has a key that differs from `{known}` only in case")
+            if len(seen) < len(value):
                 raise field_error(path, "has two keys that are equal, or differ only in case")
-            pending += [field for key, field in value if key in part_keys]
 
 
 def _check_depth(data: bytes, path: str, depth: int) -> None:

@@ -21,6 +21,11 @@ def _reasoning(_: PartReader, item: Json, key: str) -> list[Part]:
     return [reasoning(item[key])] if is_first else []
 
 
+def _calls(item: Json) -> list[Json]:
+    calls, older = objects(item.get("tool_calls")), item.get("function_call")
+    return [*calls, older] if isinstance(older, dict) else calls
+
+
 def _tool_message(item: Json) -> str:
     has_tools = item.get("role") == "tool" or item.get("tool_calls")
     return "the role `tool` or `tool_calls`" if has_tools else ""
@@ -71,7 +76,7 @@ class OpenAIChat(OpenAIApi):
                 slot, content, string_at(item, "tool_call_id"), string_at(item, "name")
             )
             content, end = [result], result.end
-        for call in objects(item.get("tool_calls")) + objects([item.get("function_call")]):
+        for call in _calls(item):
             tool = string_at(call.get(type_of(call), call), "name")
             content.append(Call(reader.fields(call, _IN_CALLS), string_at(call, "id"), tool))
         return Reading(role or "tool", parts + content, end)

@@ -38,7 +38,14 @@ class Slot(Struct, eq=False, gc=False):
         return self.holder.pop(self.key)
 
 
-class Text(Slot):
+class Leaf:
+    """A part with no others inside it."""
+
+    __slots__ = ()
+    content: tuple[()] = ()
+
+
+class Text(Slot, Leaf):
     """A value that the model reads: a string, or a tool's JSON."""
 
     clippable: bool = False
@@ -55,7 +62,7 @@ class Text(Slot):
         return compact(self.holder[self.key])
 
 
-class Media(Struct):
+class Media(Struct, Leaf):
     kind: Literal["image", "document", "recording"]
     data: str = ""
     """Base64, a data URL, a link, or nothing."""
@@ -66,28 +73,28 @@ class Media(Struct):
     """If a text part could take its place."""
 
 
-class Encrypted(Struct):
+class Encrypted(Struct, Leaf):
     """Text that the provider decrypts, such as a search result."""
 
     length: int
 
 
-class Reasoning(Struct):
+class Reasoning(Struct, Leaf):
     """It may have a readable and an encrypted form. Neither is ever shown or edited."""
 
     text: str
     encrypted_length: int
 
 
-class Mark(Slot):
+class Mark(Slot, Leaf):
     """A breakpoint for the prompt cache."""
 
 
-class Citation(Slot):
+class Citation(Slot, Leaf):
     """A text's citations, which name each `Source` by its position in the request."""
 
 
-class Loaded(Struct):
+class Loaded(Struct, Leaf):
     """The provider shows the model this deferred tool from here on."""
 
     tool: str
@@ -170,9 +177,9 @@ class Reading(Struct):
 
     def __post_init__(self) -> None:
         for part in self.parts:
-            if isinstance(part, Call):
+            if type(part) is Call:
                 self.calls.append(part)
-            elif isinstance(part, Result):
+            elif type(part) is Result:
                 self.results.append(part)
         for part in walk(self.parts):
             self.by_type.setdefault(type(part), []).append(part)
@@ -214,7 +221,7 @@ class Reading(Struct):
         """The texts that a user or a tool may have written."""
         if self.role in ("user", "tool"):
             return find(Text, self.parts, but=Summary)
-        groups = [part for part in self.parts if isinstance(part, (Result, Source, Opaque))]
+        groups = [part for part in self.parts if type(part) in (Result, Source, Opaque)]
         return [text for text in find(Text, groups, but=Summary) if not text.is_signed]
 
     @property
@@ -285,10 +292,10 @@ def _collect(
     for part in parts:
         if isinstance(part, kind):
             found.append(part)
-        if isinstance(part, Group) and not isinstance(part, but):
+        if part.content and not isinstance(part, but):
             _collect(kind, part.content, but, found)
     return found
 
 
 def leaves(parts: Iterable[Part]) -> list[Part]:
-    return [part for part in walk(parts) if not isinstance(part, Group)]
+    return [part for part in walk(parts) if isinstance(part, Leaf)]

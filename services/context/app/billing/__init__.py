@@ -96,10 +96,10 @@ class Billing:
         of_results = []
         for part in reading.parts:
             tokens = self._tokens(part, clippable, cost)
-            if isinstance(part, Result):
+            if type(part) is Result:
                 of_results.append(tokens)
                 tokens += overheads.result
-            elif isinstance(part, Call) and part.by_code is None:
+            elif type(part) is Call and part.by_code is None:
                 tokens += overheads.call
             cost.tokens += tokens
         cost.results = tuple(of_results)
@@ -139,11 +139,11 @@ class Billing:
         `clippable` has the ids of the texts that may be clipped.
         """
         tokens = 0
-        if isinstance(part, Text):
+        if type(part) is Text:
             tokens = self.text(str(part)) + part.is_name
             if tokens > self._clipped and id(part) in clippable:
                 cost.clippable += tokens - self._clipped
-        elif isinstance(part, Group):
+        elif part.content:
             for inner in part.content:
                 tokens += self._tokens(inner, clippable, cost)
         elif isinstance(part, (Media, Encrypted, Reasoning)):

@@ -6,7 +6,6 @@ that alternated still do.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,14 +13,14 @@ from msgspec.structs import replace
 from ..messages import Role
 
 
-class Tool(NamedTuple):
+class Tool(Struct, frozen=True, gc=False):
     name: int
     """A digest."""
     keeps_all: bool = False
     keeps_latest: bool = False
 
 
-class ResultEntry(NamedTuple):
+class ResultEntry(Struct, frozen=True, gc=False):
     tokens: int = 0
     call: Hashable = None
     tool: Tool | None = None
