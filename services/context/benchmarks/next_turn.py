@@ -54,7 +54,7 @@ def _agent_run(server: Server, released: Server, kilobytes: int) -> list[object]
         call(turn_before)
         old(turn_before)
     # Another org shares nothing in the cache.
-    first_turns = [request(body(size), f"new {org}") for org in range(10)]
+    first_turns = [request(body(size), f"new {org}") for org in range(max(10, 10_000 // kilobytes))]
     cold, old_cold = map(median, interleave({"ours": call, "old": old}, first_turns).values())
     command = (sys.executable, "-m", "benchmarks.bare_server", "floor", str(len(body(size))))
     with Server(command=command) as floor:

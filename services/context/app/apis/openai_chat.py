@@ -13,6 +13,7 @@ from .vocabulary import PartReader, Vocabulary
 # As gateways and other servers send it back. Some send two of these, and the model reads one.
 _REASONING_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")
 _CARRY_MARKS = ("text", "image_url", "file", "image", "document")
+_READ_APART = {"role", "content", "tool_calls", "tool_call_id", "function_call", CLAUDE_MARK}
 _IN_CALLS = ("function", "custom", "arguments", "input")
 
 
@@ -67,8 +68,7 @@ class OpenAIChat(OpenAIApi):
     def read(self, item: Json, path: str) -> Reading:
         content_of(item, path)
         reader, role, slot = PartReader(self.vocabulary), message_role(item), Slot(item, "content")
-        own = ["content", "tool_calls", "function_call", CLAUDE_MARK]
-        parts = reader.fields(item, ["refusal"], but=own)
+        parts = reader.fields(item, ["refusal"], but=_READ_APART)
         content = reader.value(item, "content", ["content"]) + marks_on(item)
         end = slot if role == "user" else None
         if role == "tool":

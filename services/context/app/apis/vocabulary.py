@@ -114,7 +114,7 @@ class PartReader:
         value = text.value
         if value is None or value == "":
             return []
-        if text.is_arguments:
+        if text.is_arguments or (key in _PROSE and isinstance(value, str)):
             return [text]
         if isinstance(value, list):
             return [part for index in range(len(value)) for part in self.value(value, index, clip)]
@@ -125,7 +125,7 @@ class PartReader:
             return [Text(holder, key)]
         if str(key).startswith("encrypted_"):
             return [Encrypted(len(value))]
-        if key not in _PROSE and _BINARY.match(value):
+        if _BINARY.match(value):
             return [Media("recording" if key in ("audio_url", "video_url") else "image", value)]
         return [text]
 

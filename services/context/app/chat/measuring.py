@@ -83,7 +83,7 @@ class Outliner:
         for item, path in zip(items, by_path, strict=True):
             self._signs.check_item(item, path)
         drafts = list(map(self._draft, items, by_path, parts))
-        self._check_text(sum([draft.text_bytes for draft in drafts]))
+        self._check_text(sum([len(draft.text) for draft in drafts]))
         costs = [self._cost(draft.reading) for draft in drafts]
         return [outline_of(*pair, self._tool) for pair in zip(drafts, costs, strict=True)]
 
@@ -97,9 +97,9 @@ class Outliner:
         if join_texts(self.api, item, reading):  # as clipping would
             reading = self.api.read(item, path)
         reading = reading.without(unread)
-        text_bytes = len("".join(map(str, reading.by_type.get(Text, ()))).encode())
+        text = "".join(map(str, reading.by_type.get(Text, ()))).encode()
         is_setting = reading.role == "system" and not self.api.is_plain_system(item)
-        return Draft(reading, whole, is_setting, parts, text_bytes)
+        return Draft(reading, whole, is_setting, parts, text)
 
     def _tool(self, name: str) -> Tool:
         return Tool(hash(name))

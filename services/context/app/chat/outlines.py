@@ -72,7 +72,8 @@ class Draft(Struct):
     """It also has the results that the model doesn't read, which still follow their calls."""
     is_setting: bool
     parts: int
-    text_bytes: int
+    text: bytes
+    """All that the model reads of it."""
 
 
 def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline:
@@ -89,11 +90,11 @@ def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline
         has_reasoning=Reasoning in found,
         has_source=Source in found,
         has_citation=Citation in found,
-        has_memory_tag=has_memory_tag("".join(map(str, reading.untrusted))),
+        has_memory_tag=b"<" in draft.text and has_memory_tag("".join(map(str, reading.untrusted))),
         images=sum(media.kind == "image" for media in found[Media]) if Media in found else 0,
         marks=len(whole.by_type.get(Mark, ())),
         parts=draft.parts,
-        text_bytes=draft.text_bytes,
+        text_bytes=len(draft.text),
     )
     if calls := reading.calls:
         outline.local_calls = _digests([call.id for call in calls if call.hosted is False])

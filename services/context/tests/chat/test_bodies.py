@@ -6,6 +6,7 @@ import tracemalloc
 import pytest
 
 from ibex_context import ContextError, ScoredMemory
+from ibex_context.chat.measuring import BATCH
 from tests.support.provider_rules import APIS, ARRAY, TYPED_APIS
 
 BIG = "123456789012345678901234567890"
@@ -112,6 +113,26 @@ def test_a_bad_body_is_refused_with_its_cause(prepare, api, body, path, said):
         prepare(body, api)
     assert caught.value.details == {"field": path}
     assert "s3cr3t" not in str(caught.value)
+
+
+@pytest.mark.parametrize("at", [0, BATCH - 1, BATCH, 2 * BATCH + 5])
+def test_a_bad_item_is_named_among_items_that_are_cached_and_items_that_are_not(prepare, at):
+    messages = [{"role": "user", "content": f"{at} {n}"} for n in range(3 * BATCH)]
+    prepare({"messages": messages[::2]})
+    messages[at]["content"] = 7
+    with pytest.raises(ContextError) as caught:
+        prepare({"messages": messages})
+    assert caught.value.details == {"field": f"body.messages[{at}].content"}
+
+
+def test_each_item_keeps_its_own_count_when_only_some_are_cached(prepare):
+    messages = [{"role": "user", "content": "one" + " two" * n} for n in range(3 * BATCH)]
+    prepare({"model": "gpt-4o", "messages": messages[::3]})
+    messages[1::2] = [message | {"role": "assistant"} for message in messages[1::2]]
+    edits = prepare({"model": "gpt-4o", "messages": messages}, max_input_tokens=3000).edits
+    dropped = {edit.index: edit.tokens_saved for edit in edits if edit.action == "dropped"}
+    assert len(dropped) > 2 * BATCH
+    assert dropped == {index: index + 5 for index in dropped}  # its words, and 4 for a message
 
 
 def test_nesting_up_to_the_limit_and_brackets_in_text_are_accepted(prepare):
