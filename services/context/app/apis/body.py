@@ -221,7 +221,7 @@ def _check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
     One of the two may be a key that we would add.
     """
     pending = [item := _PAIRS.raw_decode(data.decode())[0]]
-    for value in pending:
+    for value in pending:  # which grows as parts are found
         if isinstance(value, list):
             pending += value
         elif isinstance(value, tuple):

@@ -13,8 +13,9 @@ from .vocabulary import PartReader, Vocabulary
 # As gateways and other servers send it back. Some send two of these, and the model reads one.
 _REASONING_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")
 _CARRY_MARKS = ("text", "image_url", "file", "image", "document")
-_READ_APART = {"role", "content", "tool_calls", "tool_call_id", "function_call", CLAUDE_MARK}
 _IN_CALLS = ("function", "custom", "arguments", "input")
+# A message's keys that `read` sees to itself. The vocabulary reads the rest.
+_OWN_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call", CLAUDE_MARK}
 
 
 def _reasoning(_: PartReader, item: Json, key: str) -> list[Part]:
@@ -68,7 +69,7 @@ class OpenAIChat(OpenAIApi):
     def read(self, item: Json, path: str) -> Reading:
         content_of(item, path)
         reader, role, slot = PartReader(self.vocabulary), message_role(item), Slot(item, "content")
-        parts = reader.fields(item, ["refusal"], but=_READ_APART)
+        parts = reader.fields(item, ["refusal"], but=_OWN_KEYS)
         content = reader.value(item, "content", ["content"]) + marks_on(item)
         end = slot if role == "user" else None
         if role == "tool":

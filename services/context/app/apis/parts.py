@@ -3,6 +3,8 @@
 A part points into the decoded item that it was read from, so editing the part edits that item.
 Parts are structs, which are several times quicker to make than dataclasses. A body can have a
 million slots, and none is ever in a cycle, so they go without the garbage collector's header.
+`isinstance` is slow for structs, so code that sees every part compares exact types where it can.
+Of the parts, only `Group` and `Opaque` may have subclasses.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -173,7 +175,7 @@ class Reading(Struct):
     calls: list[Call] = []
     results: list[Result] = []
     by_type: dict[type, list[Any]] = {}
-    """At any depth."""
+    """By exact type, at any depth."""
 
     def __post_init__(self) -> None:
         for part in self.parts:

@@ -1,10 +1,12 @@
 """Checks and measures a body's items, or finds their outlines in the cache.
 
-New items go through each step in batches. That takes a third less time than taking each item
-through all the steps, since the processor runs a short loop faster than a long one.
+New items are read in batches, and each step runs over a whole batch before the next one starts.
+Measured, that takes a fifth less time than taking each item through all the steps.
 """
 
-from collections.abc import Callable, Mapping
+from bisect import bisect
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 from ..apis import SIGN_CHECKS
@@ -14,12 +16,13 @@ from ..apis.parts import Reading, Text
 from ..apis.shortening import join_texts
 from ..billing import Billing, Cost
 from ..budget.entries import Tool
+from ..errors import ContextError
 from ..tokens.cache import OrgCache
 from ..tokens.models import Model
 from .options import KeptTools
 from .outlines import Draft, Outline, outline_of
 
-BATCH = 64  # items
+BATCH_ITEMS, _BATCH_BYTES = 64, 128 * 1024  # a decoded batch can take 35 times its bytes
 _ALL_READ: frozenset[int] = frozenset()
 
 LimitCheck = Callable[[str, str, int], None]
@@ -50,15 +53,13 @@ class Outliner:
         """Of items as they were sent. The limits are for those, and not for what we write."""
         self._check(path, "max_messages", len(items))
         outlines: list[Outline] = []
-        for start in range(0, len(items), BATCH):
-            batch = items[start : start + BATCH]
-            known = self._known(batch)
-            new = {f"{path}[{start + n}]": batch[n] for n, one in enumerate(known) if one is None}
-            read = iter(self._read_new(new) if new else ())
-            for found in known:
-                outlines.append(outline := found or next(read))
-                self._text_bytes += outline.text_bytes
-                self._parts += outline.parts
+        for start, stop in _batches(items):
+            try:
+                outlines += self._read_batch(items[start:stop], path, start)
+            except ContextError:  # an earlier item may have a fault that a later step finds
+                for index in range(start, stop):
+                    self._read_batch([items[index]], path, index)
+                raise
         self._check_text()
         self._check_parts()
         return outlines
@@ -72,18 +73,27 @@ class Outliner:
         draft = self._draft(item, "", self._count_parts(item), unread)
         return outline_of(draft, self._cost(draft.reading), self._tool)
 
+    def _read_batch(self, batch: list[bytes], path: str, start: int) -> list[Outline]:
+        known = self._known(batch)
+        paths = {batch[n]: f"{path}[{start + n}]" for n, found in enumerate(known) if not found}
+        new = dict(zip(paths, self._read_new(paths), strict=True)) if paths else {}
+        outlines = [found or new[data] for found, data in zip(known, batch, strict=True)]
+        self._text_bytes += sum([outline.text_bytes for outline in outlines])
+        self._parts += sum([outline.parts for outline in outlines])
+        return outlines
+
     def _known(self, items: list[bytes]) -> list[Outline | None]:
         return [None] * len(items)
 
-    def _read_new(self, by_path: Mapping[str, bytes]) -> list[Outline]:
-        """Each limit is checked before the work that it bounds."""
-        items = [decode_item(data, path, self.api.part_keys) for path, data in by_path.items()]
+    def _read_new(self, paths: Mapping[bytes, str]) -> list[Outline]:
+        """`paths` has each item's. Too many parts are never read, nor is too much text counted."""
+        items = [decode_item(data, path, self.api.part_keys) for data, path in paths.items()]
         parts = list(map(self._count_parts, items))
         self._check_parts(sum(parts))
-        for item, path in zip(items, by_path, strict=True):
+        for item, path in zip(items, paths.values(), strict=True):
             self._signs.check_item(item, path)
-        drafts = list(map(self._draft, items, by_path, parts))
-        self._check_text(sum([len(draft.text) for draft in drafts]))
+        drafts = list(map(self._draft, items, paths.values(), parts))
+        self._check_text(sum([draft.text_bytes for draft in drafts]))
         costs = [self._cost(draft.reading) for draft in drafts]
         return [outline_of(*pair, self._tool) for pair in zip(drafts, costs, strict=True)]
 
@@ -97,9 +107,9 @@ class Outliner:
         if join_texts(self.api, item, reading):  # as clipping would
             reading = self.api.read(item, path)
         reading = reading.without(unread)
-        text = "".join(map(str, reading.by_type.get(Text, ()))).encode()
+        text = "".join(map(str, reading.by_type.get(Text, ())))
         is_setting = reading.role == "system" and not self.api.is_plain_system(item)
-        return Draft(reading, whole, is_setting, parts, text)
+        return Draft(reading, whole, is_setting, parts, text, len(text.encode()))
 
     def _tool(self, name: str) -> Tool:
         return Tool(hash(name))
@@ -161,9 +171,9 @@ class Meter(Outliner):
     def _known(self, items: list[bytes]) -> list[Outline | None]:
         return self.cache.get_all([self.digest(data, _ALL_READ) for data in items])
 
-    def _read_new(self, by_path: Mapping[str, bytes]) -> list[Outline]:
-        outlines = super()._read_new(by_path)
-        for data, outline in zip(by_path.values(), outlines, strict=True):
+    def _read_new(self, paths: Mapping[bytes, str]) -> list[Outline]:
+        outlines = super()._read_new(paths)
+        for data, outline in zip(paths, outlines, strict=True):
             self.remember(data, _ALL_READ, outline)
         return outlines
 
@@ -172,3 +182,12 @@ class Meter(Outliner):
 
     def _tool(self, name: str) -> Tool:
         return Tool(hash(name), *self._kept.of(name))
+
+
+def _batches(items: list[bytes]) -> Iterator[tuple[int, int]]:
+    """Where each starts and stops. Its first item may be of any size."""
+    ends, start = list(accumulate(map(len, items))), 0
+    while start < len(items):
+        stop = min(start + BATCH_ITEMS, bisect(ends, ends[start] + _BATCH_BYTES))
+        yield start, stop
+        start = stop

@@ -8,7 +8,7 @@ from msgspec import Struct
 from ..apis.parts import Citation, Loaded, Mark, Media, Reading, Reasoning, Source, Summary
 from ..billing import Cost
 from ..budget.entries import Entry, ResultEntry, Tool
-from ..markup.defusing import has_memory_tag
+from ..markup.defusing import TAG_START, has_memory_tag
 from ..tokens.cache import ENTRY_BYTES
 from .splices import Splice
 
@@ -72,8 +72,9 @@ class Draft(Struct):
     """It also has the results that the model doesn't read, which still follow their calls."""
     is_setting: bool
     parts: int
-    text: bytes
-    """All that the model reads of it."""
+    text: str
+    """All of its `Text` parts, joined."""
+    text_bytes: int
 
 
 def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline:
@@ -90,11 +91,12 @@ def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline
         has_reasoning=Reasoning in found,
         has_source=Source in found,
         has_citation=Citation in found,
-        has_memory_tag=b"<" in draft.text and has_memory_tag("".join(map(str, reading.untrusted))),
+        has_memory_tag=TAG_START in draft.text
+        and has_memory_tag("".join(map(str, reading.untrusted))),
         images=sum(media.kind == "image" for media in found[Media]) if Media in found else 0,
         marks=len(whole.by_type.get(Mark, ())),
         parts=draft.parts,
-        text_bytes=len(draft.text),
+        text_bytes=draft.text_bytes,
     )
     if calls := reading.calls:
         outline.local_calls = _digests([call.id for call in calls if call.hosted is False])

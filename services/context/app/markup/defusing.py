@@ -16,7 +16,8 @@ _STRUCTURAL_BRACKET = re.compile(
     re.VERBOSE,
 )
 
-_MEMORY_TAG = re.compile(r"<(?=/?ibex_memory)", re.IGNORECASE)
+TAG_START = "<"
+_MEMORY_TAG = re.compile(f"{TAG_START}(?=/?ibex_memory)", re.IGNORECASE)
 
 _LABELS = (*ROLES, "tool_call", "tools")
 _LINE_BREAKS = r"\n\r\v\f\x1c-\x1e\x85\u2028\u2029"  # those of str.splitlines

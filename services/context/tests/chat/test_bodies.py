@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from ibex_context import ContextError, ScoredMemory
-from ibex_context.chat.measuring import BATCH
+from ibex_context.chat.measuring import BATCH_ITEMS
 from tests.support.provider_rules import APIS, ARRAY, TYPED_APIS
 
 BIG = "123456789012345678901234567890"
@@ -115,23 +115,24 @@ def test_a_bad_body_is_refused_with_its_cause(prepare, api, body, path, said):
     assert "s3cr3t" not in str(caught.value)
 
 
-@pytest.mark.parametrize("at", [0, BATCH - 1, BATCH, 2 * BATCH + 5])
-def test_a_bad_item_is_named_among_items_that_are_cached_and_items_that_are_not(prepare, at):
-    messages = [{"role": "user", "content": f"{at} {n}"} for n in range(3 * BATCH)]
+@pytest.mark.parametrize("at", [0, BATCH_ITEMS - 1, BATCH_ITEMS, 2 * BATCH_ITEMS + 5])
+def test_the_first_bad_item_is_named_though_some_items_are_cached(prepare, at):
+    messages = [{"role": "user", "content": f"{at} {n}"} for n in range(3 * BATCH_ITEMS)]
     prepare({"messages": messages[::2]})
     messages[at]["content"] = 7
+    messages[at + 1] = "not an object, which is found by an earlier step"
     with pytest.raises(ContextError) as caught:
         prepare({"messages": messages})
     assert caught.value.details == {"field": f"body.messages[{at}].content"}
 
 
 def test_each_item_keeps_its_own_count_when_only_some_are_cached(prepare):
-    messages = [{"role": "user", "content": "one" + " two" * n} for n in range(3 * BATCH)]
+    messages = [{"role": "user", "content": "one" + " two" * n} for n in range(3 * BATCH_ITEMS)]
     prepare({"model": "gpt-4o", "messages": messages[::3]})
     messages[1::2] = [message | {"role": "assistant"} for message in messages[1::2]]
     edits = prepare({"model": "gpt-4o", "messages": messages}, max_input_tokens=3000).edits
     dropped = {edit.index: edit.tokens_saved for edit in edits if edit.action == "dropped"}
-    assert len(dropped) > 2 * BATCH
+    assert len(dropped) > 2 * BATCH_ITEMS
     assert dropped == {index: index + 5 for index in dropped}  # its words, and 4 for a message
 
 
@@ -205,15 +206,23 @@ def test_a_tools_own_data_may_have_any_keys(prepare):
     assert not prepare(body, "anthropic_messages").changed
 
 
-def test_an_item_of_many_values_takes_less_than_twice_the_memory_of_parsing_it(prepare):
-    def peak_bytes(function):
-        tracemalloc.start()
-        try:
-            function(text)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+def peak_bytes(function, text):
+    tracemalloc.start()
+    try:
+        function(text)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
+
+def test_an_item_of_many_values_takes_less_than_twice_the_memory_of_parsing_it(prepare):
     text = json.dumps({"messages": [{"role": "user", "x": [{"a": 1}] * 50_000}]})
     prepare({"messages": HELLO})
-    assert peak_bytes(prepare) < 2 * peak_bytes(json.loads)
+    assert peak_bytes(prepare, text) < 2 * peak_bytes(json.loads, text)
+
+
+def test_large_items_are_not_all_held_decoded_at_once(prepare):
+    messages = [{"role": "user", "x": [{"a": n}] * 8000} for n in range(24)]
+    text = json.dumps({"messages": messages})
+    prepare({"messages": HELLO})
+    assert peak_bytes(prepare, text) < peak_bytes(json.loads, text) / 2

@@ -201,3 +201,13 @@ def test_work_that_grows_with_depth_times_size_is_noticed():
 
     with pytest.raises(TooMuchWork):
         assert_linear(call_at)
+
+
+def test_an_item_is_read_once_however_often_it_is_sent(prepare):
+    def work(salt, copies):
+        body = json.dumps({"messages": [{"role": "user", "x": [salt] * 2000}] * copies})
+        return work_of(lambda: prepare(body))
+
+    once = work("one copy", 1)
+    assert work("ten copies", 10) < 2 * once
+    assert work("ten copies", 10) < once / 2
