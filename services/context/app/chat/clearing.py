@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from ..apis.body import Json, encode
 from ..apis.parts import Result, Text, find
 from .conversation import Conversation, Item
-from .measuring import Meter
+from .measuring import BATCH_ITEMS, Meter, batches
 from .outlines import Cleared
 from .placeholders import placeholder
 from .splices import apply_splice, splice_of
@@ -15,8 +15,13 @@ class Clearing:
     def __init__(self, conversation: Conversation, meter: Meter) -> None:
         self._conversation, self._meter = conversation, meter
 
-    def savings(self, item: Item) -> Sequence[int]:
-        return self._all_cleared(item).savings
+    def savings(self, items: list[Item], at: int) -> Sequence[int]:
+        """Of `items[at]`. Results go oldest first, so those that follow are worked out with it."""
+        if items[at].outline.cleared is None:
+            ahead = items[at : at + BATCH_ITEMS]
+            _, stop = next(batches([item.data for item in ahead]))
+            self._work_out([item for item in ahead[:stop] if _has_new_results(item)])
+        return self._all_cleared(items[at]).savings
 
     def clear(self, item: Item, positions: Collection[int]) -> None:
         """Those are among the results that save anything."""
@@ -29,13 +34,22 @@ class Clearing:
             self._conversation.replace(item, self._edited(item, positions)[0])
 
     def _all_cleared(self, item: Item) -> Cleared:
-        outline, unread = item.outline, item.results_for_code
-        if outline.cleared is None:
-            value, savings = self._edited(item, range(len(outline.entry.results)))
-            splice = splice_of(item.data, outline.cost.results, encode(value))
+        return item.outline.cleared or self._work_out([item])[0]
+
+    def _work_out(self, items: list[Item]) -> list[Cleared]:
+        """Each step runs over all of them, which is faster, as it is in measuring."""
+        edits = [self._edited(item, range(len(item.outline.entry.results))) for item in items]
+        splices = [
+            splice_of(item.data, item.outline.cost.results, encode(value))
+            for item, (value, _) in zip(items, edits, strict=True)
+        ]
+        found = []
+        for item, (value, savings), splice in zip(items, edits, splices, strict=True):
+            outline, unread = item.outline, item.results_for_code
             outline.cleared = Cleared(savings, splice, self._meter.measure(value, unread=unread))
             self._meter.remember(item.data, unread, outline)
-        return outline.cleared
+            found.append(outline.cleared)
+        return found
 
     def _edited(self, item: Item, positions: Collection[int]) -> tuple[Json, tuple[int, ...]]:
         value, sizes = item.value(), item.outline.entry.results
@@ -57,3 +71,7 @@ class Clearing:
                 self._conversation.api.clear(slot, text)
                 saving += size - cost
         return saving
+
+
+def _has_new_results(item: Item) -> bool:
+    return bool(item.outline.entry.results) and item.outline.cleared is None

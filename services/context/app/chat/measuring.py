@@ -53,7 +53,7 @@ class Outliner:
         """Of items as they were sent. The limits are for those, and not for what we write."""
         self._check(path, "max_messages", len(items))
         outlines: list[Outline] = []
-        for start, stop in _batches(items):
+        for start, stop in batches(items):
             try:
                 outlines += self._read_batch(items[start:stop], path, start)
             except ContextError:  # an earlier item may have a fault that a later step finds
@@ -184,7 +184,7 @@ class Meter(Outliner):
         return Tool(hash(name), *self._kept.of(name))
 
 
-def _batches(items: list[bytes]) -> Iterator[tuple[int, int]]:
+def batches(items: list[bytes]) -> Iterator[tuple[int, int]]:
     """Where each starts and stops. Its first item may be of any size."""
     ends, start = list(accumulate(map(len, items))), 0
     while start < len(items):

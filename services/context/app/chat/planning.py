@@ -1,5 +1,6 @@
 """Shows a conversation to the budget as entries, with a room and a policy, and gets the cut."""
 
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -29,9 +30,7 @@ def plan_cut(chat: Chat, clearing: Clearing, pinned: Item | None, held: int, sla
         return _NO_CUT
     replays = _Replays(chat, pinned, Replay(room, policy, needs_room=needs_room))
     replay, entries = replays.find()
-    cut = continue_trim(
-        replay, entries, lambda at: clearing.savings(replays.items[at]), room, whole
-    )
+    cut = continue_trim(replay, entries, partial(clearing.savings, replays.items), room, whole)
     if not cut.took_last_resorts:
         replays.keep(replay)
     if cut.needed is not None and not chat.options.get("best_effort"):
