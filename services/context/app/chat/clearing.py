@@ -16,11 +16,9 @@ class Clearing:
         self._conversation, self._meter = conversation, meter
 
     def savings(self, items: list[Item], at: int) -> Sequence[int]:
-        """Of `items[at]`. Results go oldest first, so those that follow are worked out with it."""
+        """Results are cleared oldest first, so those after `items[at]` are worked out too."""
         if items[at].outline.cleared is None:
-            ahead = items[at : at + BATCH_ITEMS]
-            _, stop = next(batches([item.data for item in ahead]))
-            self._work_out([item for item in ahead[:stop] if _has_new_results(item)])
+            self._work_out(_next_with_results(items, at))
         return self._all_cleared(items[at]).savings
 
     def clear(self, item: Item, positions: Collection[int]) -> None:
@@ -34,22 +32,22 @@ class Clearing:
             self._conversation.replace(item, self._edited(item, positions)[0])
 
     def _all_cleared(self, item: Item) -> Cleared:
-        return item.outline.cleared or self._work_out([item])[0]
+        if item.outline.cleared is None:
+            self._work_out([item])
+        assert item.outline.cleared
+        return item.outline.cleared
 
-    def _work_out(self, items: list[Item]) -> list[Cleared]:
-        """Each step runs over all of them, which is faster, as it is in measuring."""
+    def _work_out(self, items: list[Item]) -> None:
+        """Sets and caches each outline's `cleared`. A step runs over all of them, for speed."""
         edits = [self._edited(item, range(len(item.outline.entry.results))) for item in items]
         splices = [
             splice_of(item.data, item.outline.cost.results, encode(value))
             for item, (value, _) in zip(items, edits, strict=True)
         ]
-        found = []
         for item, (value, savings), splice in zip(items, edits, splices, strict=True):
             outline, unread = item.outline, item.results_for_code
             outline.cleared = Cleared(savings, splice, self._meter.measure(value, unread=unread))
             self._meter.remember(item.data, unread, outline)
-            found.append(outline.cleared)
-        return found
 
     def _edited(self, item: Item, positions: Collection[int]) -> tuple[Json, tuple[int, ...]]:
         value, sizes = item.value(), item.outline.entry.results
@@ -73,5 +71,9 @@ class Clearing:
         return saving
 
 
-def _has_new_results(item: Item) -> bool:
-    return bool(item.outline.entry.results) and item.outline.cleared is None
+def _next_with_results(items: list[Item], at: int) -> list[Item]:
+    """Those in one batch that are not yet worked out. Equal items share an outline."""
+    ahead = items[at : at + BATCH_ITEMS]  # sizing all the rest each time would be quadratic
+    _, stop = next(batches([item.data for item in ahead]))
+    new = (item for item in ahead[:stop] if item.outline.entry.results and not item.outline.cleared)
+    return list({id(item.outline): item for item in new}.values())

@@ -6,6 +6,7 @@ Measured, that takes a fifth less time than taking each item through all the ste
 
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -54,12 +55,7 @@ class Outliner:
         self._check(path, "max_messages", len(items))
         outlines: list[Outline] = []
         for start, stop in batches(items):
-            try:
-                outlines += self._read_batch(items[start:stop], path, start)
-            except ContextError:  # an earlier item may have a fault that a later step finds
-                for index in range(start, stop):
-                    self._read_batch([items[index]], path, index)
-                raise
+            outlines += self._read_or_refuse(items[start:stop], path, start)
         self._check_text()
         self._check_parts()
         return outlines
@@ -72,6 +68,13 @@ class Outliner:
         """`read`, for an item that is decoded, and with no cache. It may edit the item."""
         draft = self._draft(item, "", self._count_parts(item), unread)
         return outline_of(draft, self._cost(draft.reading), self._tool)
+
+    def _read_or_refuse(self, batch: list[bytes], path: str, start: int) -> list[Outline]:
+        """A batch that fails is read again item by item, so that the error names the first."""
+        if len(batch) > 1:
+            with suppress(ContextError):
+                return self._read_batch(batch, path, start)
+        return [self._read_batch([data], path, n)[0] for n, data in enumerate(batch, start)]
 
     def _read_batch(self, batch: list[bytes], path: str, start: int) -> list[Outline]:
         known = self._known(batch)
@@ -86,7 +89,7 @@ class Outliner:
         return [None] * len(items)
 
     def _read_new(self, paths: Mapping[bytes, str]) -> list[Outline]:
-        """`paths` has each item's. Too many parts are never read, nor is too much text counted."""
+        """Given each item and its path. Limits are checked before reading, and before counting."""
         items = [decode_item(data, path, self.api.part_keys) for data, path in paths.items()]
         parts = list(map(self._count_parts, items))
         self._check_parts(sum(parts))
@@ -185,9 +188,10 @@ class Meter(Outliner):
 
 
 def batches(items: list[bytes]) -> Iterator[tuple[int, int]]:
-    """Where each starts and stops. Its first item may be of any size."""
-    ends, start = list(accumulate(map(len, items))), 0
+    """Where each starts and stops. An item that is too large for one is a batch by itself."""
+    offsets, start = list(accumulate(map(len, items), initial=0)), 0
     while start < len(items):
-        stop = min(start + BATCH_ITEMS, bisect(ends, ends[start] + _BATCH_BYTES))
+        fitting = bisect(offsets, offsets[start] + _BATCH_BYTES) - 1 - start
+        stop = start + min(max(1, fitting), BATCH_ITEMS)
         yield start, stop
         start = stop

@@ -41,7 +41,7 @@ class Outline(Struct, kw_only=True):
     parts: int
     text_bytes: int
     cleared: "Cleared | None" = None
-    """Once a cut has needed it."""
+    """Once a cut has reached it, or come close."""
 
     @property
     def weight(self) -> int:

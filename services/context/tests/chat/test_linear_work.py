@@ -4,11 +4,13 @@ import json
 import random
 import sys
 from contextlib import suppress
+from unittest.mock import Mock
 
 import pytest
 
 from ibex_context import AssembleRequest, ContentPart, ContextError, Message, ScoredMemory
-from tests.support.conversations import user
+from ibex_context.chat import clearing
+from tests.support.conversations import Call, Step, body_of, user
 from tests.support.dialects import DIALECTS
 from tests.support.provider_rules import APIS, ARRAY
 from tests.support.seeded import seeded_body, seeded_options
@@ -211,3 +213,10 @@ def test_an_item_is_read_once_however_often_it_is_sent(prepare):
     once = work("one copy", 1)
     assert work("ten copies", 10) < 2 * once
     assert work("ten copies", 10) < once / 2
+
+
+def test_a_result_is_cleared_once_however_often_it_is_sent(prepare, monkeypatch):
+    monkeypatch.setattr(clearing, "placeholder", spy := Mock(wraps=clearing.placeholder))
+    steps = [Step(calls=[Call("c", "a repeated result " * 100)])] * 40
+    assert prepare(body_of("openai_chat", "Go.", steps), max_input_tokens=6000).edits
+    assert spy.call_count == 1
