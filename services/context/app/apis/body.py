@@ -169,10 +169,9 @@ def inner(value: object, key: str) -> Any:
 
 
 def string_at(value: object, *keys: str) -> str:
-    if isinstance(value, dict):
-        for key in keys:
-            if isinstance(text := value.get(key), str):
-                return text
+    for key in keys:
+        if isinstance(text := inner(value, key), str):
+            return text
     return ""
 
 

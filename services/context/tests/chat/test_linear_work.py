@@ -212,7 +212,7 @@ def test_an_item_is_read_once_however_often_it_is_sent(prepare):
 
     once = work("one copy", 1)
     assert work("ten copies", 10) < 2 * once
-    assert work("ten copies", 10) < once / 2
+    assert work("ten copies", 10) < once / 2  # now from the cache
 
 
 def test_a_result_is_cleared_once_however_often_it_is_sent(prepare, monkeypatch):
