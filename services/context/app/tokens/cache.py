@@ -12,45 +12,63 @@ from .models import Model
 
 _ENTRIES = 100_000  # in each of two generations; at most about 100 MB in all
 ENTRY_BYTES = 500  # roughly
+_SHARDS = 32
 _SHORTEST = 64  # characters: counting a shorter text is no slower than looking it up
+
+_Generation = list[dict[int, Any]]
 
 
 class CountCache:
-    """When the newer generation is full, the older goes. An entry that is used becomes new."""
+    """When the newer generation is full, the older goes. An entry that is used becomes new.
+
+    To grow one large dict, or to free it, would stall a call for milliseconds. So a generation is
+    many small ones, its shards, and one that is leaving is freed a shard at a time.
+    """
 
     def __init__(self) -> None:
-        self._newer: dict[int, Any] = {}
-        self._older: dict[int, Any] = {}
+        self._newer, self._older = _generation(), _generation()
+        self._leaving: _Generation = []
         self._weights: dict[int, int] = {}  # of the newer generation's entries that weigh over one
         self._older_weights: dict[int, int] = {}
-        self._size = 0
+        self._room = 0  # in entries, until another shard must be freed
 
     def get(self, digest: int) -> Any:
-        value = self._newer.get(digest)
-        if value is None and (value := self._older.get(digest)) is not None:
+        shard = digest % _SHARDS
+        value = self._newer[shard].get(digest)
+        if value is None and (value := self._older[shard].get(digest)) is not None:
             self.put(digest, value, self._older_weights.get(digest, 1))
         return value
 
     def get_all(self, digests: list[int]) -> list[Any]:
-        return [self._newer.get(digest) or self.get(digest) for digest in digests]
+        return [self._newer[one % _SHARDS].get(one) or self.get(one) for one in digests]
 
     def take(self, digest: int) -> Any:
         """Removes it, so that no other thread sees it while the caller changes it."""
-        if (value := self._newer.pop(digest, None)) is None:
-            return self._older.pop(digest, None)
-        self._older.pop(digest, None)
-        self._size -= self._weights.pop(digest, 1)
+        older = self._older[digest % _SHARDS].pop(digest, None)
+        if (value := self._newer[digest % _SHARDS].pop(digest, None)) is None:
+            return older
+        self._room += self._weights.pop(digest, 1)
         return value
 
     def put(self, digest: int, value: object, weight: int = 1) -> None:
         """`weight` is how many ordinary entries would take as much memory."""
-        if self._size >= _ENTRIES:
-            self._newer, self._older, self._size = {}, self._newer, 0
-            self._weights, self._older_weights = {}, self._weights
-        self._newer[digest] = value
-        self._size += weight
+        while self._room <= 0:
+            self._free_a_shard()
+        self._newer[digest % _SHARDS][digest] = value
+        self._room -= weight
         if weight > 1:
             self._weights[digest] = weight
+
+    def _free_a_shard(self) -> None:
+        if not self._leaving:
+            self._newer, self._older, self._leaving = _generation(), self._newer, self._older
+            self._weights, self._older_weights, self._room = {}, self._weights, 0
+        del self._leaving[-1:]
+        self._room += _ENTRIES // _SHARDS
+
+
+def _generation() -> _Generation:
+    return [{} for _ in range(_SHARDS)]
 
 
 class OrgCache:

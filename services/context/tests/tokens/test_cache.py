@@ -2,6 +2,8 @@ import gc
 import inspect
 import json
 import random
+import sys
+from itertools import pairwise
 
 import pytest
 
@@ -80,6 +82,23 @@ def test_it_is_bounded_and_keeps_what_is_in_use():
         cache.put(number, number)
         assert cache.get(0) == 0
     assert sum(cache.get(number) is not None for number in range(390_000)) == 1
+
+
+def test_no_put_frees_much_at_once_and_two_generations_are_the_most_that_it_holds():
+    cache, value, held = CountCache(), object(), [0]
+    others = sys.getrefcount(value)
+    for number in range(450_000):
+        cache.put(number, value)
+        held.append(sys.getrefcount(value) - others)
+    assert max(held) == 200_000
+    assert max(before - after for before, after in pairwise(held)) < 5000
+
+
+def test_heavy_entries_count_by_their_weight():
+    cache = CountCache()
+    for number, weight in enumerate([60_000, 60_000, 500_000, 60_000, 60_000]):
+        cache.put(number, "held", weight)
+    assert [cache.take(number) for number in range(5)] == [None, None, "held", "held", "held"]
 
 
 def test_strings_with_the_same_bytes_in_memory_are_not_confused():
