@@ -33,6 +33,10 @@ _PROBE_SECONDS = 1
 # worker must still serve ordinary ones. So the other workers yield to those two.
 _NICENESS = 5
 _BUFFER_BYTES = 2 * 1024 * 1024  # so that most jobs cross in one write; the kernel may allow less
+# A tokenizer's lookups are scattered over large tables, and are quicker if those are in huge pages.
+_DEFAULT_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# The count cache needs a random hash.
+_FORCED_ENVIRONMENT = {"PYTHONHASHSEED": "random", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Worker(asyncio.Protocol):
@@ -110,7 +114,7 @@ class Worker(asyncio.Protocol):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
             with theirs:
                 # Its output is discarded, because a crash in a library may quote a request. -P
-                # keeps the current directory off its path. The count cache needs a random hash.
+                # keeps the current directory off its path.
                 self._process = subprocess.Popen(  # noqa: ASYNC220
                     [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())],
                     pass_fds=[theirs.fileno()],
@@ -118,7 +122,7 @@ class Worker(asyncio.Protocol):
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
-                    env=os.environ | {"PYTHONHASHSEED": "random", "OPENBLAS_NUM_THREADS": "1"},
+                    env=_DEFAULT_ENVIRONMENT | os.environ | _FORCED_ENVIRONMENT,
                 )
             if self is not self._pool.all[0]:
                 niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS

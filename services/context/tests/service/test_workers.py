@@ -144,3 +144,14 @@ def test_health_fails_while_no_worker_can_start(tmp_path):
         assert not serving()
         (tmp_path / "broken").unlink()
         assert wait_for(serving)
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "=1"), ("glibc.malloc.hugetlb=0", "=0")])
+def test_workers_ask_for_huge_pages_unless_the_operator_says_not_to(given, expected, monkeypatch):
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    if given:
+        monkeypatch.setenv("GLIBC_TUNABLES", given)
+    with Server(workers=1) as server:
+        [worker] = server.workers()
+        variables = Path(f"/proc/{worker}/environ").read_bytes().split(b"\0")
+    assert f"GLIBC_TUNABLES=glibc.malloc.hugetlb{expected}".encode() in variables
