@@ -6,16 +6,15 @@ lengths can share, so the length goes in too.
 """
 
 from dataclasses import replace
+from threading import Lock
 from typing import Any
 
 from .models import Model
 
-_ENTRIES = 100_000  # in each of two generations; at most about 100 MB in all
+_ENTRIES = 100_000  # in each of two generations; about 100 MB in all
 ENTRY_BYTES = 500  # roughly
 _SHARDS = 32
 _SHORTEST = 64  # characters: counting a shorter text is no slower than looking it up
-
-_Generation = list[dict[int, Any]]
 
 
 class CountCache:
@@ -26,11 +25,11 @@ class CountCache:
     """
 
     def __init__(self) -> None:
-        self._newer, self._older = _generation(), _generation()
-        self._leaving: _Generation = []
+        self._newer, self._older, self._leaving = _generation(), _generation(), _generation()
         self._weights: dict[int, int] = {}  # of the newer generation's entries that weigh over one
         self._older_weights: dict[int, int] = {}
         self._room = 0  # in entries, until another shard must be freed
+        self._freeing = Lock()
 
     def get(self, digest: int) -> Any:
         shard = digest % _SHARDS
@@ -52,22 +51,24 @@ class CountCache:
 
     def put(self, digest: int, value: object, weight: int = 1) -> None:
         """`weight` is how many ordinary entries would take as much memory."""
-        while self._room <= 0:
-            self._free_a_shard()
         self._newer[digest % _SHARDS][digest] = value
         self._room -= weight
         if weight > 1:
             self._weights[digest] = weight
+        if self._room <= 0:
+            with self._freeing:
+                while self._room <= 0:
+                    self._free_a_shard()
 
     def _free_a_shard(self) -> None:
         if not self._leaving:
             self._newer, self._older, self._leaving = _generation(), self._newer, self._older
             self._weights, self._older_weights, self._room = {}, self._weights, 0
-        del self._leaving[-1:]
+        self._leaving.pop()
         self._room += _ENTRIES // _SHARDS
 
 
-def _generation() -> _Generation:
+def _generation() -> list[dict[int, Any]]:
     return [{} for _ in range(_SHARDS)]
 
 

@@ -3,6 +3,8 @@ import inspect
 import json
 import random
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
@@ -13,6 +15,7 @@ from ibex_context.chat.preparing import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey
 from ibex_context.memories import ScoredMemory
+from ibex_context.tokens import cache as cache_module
 from ibex_context.tokens.cache import CountCache, OrgCache
 from ibex_context.tokens.models import ModelTable
 from tests.support.conversations import Call, Step, body_of
@@ -84,21 +87,36 @@ def test_it_is_bounded_and_keeps_what_is_in_use():
     assert sum(cache.get(number) is not None for number in range(390_000)) == 1
 
 
-def test_no_put_frees_much_at_once_and_two_generations_are_the_most_that_it_holds():
-    cache, value, held = CountCache(), object(), [0]
+def held_after_each_put(weight, puts):
+    """By weight, including what can no longer be found and has yet to be freed."""
+    rng, cache, value = random.Random(weight), CountCache(), object()
     others = sys.getrefcount(value)
-    for number in range(450_000):
-        cache.put(number, value)
-        held.append(sys.getrefcount(value) - others)
-    assert max(held) == 200_000
-    assert max(before - after for before, after in pairwise(held)) < 5000
+    for _ in range(puts):
+        cache.put(rng.getrandbits(64), value, weight)
+        yield weight * (sys.getrefcount(value) - others)
 
 
-def test_heavy_entries_count_by_their_weight():
-    cache = CountCache()
-    for number, weight in enumerate([60_000, 60_000, 500_000, 60_000, 60_000]):
-        cache.put(number, "held", weight)
-    assert [cache.take(number) for number in range(5)] == [None, None, "held", "held", "held"]
+def test_no_put_frees_much_at_once():
+    freed = [before - after for before, after in pairwise(held_after_each_put(1, 320_000))]
+    assert 0 < max(freed) < 5000
+
+
+@pytest.mark.parametrize("weight", [1, 100, 2000, 10_000, 30_000])
+def test_it_holds_about_two_generations_whatever_its_entries_weigh(weight):
+    assert 190_000 < max(held_after_each_put(weight, 450_000 // weight)) <= 210_000 + 2 * weight
+
+
+def test_threads_that_fill_it_together_do_not_end_a_generation_twice(monkeypatch):
+    cache, generation, started = CountCache(), cache_module._generation, []
+
+    def slow_generation():
+        started.append(time.sleep(0.05))
+        return generation()
+
+    monkeypatch.setattr(cache_module, "_generation", slow_generation)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: cache.put(number, number, 10_000), range(14)))
+    assert len(started) == 1
 
 
 def test_strings_with_the_same_bytes_in_memory_are_not_confused():
