@@ -1,7 +1,10 @@
 """Renders the pieces of a prompt, and joins them in the locked order. No budgeting and no I/O."""
 
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .errors import field_error
 from .markup.control_tokens import ControlTokens
@@ -45,8 +48,7 @@ class FormattedContext:
     memories_included: int
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Pieces:
+class Pieces(Struct, frozen=True, kw_only=True):
     """A request as rendered text, not yet joined, so that a budget can choose among the pieces.
 
     `history` and `memories` are in output order, keyed by their index in the request.

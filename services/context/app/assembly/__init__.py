@@ -1,7 +1,7 @@
 """AssembleContext: render every piece, choose what fits, and join the chosen pieces."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
 from time import perf_counter
 
@@ -102,7 +102,7 @@ class Assembler:
             model.tokenizer.control_tokens,
         )
         if not request.include_history:
-            pieces = replace(pieces, history={})
+            pieces = pieces.only((), pieces.memories)
         rendered = perf_counter()
         candidates = Candidates(request.memories, request.max_memories, request.distinct_content)
         ranked = perf_counter()

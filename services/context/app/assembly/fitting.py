@@ -1,9 +1,11 @@
 """Chooses which pieces of a string to keep, under either trimming policy."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..budget.oldest_first import History
 from ..budget.policy import FOR_STRINGS
@@ -23,8 +25,7 @@ class Fitted(NamedTuple):
     edits: list[MessageEdit]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Fitting:
+class Fitting(Struct, frozen=True, kw_only=True):
     messages: Sequence[Message]
     costs: PieceCosts
     scores: Mapping[int, float]

@@ -5,15 +5,16 @@ random for each process. That hashes a string's bytes in memory, which two strin
 lengths can share, so the length goes in too.
 """
 
-from dataclasses import replace
 from threading import Lock
 from typing import Any
+
+from msgspec.structs import replace
 
 from .models import Model
 
 _ENTRIES = 100_000  # in each of two generations; about 100 MB in all
 ENTRY_BYTES = 500  # roughly
-_SHARDS = 32
+_SHARDS = 11  # more slow every lookup; a prime, since a dict also goes by a key's last bits
 _SHORTEST = 64  # characters: counting a shorter text is no slower than looking it up
 
 

@@ -98,7 +98,7 @@ def held_after_each_put(weight, puts):
 
 def test_no_put_frees_much_at_once():
     freed = [before - after for before, after in pairwise(held_after_each_put(1, 320_000))]
-    assert 0 < max(freed) < 5000
+    assert 0 < max(freed) < 10_000
 
 
 @pytest.mark.parametrize("weight", [1, 100, 2000, 10_000, 30_000])
