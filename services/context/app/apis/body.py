@@ -13,6 +13,7 @@ from ..errors import ContextError, Reason, field_error
 Json = dict[str, Any]
 
 MAX_DEPTH = 128
+ITEM_DEPTH = MAX_DEPTH - 2  # what is left of that inside the body's array
 # Three bytes of JSON can decode to a hundred in memory, so the body's size alone is no bound.
 MAX_VALUES = 1_000_000
 
@@ -20,9 +21,6 @@ MAX_VALUES = 1_000_000
 _ANY = msgspec.json.Decoder(float_hook=msgspec.Raw)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-
-# It keeps repeated keys. Only keys matter, so a number of any length is left unconverted.
-_PAIRS = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len)
 
 _NULL = msgspec.Raw(b"null")
 
@@ -66,7 +64,7 @@ class Body:
         """The keys `but` are large, and are checked only when they are decoded."""
         for key, value in self._fields.items():
             if key not in but:
-                _check_depth(bytes(value), "body", MAX_DEPTH - 1)
+                check_depth(bytes(value), "body", MAX_DEPTH - 1)
 
     def __contains__(self, key: str) -> bool:
         """A key that is null counts as absent."""
@@ -112,32 +110,26 @@ class Body:
         return bool(self._fields) and data[at:].strip() != b"}"
 
 
-def decode(
-    data: bytes, path: str, depth: int = MAX_DEPTH - 2, part_keys: Collection[str] = ()
-) -> Any:
-    """`depth` is how deep the value may nest. The default is for an item of the body's array.
-
-    Given the keys under which an item has its parts, its keys and theirs are checked.
-    """
-    _check_depth(data, path, depth)
+def decode(data: bytes, path: str, depth: int = ITEM_DEPTH) -> Any:
+    """`depth` is how deep the value may nest."""
+    check_depth(data, path, depth)
     try:
-        if part_keys:  # first, so that only one decoded copy is held at a time
-            _check_keys(data, path, part_keys)
         return _ANY.decode(data)
     except msgspec.ValidationError:
-        raise field_error(path, "has a number with too many digits") from None
+        raise too_many_digits(path) from None
     except ValueError:
         raise field_error(path, "is not valid JSON") from None
 
 
-def decode_item(data: bytes, path: str, part_keys: Collection[str]) -> Json:
-    if not isinstance(item := decode(data, path, part_keys=part_keys), dict):
-        raise wrong_type(path, item, dict)
-    return item
+def check_depth(data: bytes, path: str, depth: int) -> None:
+    if data.count(b"[") + data.count(b"{") > depth:
+        brackets = _only(_STRING.sub(b"", data), b"[]{}")
+        if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > depth:
+            raise _too_deep(path)
 
 
 def decode_again(data: bytes) -> Json:
-    """An object that `decode` has already accepted."""
+    """An object that has been decoded before, and so needs no checks."""
     value: Json = _ANY.decode(data)
     return value
 
@@ -199,6 +191,10 @@ def wrong_type(path: str, value: object, *kinds: type) -> ContextError:
     return field_error(path, f"must be {expected}, not {type_name(value)}")
 
 
+def too_many_digits(path: str) -> ContextError:
+    return field_error(path, "has a number with too many digits")
+
+
 def _why_not_an_object(text: str) -> str:
     """The standard library says where JSON breaks by line and column, which msgspec doesn't."""
     try:
@@ -212,34 +208,6 @@ def _why_not_an_object(text: str) -> str:
     except (ValueError, RecursionError):
         return "is not valid JSON: it has NaN or Infinity, or is nested too deeply"
     return f"must be a JSON object, not {type_name(value)}"
-
-
-def _check_keys(data: bytes, path: str, part_keys: Collection[str]) -> None:
-    """Refuses an item, or a part of one, with two keys that a parser could take for the same.
-
-    One of the two may be a key that we would add.
-    """
-    pending = [item := _PAIRS.raw_decode(data.decode())[0]]
-    for value in pending:  # which grows as parts are found
-        if isinstance(value, list):
-            pending += value
-        elif isinstance(value, tuple):
-            seen = set()
-            for key, field in value:
-                seen.add(known := key.casefold())
-                if key in part_keys:
-                    pending.append(field)
-                elif value is item and known in part_keys:
-                    raise field_error(path, f"has a key that differs from `{known}` only in case")
-            if len(seen) < len(value):
-                raise field_error(path, "has two keys that are equal, or differ only in case")
-
-
-def _check_depth(data: bytes, path: str, depth: int) -> None:
-    if data.count(b"[") + data.count(b"{") > depth:
-        brackets = _only(_STRING.sub(b"", data), b"[]{}")
-        if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > depth:
-            raise _too_deep(path)
 
 
 def _has_more_than(data: bytes, marks: bytes, most: int) -> bool:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from ..apis import SIGN_CHECKS
 from ..apis.api import Api
-from ..apis.body import Body, Json, compact, decode_again, decode_item, objects
+from ..apis.body import Body, Json, compact, decode_again, objects
+from ..apis.items import decode_item
 from ..apis.parts import Reading, Text
 from ..apis.shortening import join_texts
 from ..billing import Billing, Cost
