@@ -5,16 +5,17 @@ random for each process. That hashes a string's bytes in memory, which two strin
 lengths can share, so the length goes in too.
 """
 
+from dataclasses import replace
 from threading import Lock
 from typing import Any
-
-from msgspec.structs import replace
 
 from .models import Model
 
 _ENTRIES = 100_000  # in each of two generations; about 100 MB in all
 ENTRY_BYTES = 500  # roughly
-_SHARDS = 11  # more slow every lookup; a prime, since a dict also goes by a key's last bits
+# More shards make lookups slower. A prime keeps a shard's keys from sharing their low bits, by
+# which a dict indexes them.
+_SHARDS = 11
 _SHORTEST = 64  # characters: counting a shorter text is no slower than looking it up
 
 
@@ -22,7 +23,7 @@ class CountCache:
     """When the newer generation is full, the older goes. An entry that is used becomes new.
 
     To grow one large dict, or to free it, would stall a call for milliseconds. So a generation is
-    many small ones, its shards, and one that is leaving is freed a shard at a time.
+    several small ones, its shards, and one that is leaving is freed a shard at a time.
     """
 
     def __init__(self) -> None:

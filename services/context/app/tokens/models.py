@@ -4,12 +4,11 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from math import ceil
 from statistics import median_low
-
-from msgspec import Struct
 
 from ..text import is_blank
 from . import names
@@ -29,7 +28,8 @@ _ESTIMATED_REQUEST_PERCENT = 90
 _REPLY_STEP = 7000  # its multiples are over 500 away from the usual sizes, such as 4,096 or 32,000
 
 
-class Model(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Model:
     entry: str | None
     """The name in the table or the operator's file. It is never the caller's text."""
     window: int | None
