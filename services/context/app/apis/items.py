@@ -19,7 +19,8 @@ def _object(pairs: list[tuple[str, Any]]) -> Json:
     return value if len(value) == len(pairs) else _Repeating(value)
 
 
-# Only the standard library shows a repeated key. Numbers come out as they do from `decode`.
+# Only the standard library shows a repeated key. Numbers must come out as `body.decode_again` gives
+# them: floats as their digits, and integers within msgspec's limit on length.
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_object, parse_int=msgspec.json.decode, parse_float=msgspec.Raw
 )
