@@ -10,11 +10,11 @@ _SPACE_IF_NOT_IN_A_NAME = bytes(
 )
 _NAME = re.compile(
     rb"""
-    [ ]([\w./-]{2,94}\.[a-z][a-z0-9]{0,4})(?=\.?[ ])     # a file
-    | [ ./-](
-        (?=[A-Za-z]?+[a-z]*+(?:[A-Z_\d]|-[A-Za-z]*+\d))  # an underscore, digit or inner capital
-        (?!\d{0,4}[ ./])                                 # but not a line's number
-        \w{1,100}+(?:-(?=[A-Za-z]*+\d)\w{1,40}+){0,5}    # with any numbers that follow a hyphen
+    [ ./-](
+        (?<=[ ])[^ ]{2,94}\.[a-z][a-z0-9]{0,4}(?=\.?[ ])  # a file, or
+      | (?=[A-Za-z]?+[a-z]*+(?:[A-Z_\d]|-[A-Za-z]*+\d))   # an underscore, digit or inner capital
+        (?!\d{0,4}[ ./])                                  # but not a line's number
+        \w{1,100}+(?:-(?=[A-Za-z]*+\d)\w{1,40}+){0,5}     # with any numbers that follow a hyphen
     )""",
     re.VERBOSE,
 )
@@ -24,7 +24,11 @@ _SHORTEST = 4
 def identifiers_in(text: str) -> Counter[str]:
     """Each with how often it occurs, in the order in which they first do."""
     words = _KEY.sub(b" ", _ESCAPE.sub(b" ", text.encode())).translate(_SPACE_IF_NOT_IN_A_NAME)
-    # Most words are plain, and this is far quicker than the pattern at saying so.
-    others = [word for word in words.split() if not (word.islower() and word.isalpha())]
-    names = map(b"".join, _NAME.findall(b" %b " % b" ".join(others)))
+    # Most words are short or plain, and this is far quicker than the pattern at saying so.
+    others = [
+        word
+        for word in words.split()
+        if len(word) >= _SHORTEST and not (word.isalpha() and (word.islower() or word.istitle()))
+    ]
+    names = _NAME.findall(b" %b " % b" ".join(others))
     return Counter([name.decode() for name in names if len(name) >= _SHORTEST])
