@@ -5,7 +5,7 @@ from ..text import canonical
 from .anthropic_messages import AnthropicMessages
 from .api import Api, Layout
 from .bedrock_converse import BedrockConverse
-from .body import Body
+from .body import Body, JsonText
 from .gemini import Gemini
 from .openai_chat import OpenAIChat
 from .openai_responses import OpenAIResponses
@@ -26,7 +26,7 @@ def find_api(name: str) -> Api:
     return APIS[canonical(name)]
 
 
-def read_body(name: str, text: str, model: str) -> tuple[Api, Body, Layout]:
+def read_body(name: str, text: JsonText, model: str) -> tuple[Api, Body, Layout]:
     api, body = find_api(name), Body(text)
     SIGN_CHECKS[api.name].check_body(body)
     return api, body, api.layout(body, model)

@@ -11,6 +11,8 @@ import msgspec
 from ..errors import ContextError, Reason, field_error
 
 Json = dict[str, Any]
+JsonText = str | bytes
+"""Bytes must be valid UTF-8."""
 
 MAX_DEPTH = 128
 ITEM_DEPTH = MAX_DEPTH - 2  # what is left of that inside the body's array
@@ -38,10 +40,10 @@ _TYPE_NAMES = {
 
 
 class Body:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: JsonText) -> None:
         """Raises `ContextError` for anything but a JSON object within the bounds above."""
         try:
-            data = text.encode()
+            data = self.as_sent = text if isinstance(text, bytes) else text.encode()
             # Each value takes two bytes or more.
             if len(data) > 2 * MAX_VALUES and _has_more_than(data, b"[{,", MAX_VALUES):
                 rule = f"has more than {MAX_VALUES:,} JSON values"
@@ -195,10 +197,10 @@ def too_many_digits(path: str) -> ContextError:
     return field_error(path, "has a number with too many digits")
 
 
-def _why_not_an_object(text: str) -> str:
+def _why_not_an_object(text: JsonText) -> str:
     """The standard library says where JSON breaks by line and column, which msgspec doesn't."""
     try:
-        value = json.loads(text)
+        value = json.loads(text.decode() if isinstance(text, bytes) else text)
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").partition(" (")[0]

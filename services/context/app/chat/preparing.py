@@ -122,7 +122,7 @@ def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[bytes]:
     directive_tokens = min(chat.directive_tokens, message_tokens)
     is_estimate = chat.layout.history_on_provider or any(i.outline.cost.estimated for i in items)
     return PreparedChat(
-        body=written or chat.request.body.encode(),
+        body=written or chat.conversation.body.as_sent,
         changed=written is not None,
         headers=dict(applied.thinking_headers or {}),
         tokens_before=chat.tokens_before,

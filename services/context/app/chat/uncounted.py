@@ -32,7 +32,7 @@ def inject_only(request: PrepareRequest) -> Injected:
     binds = any(family_of(model_in(name)).binds_thinking for name in names)
     at_risk = binds and conversation.changed and conversation.has_reasoning
     headers = protect_thinking(conversation) if at_risk else None
-    text = written.decode() if (written := conversation.write()) else request.body
+    text = (conversation.write() or body.as_sent).decode()
     return Injected(text, headers or {}, directive.injection.directive_present)
 
 

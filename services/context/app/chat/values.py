@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
-from ..apis.body import as_plain, type_name
+from ..apis.body import JsonText, as_plain, type_name
 from ..errors import field_error
 from ..memories import MemoryUsed
 from ..messages import MessageEdit
@@ -19,7 +19,7 @@ BodyForm = TypeVar("BodyForm", str, bytes, dict[str, Any])
 
 class PrepareRequest(Struct, frozen=True, kw_only=True):
     api: str
-    body: str
+    body: JsonText
     options: PrepareOptions = {}
     memories_looked_up: bool = False
 

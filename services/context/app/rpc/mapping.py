@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
+from google.protobuf import any_pb2
+
 from ibex.context.v1 import context_pb2 as pb
 
 from ..assembly import AssembledContext, AssembleRequest
@@ -121,6 +123,10 @@ class InjectCodec:
 class PrepareCodec:
     def __init__(self, payload: bytes, settings: Settings) -> None:
         request = self._request = decode(pb.PrepareChatRequest, payload, settings)
+        # To make a `str` of a large body, and encode that again, is slow unless it is all ASCII.
+        # `Any` has a field of bytes with the same number, which gives us the UTF-8 as it is.
+        self._body = any_pb2.Any.FromString(payload).value
+        request.ClearField("body")
         self.envelope = Envelope(
             ids=Ids(
                 request_id=request.request_id,
@@ -139,7 +145,7 @@ class PrepareCodec:
         given = {field.name: value for field, value in fields}
         options: Any = {name: given[name] for name in given.keys() & PrepareOptions.__annotations__}
         options["memories"] = read_scored_memories(request.memories)
-        return PrepareRequest(api=request.api, body=given.get("body", ""), options=options)
+        return PrepareRequest(api=request.api, body=self._body, options=options)
 
     def reply(self, result: PreparedChat[bytes], job: Job) -> bytes:
         reply = pb.PrepareChatResponse(
