@@ -17,7 +17,7 @@ from .values import PrepareRequest
 
 
 class Injected(NamedTuple):
-    body: str
+    body: bytes
     headers: Mapping[str, str]
     directive_present: bool
 
@@ -32,8 +32,8 @@ def inject_only(request: PrepareRequest) -> Injected:
     binds = any(family_of(model_in(name)).binds_thinking for name in names)
     at_risk = binds and conversation.changed and conversation.has_reasoning
     headers = protect_thinking(conversation) if at_risk else None
-    text = (conversation.write() or body.as_sent).decode()
-    return Injected(text, headers or {}, directive.injection.directive_present)
+    written = conversation.write() or body.as_sent
+    return Injected(written, headers or {}, directive.injection.directive_present)
 
 
 def search_query(request: PrepareRequest) -> str:

@@ -144,7 +144,7 @@ def _with_directive_alone(
         done = inject_only(PrepareRequest(api=api, body=body_as_text(body), options=options))
     except ContextError as error:
         raise no_directive(error) from None
-    return body_like(body, done.body), done.headers, done.directive_present
+    return body_like(body, done.body.decode()), done.headers, done.directive_present
 
 
 def _without_thinking(attempt: Attempt, body: Json) -> Json:
