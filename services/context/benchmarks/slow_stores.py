@@ -46,6 +46,8 @@ def main() -> None:
         memories.delays = {"hot": 0.5, "search": 0.5}
         with Server(**DEFAULTS, **stores.store_settings(redis, memories, **_COMPOSE)) as server:
             # Redis is held just inside its own limit of 500 ms: beyond it, each call fails closed.
+            # It ends a pause only on a tick of its clock, which by default is 100 ms long.
+            redis.client.config_set("hz", 500)
             redis.client.client_pause(400)
             calls, seconds = uvloop.run(_burst(server.addr, payloads))
             print(
