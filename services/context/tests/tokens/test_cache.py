@@ -103,7 +103,7 @@ def test_no_put_frees_much_at_once():
 
 @pytest.mark.parametrize("weight", [1, 100, 2000, 10_000, 30_000])
 def test_it_holds_about_two_generations_whatever_its_entries_weigh(weight):
-    assert 190_000 < max(held_after_each_put(weight, 450_000 // weight)) <= 220_000 + 3 * weight
+    assert 190_000 < max(held_after_each_put(weight, 450_000 // weight)) <= 210_000 + 2 * weight
 
 
 def test_threads_that_fill_it_together_do_not_end_a_generation_twice(monkeypatch):
