@@ -126,7 +126,7 @@ class PrepareCodec:
         # To make a `str` of a large body, and encode that again, is slow unless it is all ASCII.
         # `Any` has a field of bytes with the same number, which gives us the UTF-8 as it is.
         self._body = any_pb2.Any.FromString(payload).value
-        request.ClearField("body")
+        request.ClearField("body")  # or `ListFields` would make that `str`
         self.envelope = Envelope(
             ids=Ids(
                 request_id=request.request_id,
