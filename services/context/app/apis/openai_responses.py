@@ -132,9 +132,6 @@ class OpenAIResponses(OpenAIApi):
         """Other items may have a role too, but no content."""
         return "role" in item and (type_of(item) in ("message", "") or "content" in item)
 
-    def is_plain_system(self, item: Json) -> bool:
-        return self.is_message(item) and super().is_plain_system(item)
-
     def without_reasoning(self, item: Json) -> Json | None:
         return None if type_of(item) == "reasoning" else item
 

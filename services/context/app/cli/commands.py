@@ -3,6 +3,7 @@
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -25,7 +26,7 @@ from ..service.calls import Job
 from ..service.operations import Operations
 from ..settings import Settings
 from .explain import describe_models, explain, notes
-from .replaying import Progress, as_json, as_table
+from .replaying import Progress, as_json, as_table, doubts
 from .request_file import read_bodies, read_memories, read_request, read_text
 
 M = TypeVar("M", bound=Message)
@@ -69,8 +70,7 @@ def _prepare(args: Namespace, settings: Settings) -> None:
         _print(explain(reply))
         return
     _print(reply.body.removesuffix("\n"))
-    for note in notes(reply):
-        print(f"ibex-context: {note}", file=sys.stderr)
+    _warn(notes(reply))
 
 
 def _replay(args: Namespace, settings: Settings) -> None:
@@ -89,6 +89,7 @@ def _replay(args: Namespace, settings: Settings) -> None:
             except ContextError as error:
                 raise CommandError(f"{name}: {error}") from None
     _print(as_json(results) if args.json else as_table(results))
+    _warn(doubts(results))
 
 
 def _models(args: Namespace, settings: Settings) -> None:
@@ -150,3 +151,8 @@ def _print(text: str) -> None:
     # As UTF-8 whatever the locale, so that a prompt comes out as the service would send it.
     sys.stdout.buffer.write(f"{text}\n".encode())
     sys.stdout.buffer.flush()
+
+
+def _warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(f"ibex-context: {line}", file=sys.stderr)

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..replay.caches import READ_PRICE, WRITE_PRICE, Usage
@@ -59,6 +59,14 @@ def as_table(results: Sequence[tuple[str, Comparison]]) -> str:
     rows = [_row(name, _figures(result)) for name, result in named]
     legend = "The bill is for input, against sending everything. Pairs are untouched → prepared."
     return "\n".join([*table([header, *rows], "<>>>>><"), "", legend, _NOTE])
+
+
+def doubts(results: Sequence[tuple[str, Comparison]]) -> Iterator[str]:
+    """A line for each conversation whose requests may have been worked out wrongly."""
+    for name, result in results:
+        if paths := result.unknown_roles:
+            more = f" (and {len(paths) - 1:,} more)" if len(paths) > 1 else ""
+            yield f"{name}: {paths[0]}{more} has no known role, so the figures may be wrong"
 
 
 def _total(results: Sequence[tuple[str, Comparison]]) -> Comparison:

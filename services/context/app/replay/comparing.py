@@ -30,6 +30,8 @@ class Comparison:
     names: int = 0
     """That the agent's next calls used, and that the untouched request had."""
     names_in_sight: int = 0
+    unknown_roles: list[str] = field(default_factory=list)
+    """The paths of messages whose role is missing, or is none that we know."""
 
     def __add__(self, other: "Comparison") -> "Comparison":
         return Comparison(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
@@ -55,7 +57,8 @@ class Replayer:
         prepare: Prepare | None = None,
     ) -> Comparison:
         """`on_request` is told how many are done, of how many. `prepare` stands in for ours."""
-        recording, result = Recording(text, self._api, self._model), Comparison()
+        recording = Recording(text, self._api, self._model)
+        result = Comparison(unknown_roles=recording.unknown_roles)
         before, after = (PromptCache(self._models, self._api, self._model) for _ in range(2))
         for done, (body, next_names) in enumerate(recording):
             on_request(done, len(recording))

@@ -7,6 +7,7 @@ import pytest
 from ibex_context.cli.replaying import Progress
 from tests.support.blocks import MARK, words
 from tests.support.conversations import Call, Step, body_of
+from tests.support.provider_rules import APIS, ARRAY
 from tests.support.servers import run_cli
 
 # Each call names what the third result before it mentioned. The last names the very first.
@@ -80,6 +81,27 @@ def test_a_bad_line_is_named_by_its_number(replay, bad, said, number):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert f"saved, line {number}: " in done.stderr
     assert (said in done.stderr, "s3cr3t" in done.stderr) == (True, False)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_messages_with_an_unknown_role_are_reported_by_position(replay, api):
+    body = body_of(api, "TASK", [*STEPS[:2], Step("Yes?", user="No.")])
+    assert replay(json.dumps(body), "--api", api).stderr == ""
+    *_, answer, request = items = body[ARRAY[api]]
+    answer["role"] = request["role"] = "s3cr3t"
+    done = replay(json.dumps(body), "--api", api, "--json")
+    assert (done.returncode, json.loads(done.stdout)["total"]["requests"]) == (0, 3)
+    assert done.stderr.endswith(
+        f"saved: body.{ARRAY[api]}[{len(items) - 2}] (and 1 more) has no known role, "
+        "so the figures may be wrong\n"
+    )
+
+
+def test_a_missing_role_is_reported_unless_the_api_has_a_default(replay):
+    chat, gemini = {"messages": [{"content": "Hi"}]}, {"contents": [{"parts": [{"text": "Hi"}]}]}
+    assert "body.messages[0] has no known role" in replay(json.dumps(chat)).stderr
+    done = replay(json.dumps(gemini), "--api", "gemini")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_progress_appears_once_the_work_has_taken_a_while(capsys, monkeypatch):
