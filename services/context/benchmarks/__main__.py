@@ -8,6 +8,7 @@ BENCHMARKS = [
     "caching",
     "latency",
     "next_turn",
+    "crowding",
     "behind_envoy",
     "isolation",
     "overload",
