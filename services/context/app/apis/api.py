@@ -122,12 +122,12 @@ class Api(ABC):
     @abstractmethod
     def read(self, item: Json, path: str) -> Reading: ...
 
-    def is_message(self, item: Json) -> bool:
-        """Whether it is an item of the kind that has a role."""
-        return True
-
     def role_of(self, item: Json) -> Role | None:
         return message_role(item)
+
+    def lacks_role(self, item: Json) -> bool:
+        """Whether it should have a role, and has none that we know."""
+        return self.role_of(item) is None
 
     def text_of(self, part: object) -> str | None:
         """Of a part that is plain text."""
@@ -170,7 +170,7 @@ class Api(ABC):
 
     def is_plain_system(self, item: Json) -> bool:
         """Whether it is a system message that loses nothing by being merged or moved."""
-        return self.is_message(item) and self.role_of(item) == "system"
+        return self.role_of(item) == "system"
 
     def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
         """Whether a leading system message goes in `system_key`. `is_new`: the injector made it."""

@@ -132,6 +132,13 @@ class OpenAIResponses(OpenAIApi):
         """Other items may have a role too, but no content."""
         return "role" in item and (type_of(item) in ("message", "") or "content" in item)
 
+    def lacks_role(self, item: Json) -> bool:
+        is_meant_as_message = type_of(item) in ("message", "") and "content" in item
+        return (is_meant_as_message or self.is_message(item)) and super().lacks_role(item)
+
+    def is_plain_system(self, item: Json) -> bool:
+        return self.is_message(item) and super().is_plain_system(item)
+
     def without_reasoning(self, item: Json) -> Json | None:
         return None if type_of(item) == "reasoning" else item
 

@@ -33,9 +33,8 @@ class Recording:
                     mark.remove()
         conversation.write()
         self._items = items = [item for item in conversation.items if not item.in_system_field]
-        self.unknown_roles = [
-            f"body.{self._api.items_key}[{item.index}]" for item in items if self._lacks_role(item)
-        ]
+        unknown = (item for item in items if self._api.lacks_role(item.value()))
+        self.unknown_roles = [f"body.{self._api.items_key}[{item.index}]" for item in unknown]
         """Where they are. If one stands for the assistant's, a request is missed."""
         roles = [item.role for item in items]
         answers = (n for n in range(1, len(items)) if roles[n] == "assistant" != roles[n - 1])
@@ -49,10 +48,6 @@ class Recording:
             self._api.write_items(self._body, [item.data for item in self._items[:stop]])
             text = self._body.encoded().decode()
             yield Request(text, self._names_in(self._items[stop:next_stop]))
-
-    def _lacks_role(self, item: Item) -> bool:
-        value = item.value()
-        return self._api.is_message(value) and self._api.role_of(value) is None
 
     def _names_in(self, items: list[Item]) -> list[str]:
         readings = (self._conversation.read(item, item.value()) for item in items)

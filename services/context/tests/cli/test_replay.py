@@ -97,10 +97,17 @@ def test_messages_with_an_unknown_role_are_reported_by_position(replay, api):
     )
 
 
-def test_a_missing_role_is_reported_unless_the_api_has_a_default(replay):
-    chat, gemini = {"messages": [{"content": "Hi"}]}, {"contents": [{"parts": [{"text": "Hi"}]}]}
-    assert "body.messages[0] has no known role" in replay(json.dumps(chat)).stderr
-    done = replay(json.dumps(gemini), "--api", "gemini")
+@pytest.mark.parametrize("api", APIS)
+def test_a_missing_role_is_reported_unless_the_api_has_a_default(replay, api):
+    body = body_of(api, "TASK")
+    del body[ARRAY[api]][-1]["role"]
+    done = replay(json.dumps(body), "--api", api)
+    assert (done.returncode, "has no known role" in done.stderr) == (0, api != "gemini")
+
+
+def test_a_reference_to_an_item_needs_no_role(replay):
+    body = {"input": [{"id": "msg_1"}, {"role": "user", "content": "Hi"}]}
+    done = replay(json.dumps(body), "--api", "openai_responses")
     assert (done.returncode, done.stderr) == (0, "")
 
 
