@@ -3,15 +3,12 @@
 They take turns in a fixed order, which is the worst case for the count cache.
 """
 
-import json
 import random
-from itertools import count
 from statistics import mean
 
 from benchmarks import workload
 from benchmarks.measuring import OURS, caller, interleave, table, versions
 from ibex.context.v1 import context_pb2 as pb
-from tests.support.conversations import body_of
 
 _CROWDS, _TURNS, _BODY_BYTES = (16, 48, 64, 96), 4, 1_000_000
 
@@ -34,12 +31,8 @@ def main() -> None:
 
 def _growing_bodies() -> list[str]:
     steps = workload.agent_steps(random.Random(0), 500)
-
-    def body(length: int) -> str:
-        return json.dumps(body_of("openai_chat", "Fix the export.", steps[:length], tools=10))
-
-    first = next(length for length in count() if len(body(length)) >= _BODY_BYTES)
-    return [body(first + turn) for turn in range(_TURNS)]
+    first = workload.steps_to_fill(steps, _BODY_BYTES)
+    return [workload.agent_body(steps[: first + turn]) for turn in range(_TURNS)]
 
 
 def _requests(body: str, crowd: int) -> list[bytes]:

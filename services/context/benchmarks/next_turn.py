@@ -8,7 +8,6 @@ import json
 import random
 import sys
 import time
-from bisect import bisect_left
 from statistics import median
 
 from langchain_core.messages import convert_to_messages, trim_messages
@@ -17,7 +16,6 @@ from benchmarks import workload
 from benchmarks.measuring import OURS, caller, interleave, table, versions
 from benchmarks.reference import tiktoken_counts
 from ibex.context.v1 import context_pb2 as pb
-from tests.support.conversations import body_of
 from tests.support.servers import Server
 
 _TURNS, _CALLS = 60, 240
@@ -37,14 +35,14 @@ def _agent_run(server: Server, released: Server, kilobytes: int) -> list[object]
     steps = workload.agent_steps(rng, kilobytes // 2 + _TURNS)
 
     def body(length: int) -> str:
-        return json.dumps(body_of("openai_chat", "Fix the export.", steps[:length], tools=10))
+        return workload.agent_body(steps[:length])
 
     def request(text: str, org: str = "") -> bytes:
         memories = [{"content": workload.prose(rng, 300)} for _ in range(5)]
         fields = {"directive": "Be brief.", "memories": memories, "org_id": org}
         return pb.PrepareChatRequest(api="openai_chat", body=text, **fields).SerializeToString()
 
-    size = bisect_left(range(len(steps)), kilobytes * 1000, key=lambda n: len(body(n)))
+    size = workload.steps_to_fill(steps, kilobytes * 1000)
     # The middle turn has the size. A small conversation has few turns, and is sent by more orgs.
     lengths = range(size - min(_TURNS, size // 2) // 2, size + min(_TURNS, size // 2) // 2)
     orgs = range(_CALLS // len(lengths))

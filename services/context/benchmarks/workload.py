@@ -4,6 +4,7 @@ import json
 import random
 import sysconfig
 import uuid
+from bisect import bisect_left
 from functools import cache
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -13,7 +14,7 @@ from ibex_context import CATEGORY_ORDER, ContextAssembler, ScoredMemory
 from ibex_context.rpc.mapping import read_assemble_request
 from ibex_context.settings import Settings
 from ibex_context.tokens.models import ModelTable
-from tests.support.conversations import Call, Step
+from tests.support.conversations import Call, Step, body_of
 
 SETTINGS, MODEL_TABLE = Settings(), ModelTable()
 _PROSE = " ".join(" ".join(topics.values()).split())
@@ -65,6 +66,15 @@ def agent_steps(rng: random.Random, count: int) -> list[Step]:
         Step(prose(rng, 160), [call(f"call_{n}_{i}") for i in range(rng.choice([1, 1, 1, 2]))])
         for n in range(count)
     ]
+
+
+def agent_body(steps: list[Step]) -> str:
+    return json.dumps(body_of("openai_chat", "Fix the export.", steps, tools=10))
+
+
+def steps_to_fill(steps: list[Step], size: int) -> int:
+    """How many of them make a body of at least `size` characters."""
+    return bisect_left(range(len(steps)), size, key=lambda n: len(agent_body(steps[:n])))
 
 
 def memories(rng: random.Random, count: int) -> list[ScoredMemory]:
