@@ -78,10 +78,12 @@ class Rig:
 @asynccontextmanager
 async def rig(workers=2):
     made = Rig(workers)
-    yield made
-    for task in made.tasks:
-        task.cancel()
-    await asyncio.gather(*made.tasks, return_exceptions=True)
+    try:
+        yield made
+    finally:
+        for task in made.tasks:
+            task.cancel()
+        await asyncio.gather(*made.tasks, return_exceptions=True)
     assert (made.admission.calls, made.memory.total) == (0, 0)
 
 
@@ -230,10 +232,10 @@ def test_a_sender_that_stalls_is_refused(monkeypatch, senders, limit, seconds):
         async with rig() as r:
             for number in range(senders):
                 await r.submit(number, seconds=seconds, stalls=True)
-            await asyncio.wait_for(r.tasks[0], 10)
+            with pytest.raises(ContextError, match="sent too slowly"):
+                await asyncio.wait_for(r.tasks[0], 10)
 
-    with pytest.raises(ContextError, match="sent too slowly"):
-        asyncio.run(scenario())
+    asyncio.run(scenario())
 
 
 @in_a_loop
