@@ -27,6 +27,7 @@ def find_api(name: str) -> Api:
 
 
 def read_body(name: str, text: JsonText, model: str) -> tuple[Api, Body, Layout]:
-    api, body = find_api(name), Body(text)
+    api = find_api(name)
+    body = Body(text, api.items_key)
     SIGN_CHECKS[api.name].check_body(body)
     return api, body, api.layout(body, model)
