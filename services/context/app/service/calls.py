@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from ..assembly import AssembleRequest
 from ..chat.values import PrepareRequest
@@ -70,3 +70,11 @@ class JobResult(Struct):
     facts: Facts
     answer: bytes | LookupKeys | ContextError
     """The reply, or what to look up before the job is run again, or the refusal."""
+
+    def packed(self) -> tuple[bytes, object]:
+        """For its way out of a worker. Pickle is slow to look up each class that it meets."""
+        return msgpack.encode(self.facts), self.answer
+
+    @classmethod
+    def unpacked(cls, facts: bytes, answer: Any) -> "JobResult":
+        return cls(msgpack.decode(facts, type=Facts), answer)

@@ -12,6 +12,7 @@ import threading
 from importlib import import_module
 
 from ..errors import CommandError
+from .calls import Job
 from .operations import Operations
 
 LENGTH = struct.Struct("!Q")
@@ -24,7 +25,7 @@ def main(descriptor: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     _end_with_the_server()
     connection = socket.socket(fileno=descriptor)
-    incoming = connection.makefile("rb")
+    incoming = open(descriptor, "rb", closefd=False)  # noqa: SIM115
 
     def send(message: object) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
@@ -44,7 +45,7 @@ def main(descriptor: int) -> None:
     send("")  # no problem to report
     while True:
         job = pickle.load(incoming)
-        send(job and operations.run(job))  # None only asks for a sign of life
+        send(job and operations.run(Job(*job)).packed())  # None only asks for a sign of life
         del job
         gc.collect(0)
 

@@ -19,6 +19,8 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
+from msgspec.structs import astuple
+
 from ..errors import CommandError, ContextError, Reason
 from ..settings import Settings
 from ..telemetry.logs import log
@@ -61,11 +63,11 @@ class Worker(asyncio.Protocol):
     ) -> None:
         began = time.monotonic()
 
-        def finish(outcome: object) -> None:
+        def finish(outcome: Any) -> None:
             timed(time.monotonic() - began)
-            _resolve(done, outcome or _lost(timed_out=self._timed_out))
+            _resolve(done, JobResult.unpacked(*outcome) if outcome else _lost(self._timed_out))
 
-        self._send(job, finish, self._pool.job_seconds)
+        self._send(astuple(job), finish, self._pool.job_seconds)
 
     async def keep_running(self, first_start: "asyncio.Future[None]") -> None:
         """Until it is cancelled. If the first process cannot start, `first_start` says why."""
@@ -222,7 +224,7 @@ def _resolve(future: "asyncio.Future[Any]", result: object) -> None:
         future.set_result(result)
 
 
-def _lost(*, timed_out: bool) -> JobResult:
+def _lost(timed_out: bool) -> JobResult:
     name, what = ("WorkerTimedOut", "took too long") if timed_out else ("WorkerDied", "ended")
     error = ContextError(Reason.INTERNAL, f"internal error: the worker {what}")
     return JobResult(Facts(failure=Failure(name, [])), error)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from ..protocol import SERVICE
@@ -73,14 +73,6 @@ class Facts(Struct):
 
     def note_ids(self, ids: Ids) -> None:
         self.ids |= {name: as_id(value) for name, value in asdict(ids).items() if value}
-
-    def __reduce__(self) -> tuple[object, tuple[bytes]]:
-        """They leave a worker on every call, and pickle is slow to look up each struct's class."""
-        return _decode_facts, (msgpack.encode(self),)
-
-
-def _decode_facts(data: bytes) -> Facts:
-    return msgpack.decode(data, type=Facts)
 
 
 @dataclass
