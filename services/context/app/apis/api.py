@@ -266,7 +266,7 @@ class Api(ABC):
 
 def message_role(item: Json) -> Role | None:
     role = item.get("role")
-    return ROLES.get(label_of(role)) if isinstance(role, str) else None
+    return (ROLES.get(role) or ROLES.get(label_of(role))) if isinstance(role, str) else None
 
 
 def content_of(item: Json, path: str, key: str = "content") -> Sequence[Json]:

@@ -47,6 +47,8 @@ def reasoning(value: object, *encrypted_keys: str) -> Reasoning:
 
 
 def marks_on(node: Json) -> list[Part]:
+    if CLAUDE_MARK not in node and OPENAI_MARK not in node:
+        return []
     return [Mark(node, key) for key in (CLAUDE_MARK, OPENAI_MARK) if node.get(key)]
 
 

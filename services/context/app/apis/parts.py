@@ -8,7 +8,6 @@ Of the parts, only `Group` and `Opaque` may have subclasses.
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any, Literal, TypeVar
 
@@ -16,7 +15,7 @@ from msgspec import Struct
 
 from ..messages import Role
 from ..text import without_reminders
-from .body import Json, compact
+from .body import Json, encode
 
 BUILT_IN_TOKENS = 700
 
@@ -61,7 +60,8 @@ class Text(Slot, Leaf):
         return self.key == "name"
 
     def __str__(self) -> str:
-        return compact(self.holder[self.key])
+        value = self.holder[self.key]
+        return value if isinstance(value, str) else encode(value).decode()
 
 
 class Media(Struct, Leaf):
@@ -175,7 +175,9 @@ class Reading(Struct):
     calls: list[Call] = []
     results: list[Result] = []
     by_type: dict[type, list[Any]] = {}
-    """By exact type, at any depth."""
+    """All but the texts, by exact type, at any depth."""
+    texts: list[Text] = []
+    clippable: list[Text] = []
 
     def __post_init__(self) -> None:
         for part in self.parts:
@@ -183,8 +185,19 @@ class Reading(Struct):
                 self.calls.append(part)
             elif type(part) is Result:
                 self.results.append(part)
-        for part in walk(self.parts):
-            self.by_type.setdefault(type(part), []).append(part)
+        self._index(self.parts, may_clip=True)
+        if self.role == "user" and self.results:  # beside those, a user's own text is never clipped
+            self.clippable = [text for text in find(Text, self.results, Opaque) if text.clippable]
+
+    def _index(self, parts: Iterable[Part], *, may_clip: bool) -> None:
+        for part in parts:
+            if type(part) is Text:
+                self.texts.append(part)
+                if may_clip and part.clippable:
+                    self.clippable.append(part)
+            else:
+                self.by_type.setdefault(type(part), []).append(part)
+                self._index(part.content, may_clip=may_clip and not isinstance(part, Opaque))
 
     def without(self, calls: Collection[int]) -> "Reading":
         """Less the results of calls whose ids have these digests. They take no text either."""
@@ -243,15 +256,8 @@ class Reading(Struct):
         found = find(Media, self.parts, but=Opaque)
         return [one.part for one in found if one.kind == "image" and one.part is not None]
 
-    @property
-    def clippable(self) -> list[Text]:
-        """Beside results, a user's own text is never clipped."""
-        parts = self.results if self.role == "user" and self.results else self.parts
-        return [text for text in find(Text, parts, but=Opaque) if text.clippable]
 
-
-@dataclass(frozen=True, slots=True)
-class Tool:
+class Tool(Struct, frozen=True):
     definition: Json
     """As the model would see it in JSON."""
     name: object = None
@@ -264,8 +270,7 @@ class Tool:
     """Roughly what that definition costs."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Tools:
+class Tools(Struct, frozen=True, kw_only=True):
     tools: Sequence[Tool]
     deferred: Sequence[Tool] = ()
     """These cost nothing until an item loads them."""
@@ -276,11 +281,6 @@ class Tools:
     marks: int = 0
     has_openai_prompt: bool = False
     """Whether OpenAI adds its hidden prompt about tools on this API."""
-
-
-def walk(parts: Iterable[Part]) -> list[Part]:
-    """In order, at any depth."""
-    return _collect(object, parts, (), [])
 
 
 def find(kind: type[P], parts: Iterable[Part], but: type[Group] | tuple[()] = ()) -> list[P]:
@@ -300,4 +300,4 @@ def _collect(
 
 
 def leaves(parts: Iterable[Part]) -> list[Part]:
-    return [part for part in walk(parts) if isinstance(part, Leaf)]
+    return _collect(Leaf, parts, (), [])

@@ -8,6 +8,7 @@ Only the vocabulary can allow a text to be clipped.
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from .body import Json, type_of
 from .parts import Encrypted, Media, Opaque, Part, Text, find
@@ -96,7 +97,7 @@ class PartReader:
         """`own` has what the caller has read under some of the keys."""
         found: list[Part] = []
         for key, value in node.items():
-            if value is None or value == "" or key in but:
+            if key in but or value is None or value == "":
                 continue
             if key in own:
                 found += own[key]
@@ -106,18 +107,15 @@ class PartReader:
                 found += self.value(node, key, clip if key in clip else ())
         return found
 
-    def value(
-        self, holder: Json | list[object], key: str | int, clip: Collection[str]
-    ) -> list[Part]:
+    def value(self, holder: Any, key: str | int, clip: Collection[str]) -> list[Part]:
         """With `clip`, a string here may be clipped, and so may those below under these keys."""
-        text = Text(holder, key, bool(clip), is_arguments=key in _ARGUMENTS)
-        value = text.value
+        value = holder.get(key) if isinstance(key, str) else holder[key]
         if value is None or value == "":
             return []
-        if text.is_arguments or (key in _PROSE and isinstance(value, str)):
-            return [text]
+        if key in _ARGUMENTS or (key in _PROSE and isinstance(value, str)):
+            return [Text(holder, key, bool(clip), is_arguments=key in _ARGUMENTS)]
         if isinstance(value, list):
-            return [part for index in range(len(value)) for part in self.value(value, index, clip)]
+            return self._elements(value, clip)
         if isinstance(value, dict):
             found = self._object(value, key, clip)
             return [Text(holder, key)] if not found and self._is_data(value, key) else found
@@ -127,7 +125,10 @@ class PartReader:
             return [Encrypted(len(value))]
         if _BINARY.match(value):
             return [Media("recording" if key in ("audio_url", "video_url") else "image", value)]
-        return [text]
+        return [Text(holder, key, bool(clip))]
+
+    def _elements(self, values: list[object], clip: Collection[str]) -> list[Part]:
+        return [part for index in range(len(values)) for part in self.value(values, index, clip)]
 
     def _typed(self, node: Json) -> list[Part]:
         return self._types.get(type_of(node), opaque)(self, node)

@@ -1,7 +1,7 @@
 """What a provider bills as input, for one model. The rules follow the model, whatever the API."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -20,6 +20,7 @@ from ..apis.parts import (
     Text,
     Tool,
     Tools,
+    find,
 )
 from ..apis.shortening import CLIPPED_TOKENS
 from ..tokens.models import Model
@@ -56,7 +57,7 @@ _OVERHEADS = {
 }
 
 
-class Cost(msgspec.Struct):
+class Cost(msgspec.Struct, gc=False):
     tokens: int = 0
     clippable: int = 0
     """Of `tokens`, what clipping could save."""
@@ -90,25 +91,16 @@ class Billing:
         return self.family.reply_overhead + _THINKING_PROMPT * has_thinking_budget
 
     def item(self, reading: Reading) -> Cost:
-        calls, results, overheads = reading.calls, reading.results, self.overheads
-        cost = Cost(estimated=bool(calls or results))
-        clippable = set(map(id, reading.clippable))
-        of_results = []
-        for part in reading.parts:
-            tokens = self._tokens(part, clippable, cost)
-            if type(part) is Result:
-                of_results.append(tokens)
-                tokens += overheads.result
-            elif type(part) is Call and part.by_code is None:
-                tokens += overheads.call
-            cost.tokens += tokens
-        cost.results = tuple(of_results)
-        cost.tokens += overheads.message * bool(cost.tokens or not calls)
-        return cost
+        return self._item(reading, self._counts(reading.texts))
 
-    def parts(self, parts: Iterable[Part]) -> int:
+    def items(self, readings: list[Reading]) -> list[Cost]:
+        """All texts are counted first, while the tokenizer's tables stay in the CPU's cache."""
+        counts = self._counts([text for reading in readings for text in reading.texts])
+        return [self._item(reading, counts) for reading in readings]
+
+    def parts(self, parts: list[Part]) -> int:
         """Without any overheads, or reasoning."""
-        return self._tokens(Group(list(parts)), (), Cost())
+        return self._tokens(Group(parts), self._counts(find(Text, parts)), Cost())
 
     def texts(self, texts: Iterable[Text]) -> int:
         return sum(self.text(str(text)) for text in texts)
@@ -133,21 +125,36 @@ class Billing:
             return tool.hidden_tokens + self.text(compact(tool.definition))
         return self._as_json(tool.definition)
 
-    def _tokens(self, part: Part, clippable: Container[int], cost: Cost) -> int:
-        """Returns its tokens, and notes anything else in `cost`.
+    def _counts(self, texts: Iterable[Text]) -> dict[Text, int]:
+        return {text: self.text(str(text)) + text.is_name for text in texts}
 
-        `clippable` has the ids of the texts that may be clipped.
-        """
-        tokens = 0
+    def _item(self, reading: Reading, counts: Mapping[Text, int]) -> Cost:
+        calls, overheads = reading.calls, self.overheads
+        cost, of_results = Cost(estimated=bool(calls or reading.results)), []
+        for part in reading.parts:
+            tokens = self._tokens(part, counts, cost)
+            if type(part) is Result:
+                of_results.append(tokens)
+                tokens += overheads.result
+            elif type(part) is Call and part.by_code is None:
+                tokens += overheads.call
+            cost.tokens += tokens
+        cost.results = tuple(of_results)
+        cost.tokens += overheads.message * bool(cost.tokens or not calls)
+        for text in reading.clippable:
+            if counts[text] > self._clipped:
+                cost.clippable += counts[text] - self._clipped
+        return cost
+
+    def _tokens(self, part: Part, counts: Mapping[Text, int], cost: Cost) -> int:
+        """Returns its tokens, and notes anything else in `cost`."""
         if type(part) is Text:
-            tokens = self.text(str(part)) + part.is_name
-            if tokens > self._clipped and id(part) in clippable:
-                cost.clippable += tokens - self._clipped
-        elif part.content:
-            for inner in part.content:
-                tokens += self._tokens(inner, clippable, cost)
-        elif isinstance(part, (Media, Encrypted, Reasoning)):
-            tokens = self._estimate(part, cost)
+            return counts[part]
+        if not part.content and isinstance(part, (Media, Encrypted, Reasoning)):
+            return self._estimate(part, cost)
+        tokens = 0
+        for inner in part.content:
+            tokens += self._tokens(inner, counts, cost)
         return tokens
 
     def _estimate(self, leaf: Media | Encrypted | Reasoning, cost: Cost) -> int:

@@ -6,6 +6,7 @@ that alternated still do.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,7 +28,7 @@ class ResultEntry(Struct, frozen=True, gc=False):
     """If the result names it. Otherwise its call does."""
 
 
-class Entry(Struct):
+class Entry(Struct, gc=False):
     """One message, as numbers. A `user` entry with results is a person's text beside them."""
 
     role: Role
@@ -37,7 +38,7 @@ class Entry(Struct):
     reasoning: int = 0
     """What it costs besides, until its turn ends."""
     results: Sequence[ResultEntry] = ()
-    calls: Mapping[Hashable, Tool | None] = {}
+    calls: Mapping[Hashable, Tool | None] = MappingProxyType({})
     """By their ids."""
     answers: Sequence[Hashable] = ()
     parents: Sequence[Hashable] = ()

@@ -7,14 +7,14 @@ Measured, that takes a fifth less time than taking each item through all the ste
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import NamedTuple
 
 from ..apis import SIGN_CHECKS
 from ..apis.api import Api
 from ..apis.body import Body, Json, compact, decode_again, objects
 from ..apis.items import decode_item
-from ..apis.parts import Reading, Text
+from ..apis.parts import Reading
 from ..apis.shortening import join_texts
 from ..billing import Billing, Cost
 from ..budget.entries import Tool
@@ -68,41 +68,43 @@ class Outliner:
     def measure(self, item: Json, unread: frozenset[int] = _ALL_READ) -> Outline:
         """`read`, for an item that is decoded, and with no cache. It may edit the item."""
         draft = self._draft(item, "", self._count_parts(item), unread)
-        return outline_of(draft, self._cost(draft.reading), self._tool)
+        return outline_of(draft, self._costs([draft.reading])[0], self._tool)
 
     def _read_or_refuse(self, batch: list[bytes], path: str, start: int) -> list[Outline]:
         """A batch that fails is read again item by item, so that the error names the first."""
         if len(batch) > 1:
             with suppress(ContextError):
-                return self._read_batch(batch, path, start)
-        return [self._read_batch([data], path, n)[0] for n, data in enumerate(batch, start)]
+                return self._read_batch(batch, path)
+        return [self._read_batch([one], f"{path}[{n}]")[0] for n, one in enumerate(batch, start)]
 
-    def _read_batch(self, batch: list[bytes], path: str, start: int) -> list[Outline]:
-        known = self._known(batch)
-        paths = {batch[n]: f"{path}[{start + n}]" for n, found in enumerate(known) if not found}
-        new = dict(zip(paths, self._read_new(paths), strict=True)) if paths else {}
-        outlines = [found or new[data] for found, data in zip(known, batch, strict=True)]
+    def _read_batch(self, batch: list[bytes], path: str) -> list[Outline]:
+        outlines = self._find_or_read(batch, path)
         self._text_bytes += sum([outline.text_bytes for outline in outlines])
         self._parts += sum([outline.parts for outline in outlines])
         return outlines
 
-    def _known(self, items: list[bytes]) -> list[Outline | None]:
-        return [None] * len(items)
+    def _find_or_read(self, batch: list[bytes], path: str) -> list[Outline]:
+        distinct = list(dict.fromkeys(batch))
+        outlines = dict(zip(distinct, self._read_new(distinct, path), strict=True))
+        return [outlines[data] for data in batch]
 
-    def _read_new(self, paths: Mapping[bytes, str]) -> list[Outline]:
-        """Given each item and its path. Limits are checked before reading, and before counting."""
-        items = [decode_item(data, path, self.api.part_keys) for data, path in paths.items()]
+    def _read_new(self, batch: list[bytes], path: str) -> list[Outline]:
+        """Limits are checked before reading, and before counting."""
+        items = [decode_item(data, path, self.api.part_keys) for data in batch]
         parts = list(map(self._count_parts, items))
         self._check_parts(sum(parts))
-        for item, path in zip(items, paths.values(), strict=True):
+        for item in items:
             self._signs.check_item(item, path)
-        drafts = list(map(self._draft, items, paths.values(), parts))
+        drafts = list(map(self._draft, items, repeat(path), parts))
         self._check_text(sum([draft.text_bytes for draft in drafts]))
-        costs = [self._cost(draft.reading) for draft in drafts]
-        return [outline_of(*pair, self._tool) for pair in zip(drafts, costs, strict=True)]
+        costs = self._costs([draft.reading for draft in drafts])
+        return list(map(outline_of, drafts, costs, repeat(self._tool)))
 
     def _count_parts(self, item: Json) -> int:
-        return sum([len(objects(item[key])) for key in self.api.part_keys if key in item])
+        count = 0
+        for key in self.api.part_keys:
+            count += len(objects(item[key])) if key in item else 0
+        return count
 
     def _draft(
         self, item: Json, path: str, parts: int, unread: frozenset[int] = _ALL_READ
@@ -111,15 +113,15 @@ class Outliner:
         if join_texts(self.api, item, reading):  # as clipping would
             reading = self.api.read(item, path)
         reading = reading.without(unread)
-        text = "".join(map(str, reading.by_type.get(Text, ())))
+        text = "".join(map(str, reading.texts))
         is_setting = reading.role == "system" and not self.api.is_plain_system(item)
         return Draft(reading, whole, is_setting, parts, text, len(text.encode()))
 
     def _tool(self, name: str) -> Tool:
         return Tool(hash(name))
 
-    def _cost(self, reading: Reading) -> Cost:
-        return Cost(results=(0,) * len(reading.results))
+    def _costs(self, readings: list[Reading]) -> list[Cost]:
+        return [Cost(results=(0,) * len(reading.results)) for reading in readings]
 
     def _check_text(self, more: int = 0) -> None:
         self._check("request text", "max_text_bytes", self._text_bytes + more)
@@ -142,19 +144,21 @@ class Meter(Outliner):
     ) -> None:
         super().__init__(api, body, check)
         self.billing, self.cache, self._kept = Billing(model, api.vendor), cache, kept
+        self._tools: dict[str, Tool] = {}
         self._scope = cache.scope(api.name, model.tokenizer, model.exact, self.billing.family, kept)
 
     def digest(self, *values: object) -> int:
         return hash((self._scope, *values))
 
     def read(self, data: bytes, unread: frozenset[int] = _ALL_READ) -> Outline:
-        found: Outline | None = self.cache.get(self.digest(data, unread))
+        found: Outline | None = self.cache.get(*self._digests([data], unread))
         if found is None:
             self.remember(data, unread, found := super().read(data, unread))
         return found
 
     def remember(self, data: bytes, unread: frozenset[int], outline: Outline) -> None:
-        self.cache.put(self.digest(data, unread), outline, outline.weight)
+        [digest] = self._digests([data], unread)
+        self.cache.put(digest, outline, outline.weight)
 
     def tools(self) -> ToolsOutline:
         sent = [self.body.raw(key) for key in self.api.tool_keys]
@@ -172,20 +176,26 @@ class Meter(Outliner):
             self.cache.put(digest, found)
         return found
 
-    def _known(self, items: list[bytes]) -> list[Outline | None]:
-        return self.cache.get_all([self.digest(data, _ALL_READ) for data in items])
-
-    def _read_new(self, paths: Mapping[bytes, str]) -> list[Outline]:
-        outlines = super()._read_new(paths)
-        for data, outline in zip(paths, outlines, strict=True):
-            self.remember(data, _ALL_READ, outline)
+    def _find_or_read(self, batch: list[bytes], path: str) -> list[Outline]:
+        digests = self._digests(batch, _ALL_READ)
+        outlines = self.cache.get_all(digests)
+        if missing := [at for at, found in enumerate(outlines) if not found]:
+            new = super()._find_or_read([batch[at] for at in missing], path)
+            for at, outline in zip(missing, new, strict=True):
+                outlines[at] = outline
+                self.cache.put(digests[at], outline, outline.weight)
         return outlines
 
-    def _cost(self, reading: Reading) -> Cost:
-        return self.billing.item(reading)
+    def _digests(self, items: list[bytes], unread: frozenset[int]) -> list[int]:
+        return [hash((self._scope, data, unread)) for data in items]
+
+    def _costs(self, readings: list[Reading]) -> list[Cost]:
+        return self.billing.items(readings)
 
     def _tool(self, name: str) -> Tool:
-        return Tool(hash(name), *self._kept.of(name))
+        if name not in self._tools:
+            self._tools[name] = Tool(hash(name), *self._kept.of(name))
+        return self._tools[name]
 
 
 def batches(items: list[bytes]) -> Iterator[tuple[int, int]]:

@@ -1,11 +1,22 @@
 """Sums up each item of a body in numbers and flags, which a later turn finds in the cache."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Literal
 
 from msgspec import Struct
 
-from ..apis.parts import Citation, Loaded, Mark, Media, Reading, Reasoning, Source, Summary
+from ..apis.parts import (
+    Call,
+    Citation,
+    Loaded,
+    Mark,
+    Media,
+    Reading,
+    Reasoning,
+    Result,
+    Source,
+    Summary,
+)
 from ..billing import Cost
 from ..budget.entries import Entry, ResultEntry, Tool
 from ..markup.defusing import TAG_START, has_memory_tag
@@ -13,11 +24,12 @@ from ..tokens.cache import ENTRY_BYTES
 from .splices import Splice
 
 _IDS_IN_AN_ENTRY = 4  # of the cache, which counts its size in entries
+_USUAL_PARTS = {Call, Result}
 
 End = Literal["own text", "in a result", "after results"]
 
 
-class Outline(Struct, kw_only=True):
+class Outline(Struct, gc=False):
     """It holds no text: ids and tools' names are digests."""
 
     entry: Entry
@@ -25,21 +37,22 @@ class Outline(Struct, kw_only=True):
     cost: Cost
     end: End | None
     """Where text can be added to it."""
-    calls_by_code: tuple[int, ...] = ()
-    hosted_calls: tuple[int, ...] = ()
-    local_calls: tuple[int, ...] = ()
-    hides_earlier: bool
-    expires: bool
-    affects_others: bool
-    """Whether what the model makes of other items may depend on it."""
-    has_reasoning: bool
-    has_source: bool
-    has_citation: bool
-    has_memory_tag: bool
-    images: int
-    marks: int
     parts: int
     text_bytes: int
+    calls_by_code: tuple[int, ...] = ()
+    hosted_calls: tuple[int, ...] = ()
+    unsure_calls: tuple[int, ...] = ()
+    """Only their results can tell whether the provider ran the tool."""
+    hides_earlier: bool = False
+    expires: bool = False
+    affects_others: bool = False
+    """Whether what the model makes of other items may depend on it."""
+    has_reasoning: bool = False
+    has_source: bool = False
+    has_citation: bool = False
+    has_memory_tag: bool = False
+    images: int = 0
+    marks: int = 0
     cleared: "Cleared | None" = None
     """Once a cut has reached it, or come close."""
 
@@ -50,7 +63,7 @@ class Outline(Struct, kw_only=True):
         return 1 + ids // _IDS_IN_AN_ENTRY + (self.cleared.weight if self.cleared else 0)
 
 
-class Cleared(Struct):
+class Cleared(Struct, gc=False):
     """An item with all of its results cleared."""
 
     savings: tuple[int, ...]
@@ -78,54 +91,64 @@ class Draft(Struct):
 
 
 def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline:
-    reading, whole, found = draft.reading, draft.whole, draft.reading.by_type
-    hides_earlier = reading.hides_earlier
-    is_hosted_result = reading.role == "assistant" and bool(whole.results)
-    outline = Outline(
-        entry=_entry(draft, cost, tool),
-        cost=cost,
-        end=_end(reading),
-        hides_earlier=hides_earlier,
-        expires=reading.expires,
-        affects_others=hides_earlier or reading.expires or is_hosted_result,
-        has_reasoning=Reasoning in found,
-        has_source=Source in found,
-        has_citation=Citation in found,
-        has_memory_tag=TAG_START in draft.text
-        and has_memory_tag("".join(map(str, reading.untrusted))),
-        images=sum(media.kind == "image" for media in found[Media]) if Media in found else 0,
-        marks=len(whole.by_type.get(Mark, ())),
-        parts=draft.parts,
-        text_bytes=draft.text_bytes,
-    )
-    if calls := reading.calls:
-        outline.local_calls = _digests([call.id for call in calls if call.hosted is False])
-    if unusual := [call for call in calls if call.hosted or call.by_code is not None]:
-        outline.calls_by_code = _digests([call.id for call in unusual if call.by_code is not None])
-        outline.hosted_calls = _digests([call.id for call in unusual if call.hosted])
-        outline.affects_others = True
+    reading, whole = draft.reading, draft.whole
+    entry = Entry(reading.role, cost.tokens, cost.tokens - cost.clippable)
+    entry.is_reminder = reading.role == "user" and not reading.is_request
+    entry.is_setting = draft.is_setting
+    outline = Outline(entry, cost, _end(reading), draft.parts, draft.text_bytes)
+    if TAG_START in draft.text:
+        outline.has_memory_tag = has_memory_tag("".join(map(str, reading.untrusted)))
+    if reading.expires:
+        outline.expires = outline.affects_others = True
+    if reading.calls:
+        _note_calls(outline, reading.calls, tool)
+    if whole.results:
+        _note_results(outline, draft, tool)
+    if not _USUAL_PARTS.issuperset(whole.by_type):
+        _note_other_parts(outline, draft)
     return outline
 
 
-def _entry(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Entry:
-    reading, whole = draft.reading, draft.whole
-    entry = Entry(reading.role, cost.tokens, cost.tokens - cost.clippable)
-    if whole.results:
-        entry.answers = _digests([result.call for result in whole.results])
-        entry.results = tuple(
-            ResultEntry(tokens, hash(result.call), tool(result.tool) if result.tool else None)
-            for result, tokens in zip(reading.results, cost.results, strict=True)
-        )
-    if calls := reading.calls:
+def _note_calls(outline: Outline, calls: list[Call], tool: Callable[[str], Tool]) -> None:
+    entry, unusual = outline.entry, []
+    tools: dict[Hashable, Tool | None] = {}
+    for number, call in enumerate(calls, 2):
         # Where calls have no ids, their results name the tool.
-        entry.calls = {hash(call.id or -n): tool(call.tool) for n, call in enumerate(calls, 2)}
-        entry.parents = _digests([call.by_code for call in calls])
-    if loads := reading.by_type.get(Loaded):
-        entry.loads = _digests([loaded.tool for loaded in loads])
-    entry.pinned = Summary in reading.by_type
-    entry.is_reminder = reading.role == "user" and not reading.is_request
-    entry.is_setting = draft.is_setting
-    return entry
+        tools[hash(call.id or -number)] = tool(call.tool)
+        if call.hosted is not False or call.by_code is not None:
+            unusual.append(call)
+    entry.calls = tools
+    if unusual:
+        entry.parents = _digests([call.by_code for call in unusual])
+        outline.calls_by_code = _digests([call.id for call in unusual if call.by_code is not None])
+        outline.hosted_calls = _digests([call.id for call in unusual if call.hosted])
+        outline.unsure_calls = _digests([call.id for call in unusual if call.hosted is None])
+        outline.affects_others |= any(call.hosted or call.by_code is not None for call in unusual)
+
+
+def _note_results(outline: Outline, draft: Draft, tool: Callable[[str], Tool]) -> None:
+    entry = outline.entry
+    entry.answers = tuple([hash(result.call) for result in draft.whole.results if result.call])
+    entry.results = tuple(
+        [
+            ResultEntry(tokens, hash(result.call), tool(result.tool) if result.tool else None)
+            for result, tokens in zip(draft.reading.results, outline.cost.results, strict=True)
+        ]
+    )
+    outline.affects_others |= entry.role == "assistant"  # the provider may have run the tool
+
+
+def _note_other_parts(outline: Outline, draft: Draft) -> None:
+    found = draft.reading.by_type
+    outline.entry.loads = _digests([loaded.tool for loaded in found.get(Loaded, ())])
+    outline.entry.pinned = Summary in found
+    outline.hides_earlier = draft.reading.hides_earlier
+    outline.affects_others |= outline.hides_earlier
+    outline.has_reasoning = Reasoning in found
+    outline.has_source = Source in found
+    outline.has_citation = Citation in found
+    outline.images = sum([media.kind == "image" for media in found.get(Media, ())])
+    outline.marks = len(draft.whole.by_type.get(Mark, ()))
 
 
 def _end(reading: Reading) -> End | None:

@@ -52,7 +52,7 @@ class ChatPreparer:
         """The body is left as UTF-8, which is what a reply carries."""
         check_options(request.options)
 
-        def attempt(slack: int) -> tuple[PreparedChat[bytes], int]:
+        def attempt(slack: int) -> "tuple[PreparedChat[bytes], int]":
             chat = Chat(request, self._models, cache, check)
             plan = self._plan(chat, slack)
             applied = _apply(chat, plan, slack)

@@ -3,7 +3,6 @@
 A worker process runs this for the server, and the commands run it themselves.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -116,15 +115,15 @@ def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str
 
 def _budget_facts(result: AssembledContext | PreparedChat[bytes], counts: OrgCache) -> BudgetFacts:
     included = sum([used.exclusion == "included" for used in result.memories_used])
-    actions = Counter([edit.action for edit in result.edits])
+    actions = [edit.action for edit in result.edits]
     return BudgetFacts(
         model_entry=result.model_entry,
         token_limit=result.token_limit,
         tokens=result.tokens_used,
         tokens_saved=sum([edit.tokens_saved for edit in result.edits]),
-        messages_dropped=actions["dropped"],
-        messages_cleared=actions["cleared"],
-        messages_clipped=actions["clipped"],
+        messages_dropped=actions.count("dropped"),
+        messages_cleared=actions.count("cleared"),
+        messages_clipped=actions.count("clipped"),
         memories_included=included,
         memories_dropped=len(result.memories_used) - included,
         count_cache_hits=counts.hits,

@@ -210,9 +210,9 @@ def test_an_item_is_read_once_however_often_it_is_sent(prepare):
         body = json.dumps({"messages": [{"role": "user", "x": [salt] * 2000}] * copies})
         return work_of(lambda: prepare(body))
 
-    once = work("one copy", 1)
-    assert work("ten copies", 10) < 2 * once
-    assert work("ten copies", 10) < once / 2  # now from the cache
+    once = work("a", 1)
+    assert work("b", 10) < 2 * once
+    assert work("b", 10) < once / 2  # now from the cache
 
 
 def test_a_result_is_cleared_once_however_often_it_is_sent(prepare, monkeypatch):

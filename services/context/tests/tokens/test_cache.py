@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from ibex_context import ContextFormatter
 from ibex_context.apis.parts import Slot
@@ -57,6 +59,12 @@ def test_nothing_is_shared_between_orgs_or_tokenizers():
     assert prepare(cache, STEPS, "b")[1] == prepare(cache, STEPS, "a", model="gpt-4")[1] == all_new
 
 
+def held_by(value):
+    if isinstance(value, Struct):  # the garbage collector doesn't see into all of them
+        return astuple(value)
+    return value.__closure__ or () if inspect.isfunction(value) else gc.get_referents(value)
+
+
 def test_it_holds_no_text_even_of_what_it_has_cleared():
     cache = CountCache()
     cold, _ = prepare(cache, STEPS, limit=2500)
@@ -66,7 +74,7 @@ def test_it_holds_no_text_even_of_what_it_has_cleared():
     while pending:
         if id(one := pending.pop()) not in found and not isinstance(one, type):
             found[id(one)] = one
-            pending += one.__closure__ or () if inspect.isfunction(one) else gc.get_referents(one)
+            pending += held_by(one)
     held = list(found.values())
     assert len(held) > 500
     assert not [one for one in held if isinstance(one, bytes | Slot)]
