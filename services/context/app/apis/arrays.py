@@ -6,12 +6,13 @@ items come first, and the fields then come from the short text that is left.
 
 import re
 from functools import cache
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 
 import msgspec
 
 EMPTY = b"[]"
-_COMMA, _CLOSING = re.compile(rb"\s*,?\s*"), re.compile(rb"\s*\]")
+_OPENING, _COMMA, _CLOSING = re.compile(rb"\[\s*"), re.compile(rb"\s*,\s*"), re.compile(rb"\s*\]")
 _WORTH_IT_BYTES = 128 * 1024  # a shorter body is as quick to scan twice
 _START_BYTES = 256  # of the first item: enough to find it by
 
@@ -20,28 +21,35 @@ class Array(NamedTuple):
     items: list[bytes]
     as_sent: msgspec.Raw
     rest: bytes
-    """The body with `EMPTY` in its place. Another key could have an equal array, so check that."""
+    """The body with `EMPTY` in its place. An earlier key could have had an equal array, so the
+    caller must confirm that its own key now has `EMPTY`."""
 
 
 def take_array(data: bytes, key: str) -> Array | None:
-    """None if the body is short or is bad JSON, or its items are absent or unevenly spaced."""
+    """None unless the body is long and valid, and is mostly evenly spaced items under `key`."""
     if len(data) < _WORTH_IT_BYTES:
         return None
     try:
         items = list(map(bytes, _decoder(key).decode(data).items))
     except ValueError:
         return None
-    if not items:
+    if 2 * sum(map(len, items)) < len(data) or (place := _place_of(items, data)) is None:
         return None
+    view = memoryview(data)
+    rest = EMPTY.join([view[: place.start], view[place.stop :]])
+    return Array(items, msgspec.Raw(view[place]), rest)
+
+
+def _place_of(items: list[bytes], data: bytes) -> slice | None:
+    """msgspec gives no offsets, so this guesses them from the first item, and checks every byte."""
     first = data.find(items[0][:_START_BYTES])
-    comma = _COMMA.match(data, first + len(items[0]))
-    joined = comma[0].join(items) if comma else b""
-    closing = data.startswith(joined, first) and _CLOSING.match(data, first + len(joined))
-    before = data[:first].rstrip()
-    if not (closing and before.endswith(b"[")):
-        return None
-    as_sent = msgspec.Raw(memoryview(data)[len(before) - 1 : closing.end()])
-    return Array(items, as_sent, before[:-1] + EMPTY + data[closing.end() :])
+    comma = found[0] if (found := _COMMA.match(data, first + len(items[0]))) else b""
+    starts = list(accumulate([len(item) + len(comma) for item in items[:-1]], initial=first))
+    has_items = all(map(data.startswith, items, starts))
+    has_commas = has_items and all(map(data.endswith, repeat(comma), repeat(0), starts[1:]))
+    opening = _OPENING.fullmatch(data, data.rfind(b"[", 0, first), first)
+    closing = _CLOSING.match(data, starts[-1] + len(items[-1]))
+    return slice(opening.start(), closing.end()) if has_commas and opening and closing else None
 
 
 @cache

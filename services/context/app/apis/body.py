@@ -54,7 +54,7 @@ class Body:
             if len(data) > 2 * MAX_VALUES and _has_more_than(data, b"[{,", MAX_VALUES):
                 rule = f"has more than {MAX_VALUES:,} JSON values"
                 raise field_error("body", rule, Reason.LIMIT_EXCEEDED)
-            if not self._read_around(data, items_key):
+            if not (items_key and self._read_around(data, items_key)):
                 self._read(data)
         except RecursionError:
             raise _too_deep("body") from None
@@ -116,7 +116,7 @@ class Body:
         self.edited = self._repeats_a_key(data)
 
     def _read_around(self, data: bytes, key: str) -> bool:
-        """`_read`, if the array under `key` can be taken out first."""
+        """A quicker `_read`, which finds the items too. After False, `_read` must follow."""
         if (array := take_array(data, key)) is None:
             return False
         with suppress(ValueError):

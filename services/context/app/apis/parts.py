@@ -60,7 +60,7 @@ class Text(Slot, Leaf):
         return self.key == "name"
 
     def __str__(self) -> str:
-        value = self.holder[self.key]
+        value = self.holder[self.key]  # as `compact` would, less a call for every text
         return value if isinstance(value, str) else encode(value).decode()
 
 

@@ -1,6 +1,6 @@
 """What the model makes of each item, given the items around it."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 from .conversation import Conversation, Item
 
@@ -44,13 +44,13 @@ def _match_results_with_calls(conversation: Conversation) -> None:
     layout = conversation.layout
     by_code: set[int] = set()
     hosted: set[int] = set()
-    local: set[Hashable] = set()
+    local: set[int] = set()
     pending: set[int] = set()
     for item in conversation.items:
         outline, entry = item.outline, item.outline.entry
         if entry.calls:
             by_code.update(outline.calls_by_code)
-            local.update(entry.calls.keys() - {*outline.hosted_calls, *outline.unsure_calls})
+            local.update(outline.local_calls)
             hosted.update(outline.hosted_calls)
             pending.update(outline.hosted_calls)
         if not entry.answers:

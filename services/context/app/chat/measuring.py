@@ -178,13 +178,14 @@ class Meter(Outliner):
 
     def _find_or_read(self, batch: list[bytes], path: str) -> list[Outline]:
         digests = self._digests(batch, _ALL_READ)
-        outlines = self.cache.get_all(digests)
-        if missing := [at for at, found in enumerate(outlines) if not found]:
-            new = super()._find_or_read([batch[at] for at in missing], path)
-            for at, outline in zip(missing, new, strict=True):
-                outlines[at] = outline
-                self.cache.put(digests[at], outline, outline.weight)
-        return outlines
+        known = self.cache.get_all(digests)
+        if all(known):
+            return known
+        missing = {digests[at]: batch[at] for at, found in enumerate(known) if not found}
+        new = dict(zip(missing, self._read_new(list(missing.values()), path), strict=True))
+        for digest, outline in new.items():
+            self.cache.put(digest, outline, outline.weight)
+        return [found or new[digest] for found, digest in zip(known, digests, strict=True)]
 
     def _digests(self, items: list[bytes], unread: frozenset[int]) -> list[int]:
         return [hash((self._scope, data, unread)) for data in items]

@@ -1,6 +1,6 @@
 """Sums up each item of a body in numbers and flags, which a later turn finds in the cache."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -30,7 +30,10 @@ End = Literal["own text", "in a result", "after results"]
 
 
 class Outline(Struct, gc=False):
-    """It holds no text: ids and tools' names are digests."""
+    """It holds no text: ids and tools' names are digests.
+
+    Neither it nor what it holds is ever in a cycle, so they go without the garbage collector.
+    """
 
     entry: Entry
     """Without what depends on where the item stands: its reasoning, and the tools that it loads."""
@@ -41,8 +44,7 @@ class Outline(Struct, gc=False):
     text_bytes: int
     calls_by_code: tuple[int, ...] = ()
     hosted_calls: tuple[int, ...] = ()
-    unsure_calls: tuple[int, ...] = ()
-    """Only their results can tell whether the provider ran the tool."""
+    local_calls: tuple[int, ...] = ()
     hides_earlier: bool = False
     expires: bool = False
     affects_others: bool = False
@@ -110,25 +112,20 @@ def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline
 
 
 def _note_calls(outline: Outline, calls: list[Call], tool: Callable[[str], Tool]) -> None:
-    entry, unusual = outline.entry, []
-    tools: dict[Hashable, Tool | None] = {}
-    for number, call in enumerate(calls, 2):
-        # Where calls have no ids, their results name the tool.
-        tools[hash(call.id or -number)] = tool(call.tool)
-        if call.hosted is not False or call.by_code is not None:
-            unusual.append(call)
-    entry.calls = tools
-    if unusual:
+    entry = outline.entry
+    # Where calls have no ids, their results name the tool.
+    entry.calls = {hash(call.id or -n): tool(call.tool) for n, call in enumerate(calls, 2)}
+    outline.local_calls = _digests([call.id for call in calls if call.hosted is False])
+    if unusual := [call for call in calls if call.hosted or call.by_code is not None]:
         entry.parents = _digests([call.by_code for call in unusual])
         outline.calls_by_code = _digests([call.id for call in unusual if call.by_code is not None])
         outline.hosted_calls = _digests([call.id for call in unusual if call.hosted])
-        outline.unsure_calls = _digests([call.id for call in unusual if call.hosted is None])
-        outline.affects_others |= any(call.hosted or call.by_code is not None for call in unusual)
+        outline.affects_others = True
 
 
 def _note_results(outline: Outline, draft: Draft, tool: Callable[[str], Tool]) -> None:
     entry = outline.entry
-    entry.answers = tuple([hash(result.call) for result in draft.whole.results if result.call])
+    entry.answers = _digests([result.call for result in draft.whole.results])
     entry.results = tuple(
         [
             ResultEntry(tokens, hash(result.call), tool(result.tool) if result.tool else None)

@@ -25,6 +25,7 @@ def main(descriptor: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     _end_with_the_server()
     connection = socket.socket(fileno=descriptor)
+    # The socket's own `makefile` would run Python code for each read.
     incoming = open(descriptor, "rb", closefd=False)  # noqa: SIM115
 
     def send(message: object) -> None:

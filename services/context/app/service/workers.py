@@ -63,9 +63,9 @@ class Worker(asyncio.Protocol):
     ) -> None:
         began = time.monotonic()
 
-        def finish(outcome: Any) -> None:
+        def finish(outcome: object) -> None:
             timed(time.monotonic() - began)
-            _resolve(done, JobResult.unpacked(*outcome) if outcome else _lost(self._timed_out))
+            _resolve(done, outcome or _lost(timed_out=self._timed_out))
 
         self._send(astuple(job), finish, self._pool.job_seconds)
 
@@ -98,7 +98,8 @@ class Worker(asyncio.Protocol):
         header, body = self._received[: LENGTH.size], len(self._received) - LENGTH.size
         if body >= 0 and LENGTH.unpack(header) == (body,):
             received, self._received = self._received, bytearray()
-            self._deliver(pickle.loads(memoryview(received)[LENGTH.size :]))
+            message = pickle.loads(memoryview(received)[LENGTH.size :])
+            self._deliver(JobResult.unpacked(*message) if isinstance(message, tuple) else message)
 
     def connection_lost(self, _: Exception | None) -> None:
         self.alive = False
@@ -224,7 +225,7 @@ def _resolve(future: "asyncio.Future[Any]", result: object) -> None:
         future.set_result(result)
 
 
-def _lost(timed_out: bool) -> JobResult:
+def _lost(*, timed_out: bool) -> JobResult:
     name, what = ("WorkerTimedOut", "took too long") if timed_out else ("WorkerDied", "ended")
     error = ContextError(Reason.INTERNAL, f"internal error: the worker {what}")
     return JobResult(Facts(failure=Failure(name, [])), error)

@@ -2,15 +2,17 @@
 
 import json
 import random
+import tracemalloc
 
 import pytest
 
 from ibex_context import ContextError
+from ibex_context.apis import arrays
 from ibex_context.apis.arrays import take_array
 from ibex_context.apis.body import Body
 
-LONG = f'"pad": "{"x" * 140_000}"'
 ITEMS = ["1", "{}", "[1]", '"[1]"', '{"role": "user"}', '{"messages": []}', r'"\"]"', "1.50"]
+LONG = json.dumps("x" * 140_000)
 KEYS = ['"messages"', '"messages"', r'"\u006dessages"', '"Messages"', '"other"', '"[1]"']
 
 
@@ -31,21 +33,23 @@ def odd_body(rng):
         spaced = (item + space() * (rng.random() < 0.1) for item in items)
         return f"[{space()}{comma.join(spaced)}{space()}]"
 
-    items = rng.choices(ITEMS, k=rng.randint(1, 3))
-    values = [array, array, array, lambda: "[]", lambda: f'{{"messages": {array()}}}', lambda: "1"]
-    fields = [f"{rng.choice(KEYS)}:{space()}{rng.choice(values)()}" for _ in range(3)]
-    fields = fields[: rng.randint(1, 3)]
-    fields.insert(rng.randint(0, len(fields)), LONG)
+    items = rng.choices(ITEMS, k=rng.randint(0, 3))
+    items.insert(rng.randint(0, len(items)), json.dumps("x" * 400))
+    others = ["[]", "1", f"[{items[0]}]", f'{{"messages": [{items[0]}]}}', array()]
+    fields = [f"{rng.choice(KEYS)}:{space()}{value}" for value in rng.choices(others, k=2)]
+    fields = fields[: rng.randint(0, 2)]
+    fields.insert(rng.randint(0, len(fields)), f"{rng.choice(KEYS)}:{space()}{array()}")
     return "{" + ",".join(fields) + rng.choice(["}"] * 8 + ["", "}]", ",}"])
 
 
-def test_an_odd_body_reads_the_same_either_way():
+def test_an_odd_body_reads_the_same_either_way(monkeypatch):
+    monkeypatch.setattr(arrays, "_WORTH_IT_BYTES", 0)
     rng, taken = random.Random(0), 0
-    for _ in range(1500):
+    for _ in range(5000):
         text = odd_body(rng)
         taken += take_array(text.encode(), "messages") is not None
-        assert as_read(text, "messages") == as_read(text), text.replace(LONG, '"pad": ""')
-    assert taken > 300
+        assert as_read(text, "messages") == as_read(text), text
+    assert taken > 500
 
 
 @pytest.mark.parametrize("style", [{}, {"separators": (",", ":")}, {"indent": 2}])
@@ -57,12 +61,31 @@ def test_the_array_is_taken_out_of_a_body_in_any_usual_style(style):
     assert json.loads(array.rest) == body | {"messages": []}
 
 
-def test_an_equal_array_under_an_earlier_key_is_left_in_place():
-    body = Body(f'{{"other": [1, 2], {LONG}, "messages": [1, 2]}}', "messages")
+def test_items_that_are_set_replace_those_that_were_taken_out():
+    body = Body(f'{{"messages": [{LONG}]}}', "messages")
     body.set("messages", [3])
-    assert (body.get("other"), body.items("messages")) == ([1, 2], [b"3"])
+    assert body.items("messages") == [b"3"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'{{"messages": [1,{" " * 100_000}{",".join([json.dumps("x" * 100)] * 2000)}]}}',
+        f'{{"other": {LONG}, "messages": [1]}}',
+        f'{{"messages": [{LONG}, {LONG}]}}',
+    ],
+    ids=["a wide first gap", "a long field", "long items"],
+)
+def test_a_body_is_copied_at_most_once(text):
+    data = text.encode()
+    tracemalloc.start()
+    try:
+        assert Body(data, "messages").items("messages")
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(data)
+    finally:
+        tracemalloc.stop()
 
 
 def test_items_that_are_nested_too_deeply_are_refused():
     with pytest.raises(ContextError, match="nested more than"):
-        Body(f'{{{LONG}, "messages": {"[" * 100_000}{"]" * 100_000}}}', "messages")
+        Body(f'{{"messages": {"[" * 100_000}{"]" * 100_000}}}', "messages")

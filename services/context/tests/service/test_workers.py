@@ -52,6 +52,13 @@ def test_a_worker_that_dies_fails_only_its_own_call_and_is_replaced(tmp_path):
         assert server.logged(error="WorkerDied")
 
 
+def test_a_result_that_cannot_be_read_fails_its_call():
+    prelude = "from ibex_context.service.calls import JobResult\n"
+    prelude += "JobResult.packed = lambda result: (b'', result.answer)\n"
+    with Server(prelude=prelude) as server:
+        assert refusal(lambda: server.assemble(directive="d"))[:2] == ("INTERNAL", "INTERNAL")
+
+
 def test_a_job_that_takes_too_long_fails_and_its_worker_is_replaced(tmp_path):
     with Server(
         prelude=GATED_ASSEMBLY, job_timeout_seconds=2, metrics_addr="127.0.0.1:0"

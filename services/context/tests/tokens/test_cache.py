@@ -6,6 +6,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 from msgspec import Struct
@@ -79,6 +80,16 @@ def test_it_holds_no_text_even_of_what_it_has_cleared():
     assert len(held) > 500
     assert not [one for one in held if isinstance(one, bytes | Slot)]
     assert not [one for one in held if isinstance(one, str) and "s3cr3t" in one]
+
+
+def test_an_item_that_is_sent_many_times_takes_room_once():
+    def puts(copies):
+        cache = CountCache()
+        cache.put = Mock(wraps=cache.put)
+        prepare(cache, [Step(calls=[Call("c", "4")])] * copies)
+        return cache.put.call_count
+
+    assert 0 < puts(20) == puts(2)
 
 
 def test_a_step_with_many_calls_is_cached_too():
