@@ -4,7 +4,7 @@ from ..errors import field_error
 from ..tokens.families import Caching, Family
 from . import claude
 from .api import Api, Layout, content_of, message_role
-from .body import Body, Json, inner, objects, string_at, type_of
+from .body import Body, Json, inner, objects, objects_under, string_at, type_of
 from .common_parts import CLAUDE_MARK, COMMON, marks_on
 from .parts import (
     BUILT_IN_TOKENS,
@@ -61,8 +61,8 @@ def _citations(_: PartReader, block: Json, key: str) -> list[Part]:
     return [Citation(block, key)] if by_position else []
 
 
-def _tool_block(item: Json) -> str:
-    for block in objects(item.get("content")):
+def _tool_block(items: list[Json]) -> str:
+    for block in objects_under("content", items):
         if type_of(block) in ("tool_use", "tool_result"):
             return "a `tool_use` or `tool_result` part"
     return ""

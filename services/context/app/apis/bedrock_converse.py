@@ -8,7 +8,17 @@ from ..text import is_blank
 from ..tokens.families import Caching, Family
 from . import claude
 from .api import Api, Layout, message_role
-from .body import Body, Json, as_count, inner, objects, string_at, type_of, wrong_type
+from .body import (
+    Body,
+    Json,
+    as_count,
+    inner,
+    objects,
+    objects_under,
+    string_at,
+    type_of,
+    wrong_type,
+)
 from .common_parts import reasoning
 from .parts import (
     Call,
@@ -111,8 +121,8 @@ def _result(reader: PartReader, block: Json, key: str) -> list[Part]:
     return [*others, Result.at(Slot(result, "content"), content, call)]
 
 
-def _bare_block(item: Json) -> str:
-    for block in objects(item.get("content")):
+def _bare_block(items: list[Json]) -> str:
+    for block in objects_under("content", items):
         if block.keys() in ({"text"}, {"toolUse"}, {"toolResult"}):
             return "a part with no type"
     return ""

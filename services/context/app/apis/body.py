@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import msgspec
@@ -182,14 +182,20 @@ def objects(value: object) -> list[Json]:
     return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
 
 
+def objects_under(key: str, holders: list[Json]) -> list[Json]:
+    lists = [value for holder in holders if isinstance(value := holder.get(key), list)]
+    return objects(list(chain.from_iterable(lists)))
+
+
 def inner(value: object, key: str) -> Any:
     return value.get(key) if isinstance(value, dict) else None
 
 
 def string_at(value: object, *keys: str) -> str:
-    for key in keys:
-        if isinstance(text := inner(value, key), str):
-            return text
+    if isinstance(value, dict):
+        for key in keys:
+            if isinstance(text := value.get(key), str):
+                return text
     return ""
 
 

@@ -28,8 +28,8 @@ def _calls(item: Json) -> list[Json]:
     return [*calls, older] if isinstance(older, dict) else calls
 
 
-def _tool_message(item: Json) -> str:
-    has_tools = item.get("role") == "tool" or item.get("tool_calls")
+def _tool_message(items: list[Json]) -> str:
+    has_tools = any(item.get("role") == "tool" or item.get("tool_calls") for item in items)
     return "the role `tool` or `tool_calls`" if has_tools else ""
 
 

@@ -16,8 +16,8 @@ class Signs:
     owner: str
     keys: tuple[str, ...]
     """The key of its array, and then others that would be wrong in an API that lacks them."""
-    in_item: Callable[[Json], str] = lambda _: ""
-    """Names something in an item that no other API with such an array has."""
+    in_items: Callable[[list[Json]], str] = lambda _: ""
+    """Names something in the items that no other API with such an array has."""
     tolerated: tuple[str, ...] = ()
 
 
@@ -35,9 +35,9 @@ class SignCheck:
             likely = max(self._others, key=lambda signs: self._likeness(body, signs))
             raise self._refusal("body", f"`{key}`", likely)
 
-    def check_item(self, item: Json, path: str) -> None:
+    def check_items(self, items: list[Json], path: str) -> None:
         for signs in self._lookalikes:
-            if what := signs.in_item(item):
+            if what := signs.in_items(items):
                 raise self._refusal(path, what, signs)
 
     def _foreign_keys(self, body: Body, of: Signs) -> list[str]:
@@ -50,7 +50,7 @@ class SignCheck:
             encoded = (body.items(signs.keys[0]) or [])[:_ITEMS_TO_SEE]
             items = objects([decode(data, "body") for data in encoded])
         has_array, foreign = signs.keys[0] in body, len(self._foreign_keys(body, signs))
-        return has_array, -foreign, any(map(signs.in_item, items))
+        return has_array, -foreign, bool(signs.in_items(items))
 
     def _refusal(self, path: str, what: str, likely: Signs) -> ContextError:
         rule = f"has {what}, which belongs to another API and not to {self._own.api}"

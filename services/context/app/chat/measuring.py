@@ -93,8 +93,7 @@ class Outliner:
         items = [decode_item(data, path, self.api.part_keys) for data in batch]
         parts = list(map(self._count_parts, items))
         self._check_parts(sum(parts))
-        for item in items:
-            self._signs.check_item(item, path)
+        self._signs.check_items(items, path)
         drafts = list(map(self._draft, items, repeat(path), parts))
         self._check_text(sum([draft.text_bytes for draft in drafts]))
         costs = self._costs([draft.reading for draft in drafts])
