@@ -10,7 +10,7 @@ from benchmarks import workload
 from benchmarks.measuring import OURS, caller, interleave, table, versions
 from ibex.context.v1 import context_pb2 as pb
 
-_CROWDS, _TURNS, _BODY_BYTES = (16, 48, 64, 96), 4, 1_000_000
+_CROWDS, _TURNS, _BODY_BYTES = (16, 48, 96, 144), 4, 1_000_000
 
 
 def main() -> None:

@@ -6,38 +6,41 @@ lengths can share, so the length goes in too.
 """
 
 from dataclasses import replace
+from itertools import cycle
 from threading import Lock
 from typing import Any
 
 from .models import Model
 
-_ENTRIES = 100_000  # in each of two generations; about 100 MB in all
+_ENTRIES = 200_000  # 100 to 150 MB
+_LEAST_ROOM = 1000  # to make, so that the very next entries need no more
 ENTRY_BYTES = 500  # roughly
 # More shards make lookups slower. A prime keeps a shard's keys from sharing their low bits, by
 # which a dict indexes them.
-_SHARDS = 11
+_SHARDS = 23
 _SHORTEST = 64  # characters: counting a shorter text is no slower than looking it up
 
 
 class CountCache:
-    """When the newer generation is full, the older goes. An entry that is used becomes new.
+    """It forgets nothing until it is full, and then first what has not been used lately.
 
-    To grow one large dict, or to free it, would stall a call for milliseconds. So a generation is
-    several small ones, its shards, and one that is leaving is freed a shard at a time.
+    To grow one large dict, or to free it, would stall a call for milliseconds, so the entries are
+    in shards. Each has two generations, and an entry that is used becomes new. To make room, the
+    shards age in turn: the older generation goes, and the newer takes its place.
     """
 
     def __init__(self) -> None:
-        self._newer, self._older, self._leaving = _generation(), _generation(), _generation()
-        self._weights: dict[int, int] = {}  # of the newer generation's entries that weigh over one
-        self._older_weights: dict[int, int] = {}
-        self._room = 0  # in entries, until another shard must be freed
-        self._freeing = Lock()
+        self._newer, self._older = _shards(), _shards()
+        self._extra_weights = _shards()  # beyond one, of either generation's entries
+        self._next_to_age = cycle(range(_SHARDS))
+        self._room = _ENTRIES // 2  # in entries, until the shards are next weighed
+        self._making_room = Lock()
 
     def get(self, digest: int) -> Any:
         shard = digest % _SHARDS
         value = self._newer[shard].get(digest)
-        if value is None and (value := self._older[shard].get(digest)) is not None:
-            self.put(digest, value, self._older_weights.get(digest, 1))
+        if value is None and (value := self._older[shard].pop(digest, None)) is not None:
+            self._newer[shard][digest] = value
         return value
 
     def get_all(self, digests: list[int]) -> list[Any]:
@@ -45,32 +48,38 @@ class CountCache:
 
     def take(self, digest: int) -> Any:
         """Removes it, so that no other thread sees it while the caller changes it."""
-        older = self._older[digest % _SHARDS].pop(digest, None)
-        if (value := self._newer[digest % _SHARDS].pop(digest, None)) is None:
-            return older
-        self._room += self._weights.pop(digest, 1)
+        shard = digest % _SHARDS
+        older = self._older[shard].pop(digest, None)
+        if (value := self._newer[shard].pop(digest, older)) is not None:
+            self._room += 1 + self._extra_weights[shard].pop(digest, 0)
         return value
 
     def put(self, digest: int, value: object, weight: int = 1) -> None:
         """`weight` is how many ordinary entries would take as much memory."""
         self._newer[digest % _SHARDS][digest] = value
-        self._room -= weight
         if weight > 1:
-            self._weights[digest] = weight
-        if self._room <= 0:
-            with self._freeing:
-                while self._room <= 0:
-                    self._free_a_shard()
+            self._extra_weights[digest % _SHARDS][digest] = weight - 1
+        self._room -= weight
+        if self._room < 0:
+            with self._making_room:
+                self._make_room()
 
-    def _free_a_shard(self) -> None:
-        if not self._leaving:
-            self._newer, self._older, self._leaving = _generation(), self._newer, self._older
-            self._weights, self._older_weights, self._room = {}, self._weights, 0
-        self._leaving.pop()
-        self._room += _ENTRIES // _SHARDS
+    def _make_room(self) -> None:
+        if not any(self._older):  # then all can age at no loss, as they first do when half full
+            self._newer, self._older = _shards(), self._newer
+        while (room := _ENTRIES - self._weight()) < _LEAST_ROOM:
+            shard = next(self._next_to_age)
+            self._newer[shard], self._older[shard] = {}, self._newer[shard]
+            for gone in self._extra_weights[shard].keys() - self._older[shard].keys():
+                self._extra_weights[shard].pop(gone, None)
+        self._room = room
+
+    def _weight(self) -> int:
+        entries = sum(map(len, self._newer + self._older))
+        return entries + sum([sum(extra.values()) for extra in self._extra_weights])
 
 
-def _generation() -> list[dict[int, Any]]:
+def _shards() -> list[dict[int, Any]]:
     return [{} for _ in range(_SHARDS)]
 
 

@@ -18,7 +18,6 @@ from ibex_context.chat.preparing import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey
 from ibex_context.memories import ScoredMemory
-from ibex_context.tokens import cache as cache_module
 from ibex_context.tokens.cache import CountCache, OrgCache
 from ibex_context.tokens.models import ModelTable
 from tests.support.conversations import Call, Step, body_of
@@ -103,11 +102,14 @@ def test_it_is_bounded_and_keeps_what_is_in_use():
     for number in range(600_000):
         cache.put(number, number)
         assert cache.get(0) == 0
-    assert sum(cache.get(number) is not None for number in range(390_000)) == 1
+    held = [number for number in range(1, 600_000) if cache.get(number)]
+    assert len(held) < 200_000
+    assert min(held) > 300_000
+    assert held[-100_000:] == list(range(500_000, 600_000))
 
 
 def held_after_each_put(weight, puts):
-    """By weight, including what can no longer be found and has yet to be freed."""
+    """By weight."""
     rng, cache, value = random.Random(weight), CountCache(), object()
     others = sys.getrefcount(value)
     for _ in range(puts):
@@ -121,21 +123,43 @@ def test_no_put_frees_much_at_once():
 
 
 @pytest.mark.parametrize("weight", [1, 100, 2000, 10_000, 30_000])
-def test_it_holds_about_two_generations_whatever_its_entries_weigh(weight):
-    assert 190_000 < max(held_after_each_put(weight, 450_000 // weight)) <= 210_000 + 2 * weight
+def test_it_holds_about_as_much_whatever_its_entries_weigh(weight):
+    assert 199_000 - weight <= max(held_after_each_put(weight, 450_000 // weight)) <= 200_000
 
 
-def test_threads_that_fill_it_together_do_not_end_a_generation_twice(monkeypatch):
-    cache, generation, started = CountCache(), cache_module._generation, []
+@pytest.mark.parametrize("weight", [1, 100])
+def test_all_of_its_room_serves_entries_that_are_used_in_turn(weight):
+    rng, cache = random.Random(0), CountCache()
+    digests = [rng.getrandbits(64) for _ in range(195_000 // weight)]
+    for digest in digests:
+        cache.put(digest, "counted", weight)
+    for _ in range(3):
+        assert all(cache.get_all(digests))
 
-    def slow_generation():
-        started.append(time.sleep(0.05))
-        return generation()
 
-    monkeypatch.setattr(cache_module, "_generation", slow_generation)
+def test_an_entry_that_is_replaced_or_taken_gives_its_room_back():
+    cache = CountCache()
+    cache.put(0, "unused")
+    for _ in range(1000):
+        cache.put(1, "replaced", 5000)
+        cache.put(2, "taken", 5000)
+        assert (cache.take(2), cache.take(2)) == ("taken", None)
+    assert cache.get(0) == "unused"
+
+
+def test_an_entry_that_outweighs_it_is_not_kept():
+    cache = CountCache()
+    cache.put(1, "heavy", 300_000)
+    cache.put(2, "light")
+    assert cache.get_all([1, 2]) == [None, "light"]
+
+
+def test_threads_that_fill_it_together_make_room_once(monkeypatch):
+    cache, weight = CountCache(), CountCache._weight
+    monkeypatch.setattr(CountCache, "_weight", lambda self: (weight(self), time.sleep(0.01))[0])
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda number: cache.put(number, number, 10_000), range(14)))
-    assert len(started) == 1
+        list(pool.map(lambda number: cache.put(number, "counted", 10_000), range(23)))
+    assert sum(map(bool, cache.get_all(list(range(23))))) == 19
 
 
 def test_strings_with_the_same_bytes_in_memory_are_not_confused():
