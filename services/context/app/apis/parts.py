@@ -60,7 +60,7 @@ class Text(Slot, Leaf):
         return self.key == "name"
 
     def __str__(self) -> str:
-        value = self.holder[self.key]  # as `compact` would, less a call for every text
+        value = self.holder[self.key]  # this repeats `compact`, to save a call for each text
         return value if isinstance(value, str) else encode(value).decode()
 
 

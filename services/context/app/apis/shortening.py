@@ -59,9 +59,7 @@ def clip(
 
 
 def join_texts(api: Api, item: Json, reading: Reading) -> bool:
-    """Where there are many texts, joins each run of plain ones, which can then be clipped."""
-    if len(reading.texts) <= MANY_PARTS:
-        return False
+    """Where there are many parts, joins each run of plain texts, which can then be clipped."""
     slots, has_many = [Slot(item, api.content_key)], False
     for result in reading.results:
         slots += result.slots

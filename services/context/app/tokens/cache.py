@@ -13,7 +13,7 @@ from typing import Any
 from .models import Model
 
 _ENTRIES = 200_000  # 100 to 150 MB
-_LEAST_ROOM = 1000  # to make, so that the very next entries need no more
+_SPARE_ENTRIES = 1000  # a full cache frees at least this many at a time
 ENTRY_BYTES = 500  # roughly
 # More shards make lookups slower. A prime keeps a shard's keys from sharing their low bits, by
 # which a dict indexes them.
@@ -22,25 +22,26 @@ _SHORTEST = 64  # characters: counting a shorter text is no slower than looking 
 
 
 class CountCache:
-    """It forgets nothing until it is full, and then first what has not been used lately.
+    """It forgets nothing until it is full.
 
     To grow one large dict, or to free it, would stall a call for milliseconds, so the entries are
     in shards. Each has two generations, and an entry that is used becomes new. To make room, the
-    shards age in turn: the older generation goes, and the newer takes its place.
+    shards age in turn: the older generation goes, and the newer takes its place. So what has not
+    been used lately goes first. If too little is that old, a whole shard goes.
     """
 
     def __init__(self) -> None:
-        self._newer, self._older = _shards(), _shards()
-        self._extra_weights = _shards()  # beyond one, of either generation's entries
+        self._newer, self._older = _Generation.for_each_shard(), _Generation.for_each_shard()
         self._next_to_age = cycle(range(_SHARDS))
-        self._room = _ENTRIES // 2  # in entries, until the shards are next weighed
+        self._room = _ENTRIES // 2  # so that all shards have aged once by the time it is full
         self._making_room = Lock()
 
     def get(self, digest: int) -> Any:
-        shard = digest % _SHARDS
-        value = self._newer[shard].get(digest)
-        if value is None and (value := self._older[shard].pop(digest, None)) is not None:
-            self._newer[shard][digest] = value
+        newer, older = self._newer[digest % _SHARDS], self._older[digest % _SHARDS]
+        value = newer.get(digest)
+        if value is None and (value := older.pop(digest, None)) is not None:
+            newer[digest] = value
+            newer.reweigh(digest, older.reweigh(digest, 1))
         return value
 
     def get_all(self, digests: list[int]) -> list[Any]:
@@ -48,39 +49,56 @@ class CountCache:
 
     def take(self, digest: int) -> Any:
         """Removes it, so that no other thread sees it while the caller changes it."""
-        shard = digest % _SHARDS
-        older = self._older[shard].pop(digest, None)
-        if (value := self._newer[shard].pop(digest, older)) is not None:
-            self._room += 1 + self._extra_weights[shard].pop(digest, 0)
-        return value
+        for generation in (self._newer[digest % _SHARDS], self._older[digest % _SHARDS]):
+            if (value := generation.pop(digest, None)) is not None:
+                self._room += generation.reweigh(digest, 1)
+                return value
+        return None
 
     def put(self, digest: int, value: object, weight: int = 1) -> None:
         """`weight` is how many ordinary entries would take as much memory."""
-        self._newer[digest % _SHARDS][digest] = value
-        if weight > 1:
-            self._extra_weights[digest % _SHARDS][digest] = weight - 1
+        newer = self._newer[digest % _SHARDS]
+        newer[digest] = value
+        if weight > 1 or digest in newer.weights:
+            newer.reweigh(digest, weight)
         self._room -= weight
         if self._room < 0:
             with self._making_room:
                 self._make_room()
 
     def _make_room(self) -> None:
-        if not any(self._older):  # then all can age at no loss, as they first do when half full
-            self._newer, self._older = _shards(), self._newer
-        while (room := _ENTRIES - self._weight()) < _LEAST_ROOM:
+        """`_room` is only an estimate, so this weighs the shards."""
+        if not any(self._older):  # then all can age at once, and nothing is lost
+            self._newer, self._older = _Generation.for_each_shard(), self._newer
+        while (room := _ENTRIES - self._weight()) < _SPARE_ENTRIES:
             shard = next(self._next_to_age)
-            self._newer[shard], self._older[shard] = {}, self._newer[shard]
-            for gone in self._extra_weights[shard].keys() - self._older[shard].keys():
-                self._extra_weights[shard].pop(gone, None)
+            self._newer[shard], self._older[shard] = _Generation(), self._newer[shard]
         self._room = room
 
     def _weight(self) -> int:
-        entries = sum(map(len, self._newer + self._older))
-        return entries + sum([sum(extra.values()) for extra in self._extra_weights])
+        return sum([len(one) + one.extra_weight for one in self._newer + self._older])
 
 
-def _shards() -> list[dict[int, Any]]:
-    return [{} for _ in range(_SHARDS)]
+class _Generation(dict[int, Any]):
+    """Of one shard: its entries by their digests, and the weights of those that weigh over one."""
+
+    __slots__ = ("extra_weight", "weights")
+
+    def __init__(self) -> None:
+        self.weights: dict[int, int] = {}
+        self.extra_weight = 0
+
+    @classmethod
+    def for_each_shard(cls) -> list["_Generation"]:
+        return [cls() for _ in range(_SHARDS)]
+
+    def reweigh(self, digest: int, weight: int) -> int:
+        """Returns what the entry weighed before."""
+        before = self.weights.pop(digest, 1)
+        if weight > 1:
+            self.weights[digest] = weight
+        self.extra_weight += weight - before
+        return before
 
 
 class OrgCache:

@@ -219,12 +219,11 @@ def test_many_small_parts_are_clipped_as_one_text(prepare, assemble):
         assert [text.count(f"P{n} ") for n in (0, 1000, 1999)] == [2, 0, 2]
 
 
-def test_a_few_texts_among_many_other_parts_are_clipped_apart(prepare):
+def test_a_few_texts_among_many_parts_are_clipped_as_one_text(prepare):
     body = body_of(ANTHROPIC, "TASK", work(1))
-    texts = [{"type": "text", "text": words(2000)}] * 2
-    body["messages"][-1]["content"][0]["content"] = texts + [{"type": "text", "text": ""}] * 9
-    [result] = prepare(body, ANTHROPIC, max_input_tokens=1000).body["messages"][-1]["content"]
-    assert ["clipped" in part["text"] for part in result["content"]] == [True] * 2 + [False] * 9
+    texts = [{"type": "text", "text": text} for text in [words(300)] * 8 + [""]]
+    body["messages"][-1]["content"][0]["content"] = texts
+    assert prepare(body, ANTHROPIC, max_input_tokens=250).tokens_used <= 250
 
 
 def test_a_prefill_does_not_make_the_newest_result_old(prepare):

@@ -50,7 +50,7 @@ def left_by(operations, some_jobs):
 @pytest.mark.parametrize("api", APIS)
 def test_what_leaves_the_cache_is_freed_without_a_full_collection(api, monkeypatch):
     monkeypatch.setattr(cache, "_ENTRIES", 100)
-    monkeypatch.setattr(cache, "_LEAST_ROOM", 1)
+    monkeypatch.setattr(cache, "_SPARE_ENTRIES", 1)
     operations, some_jobs = Operations(Settings(), ()), list(jobs(api, random.Random(api)))
     left_by(operations, some_jobs)  # imports leave garbage, once
     assert left_by(operations, some_jobs) == 0

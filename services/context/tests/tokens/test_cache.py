@@ -140,11 +140,13 @@ def test_all_of_its_room_serves_entries_that_are_used_in_turn(weight):
 def test_an_entry_that_is_replaced_or_taken_gives_its_room_back():
     cache = CountCache()
     cache.put(0, "unused")
+    cache.put(1, "heavy", 40_000)
+    cache.put(1, "light")
     for _ in range(1000):
-        cache.put(1, "replaced", 5000)
         cache.put(2, "taken", 5000)
         assert (cache.take(2), cache.take(2)) == ("taken", None)
-    assert cache.get(0) == "unused"
+    cache.put(3, "last", 190_000)
+    assert cache.get_all([0, 1, 3]) == ["unused", "light", "last"]
 
 
 def test_an_entry_that_outweighs_it_is_not_kept():
