@@ -40,8 +40,11 @@ def _write_type(schema: Any, out: list[str]) -> None:
         _write_type(schema.get("items"), out)
         out.append("[]")
     else:
-        kinds = kind if isinstance(kind, list) else [kind]
-        out.append(" | ".join("number" if one == "integer" else compact(one) for one in kinds))
+        out.append(" | ".join(map(_name, kind)) if isinstance(kind, list) else _name(kind))
+
+
+def _name(kind: object) -> str:
+    return "number" if kind == "integer" else compact(kind)
 
 
 def _write_object(schema: Json, out: list[str]) -> None:

@@ -1,6 +1,6 @@
 """Sums up each item of a body in numbers and flags, which a later turn finds in the cache."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -112,11 +112,17 @@ def outline_of(draft: Draft, cost: Cost, tool: Callable[[str], Tool]) -> Outline
 
 
 def _note_calls(outline: Outline, calls: list[Call], tool: Callable[[str], Tool]) -> None:
-    entry = outline.entry
-    # Where calls have no ids, their results name the tool.
-    entry.calls = {hash(call.id or -n): tool(call.tool) for n, call in enumerate(calls, 2)}
-    outline.local_calls = _digests([call.id for call in calls if call.hosted is False])
-    if unusual := [call for call in calls if call.hosted or call.by_code is not None]:
+    entry, local, unusual = outline.entry, [], []
+    tools: dict[Hashable, Tool | None] = {}
+    for number, call in enumerate(calls, 2):
+        digest = hash(call.id or -number)  # where calls have no ids, their results name the tool
+        tools[digest] = tool(call.tool)
+        if call.id and call.hosted is False:
+            local.append(digest)
+        if call.hosted or call.by_code is not None:
+            unusual.append(call)
+    entry.calls, outline.local_calls = tools, tuple(local)
+    if unusual:
         entry.parents = _digests([call.by_code for call in unusual])
         outline.calls_by_code = _digests([call.id for call in unusual if call.by_code is not None])
         outline.hosted_calls = _digests([call.id for call in unusual if call.hosted])
@@ -124,14 +130,12 @@ def _note_calls(outline: Outline, calls: list[Call], tool: Callable[[str], Tool]
 
 
 def _note_results(outline: Outline, draft: Draft, tool: Callable[[str], Tool]) -> None:
-    entry = outline.entry
+    entry, results = outline.entry, []
+    for at, result in enumerate(draft.reading.results):
+        named = tool(result.tool) if result.tool else None
+        results.append(ResultEntry(outline.cost.results[at], hash(result.call), named))
+    entry.results = tuple(results)
     entry.answers = _digests([result.call for result in draft.whole.results])
-    entry.results = tuple(
-        [
-            ResultEntry(tokens, hash(result.call), tool(result.tool) if result.tool else None)
-            for result, tokens in zip(draft.reading.results, outline.cost.results, strict=True)
-        ]
-    )
     outline.affects_others |= entry.role == "assistant"  # the provider may have run the tool
 
 
