@@ -12,7 +12,7 @@ from tests.support.litellm_proxy import DIRECTIVE, OFFLINE, PYTHON, deployment, 
 from tests.support.prompt_caches import PromptCache
 from tests.support.provider import Provider
 from tests.support.provider_rules import APIS
-from tests.support.servers import Server, environment, program
+from tests.support.servers import Server, environment, program, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -262,6 +262,28 @@ def test_with_the_service_gone_refuse_gives_a_503(send, server):
     server.process.wait()
     for api in APIS:
         assert send(api, "bedrock", options={"on_failure": "refuse"})[::3] == (503, None), api
+
+
+def test_a_refusal_puts_no_deployment_on_cooldown(tmp_path, provider):
+    failing = {"mock_response": "litellm.InternalServerError"}
+    models = [
+        deployment(provider, alias, "openai/gpt-5.6", {"id": f"{alias} {number}"}, **params)
+        for alias, params in [("sound", {}), ("broken", failing)]
+        for number in range(2)  # LiteLLM spares a lone deployment
+    ]
+    router = {"num_retries": 0, "allowed_fails": 0, "cooldown_time": 600}
+    ours = {"callback": "operators.handler", "code": OPERATORS_CODE, "router": router}
+    with Server() as gone:
+        pass
+    with litellm(tmp_path, provider, models, gone, custom_auth="operators.auth", **ours) as url:
+
+        def status(alias, on_failure="directive_only"):
+            options = [("x-test-options", json.dumps({"on_failure": on_failure}))]
+            return post(url, PATHS[CHAT], {"model": alias, "messages": HI}, options)[0]
+
+        assert [status("sound", "refuse") for _ in range(10)] == [503] * 10
+        wait_for(lambda: status("broken") == 429)  # so cooldowns are on, and have had time
+        assert status("sound") == 200
 
 
 CALL_TYPES = """

@@ -31,12 +31,12 @@ def deployment(provider, alias, model, info=None, **params):
 
 
 @contextmanager
-def litellm(folder, provider, models, server=None, callback=None, code="", **general):
+def litellm(folder, provider, models, server=None, callback=None, code="", router=None, **general):
     """`code` is the operator's own file, `operators.py`."""
     config = {
         "model_list": models,
         "litellm_settings": {"callbacks": [callback] if callback else [], "telemetry": False},
-        "router_settings": {"num_retries": 0, "disable_cooldowns": True},
+        "router_settings": router or {"num_retries": 0, "disable_cooldowns": True},
         "general_settings": {"master_key": "sk-test", **general},
     }
     (folder / "config.yaml").write_text(json.dumps(config))

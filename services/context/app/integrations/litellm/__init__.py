@@ -100,7 +100,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
                 call.refusal = refusal
             if refusal.too_long:  # so that the router tries its fallbacks for that
                 raise ContextWindowExceededError(refusal.message, "", "") from None
-            # Any other status would be retried, and would put a healthy deployment on cooldown.
+            # Any other status would be retried, and could put a healthy deployment on cooldown.
             raise HTTPException(HTTPStatus.BAD_REQUEST, refusal.message) from None
         return kwargs
 
