@@ -2,6 +2,7 @@
 
 from ..errors import field_error
 from ..text import canonical
+from ..tokens.cache import OrgCache
 from .anthropic_messages import AnthropicMessages
 from .api import Api, Layout
 from .bedrock_converse import BedrockConverse
@@ -26,8 +27,10 @@ def find_api(name: str) -> Api:
     return APIS[canonical(name)]
 
 
-def read_body(name: str, text: JsonText, model: str) -> tuple[Api, Body, Layout]:
+def read_body(
+    name: str, text: JsonText, model: str, cache: OrgCache | None = None
+) -> tuple[Api, Body, Layout]:
     api = find_api(name)
-    body = Body(text, api.items_key)
+    body = Body(text, api.items_key, cache)
     SIGN_CHECKS[api.name].check_body(body)
     return api, body, api.layout(body, model)

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ..tokens.cache import OrgCache
+from .prefixes import Prefix, recall_prefix, remember_prefix
+
 EMPTY = b"[]"
 _OPENING, _COMMA, _CLOSING = re.compile(rb"\[\s*"), re.compile(rb"\s*,\s*"), re.compile(rb"\s*\]")
 _WORTH_IT_BYTES = 128 * 1024  # a shorter body is as quick to scan twice
@@ -25,31 +28,48 @@ class Array(NamedTuple):
     caller must confirm that its own key now has `EMPTY`."""
 
 
-def take_array(data: bytes, key: str) -> Array | None:
-    """None unless the body is long and valid, and is mostly evenly spaced items under `key`."""
+class _Place(NamedTuple):
+    opening: int
+    comma: bytes
+    stop: int
+
+
+def take_array(data: bytes, key: str, counts: OrgCache | None = None) -> Array | None:
+    """None unless the body is long and valid, and is mostly evenly spaced items under `key`.
+
+    The items that `counts` knows from an earlier turn are cut out ahead of the scan.
+    """
     if len(data) < _WORTH_IT_BYTES:
         return None
+    known = recall_prefix(data, counts) if counts else Prefix()
+    scanned = known.cut_from(data)
     try:
-        items = list(map(bytes, _decoder(key).decode(data).items))
+        items = list(map(bytes, _decoder(key).decode(scanned).items))
     except ValueError:
         return None
-    if 2 * sum(map(len, items)) < len(data) or (place := _place_of(items, data)) is None:
+    if not items or 2 * (known.size + sum(map(len, items))) < len(data):
         return None
-    view = memoryview(data)
-    rest = EMPTY.join([view[: place.start], view[place.stop :]])
-    return Array(items, msgspec.Raw(view[place]), rest)
+    first = known.start if known.size else scanned.find(items[0][:_START_BYTES])
+    if (place := _place_of(items, scanned, first)) is None:
+        return None
+    if counts:
+        remember_prefix(data, counts, known.extended(first, items, place.comma))
+    view, stop = memoryview(data), place.stop + known.size
+    rest = EMPTY.join([view[: place.opening], view[stop:]])
+    return Array(known.items + items, msgspec.Raw(view[place.opening : stop]), rest)
 
 
-def _place_of(items: list[bytes], data: bytes) -> slice | None:
-    """msgspec gives no offsets, so this guesses them from the first item, and checks every byte."""
-    first = data.find(items[0][:_START_BYTES])
+def _place_of(items: list[bytes], data: bytes, first: int) -> _Place | None:
+    """msgspec gives no offsets, so this guesses them from the first one, and checks every byte."""
     comma = found[0] if (found := _COMMA.match(data, first + len(items[0]))) else b""
     starts = list(accumulate([len(item) + len(comma) for item in items[:-1]], initial=first))
     has_items = all(map(data.startswith, items, starts))
     has_commas = has_items and all(map(data.endswith, repeat(comma), repeat(0), starts[1:]))
     opening = _OPENING.fullmatch(data, data.rfind(b"[", 0, first), first)
     closing = _CLOSING.match(data, starts[-1] + len(items[-1]))
-    return slice(opening.start(), closing.end()) if has_commas and opening and closing else None
+    if has_commas and opening and closing:
+        return _Place(opening.start(), comma, closing.end())
+    return None
 
 
 @cache

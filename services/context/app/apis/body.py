@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from ..errors import ContextError, Reason, field_error
+from ..tokens.cache import OrgCache
 from .arrays import EMPTY, take_array
 
 Json = dict[str, Any]
@@ -42,10 +43,10 @@ _TYPE_NAMES = {
 
 
 class Body:
-    def __init__(self, text: JsonText, items_key: str = "") -> None:
+    def __init__(self, text: JsonText, items_key: str = "", cache: OrgCache | None = None) -> None:
         """Raises `ContextError` for anything but a JSON object within the bounds above.
 
-        `items_key` is that of its long array. Naming it only saves time.
+        `items_key` is that of its long array. Naming it only saves time, as does `cache`.
         """
         self._items: dict[str, list[bytes]] = {}
         try:
@@ -54,7 +55,7 @@ class Body:
             if len(data) > 2 * MAX_VALUES and _has_more_than(data, b"[{,", MAX_VALUES):
                 rule = f"has more than {MAX_VALUES:,} JSON values"
                 raise field_error("body", rule, Reason.LIMIT_EXCEEDED)
-            if not (items_key and self._read_around(data, items_key)):
+            if not (items_key and self._read_around(data, items_key, cache)):
                 self._read(data)
         except RecursionError:
             raise _too_deep("body") from None
@@ -115,9 +116,9 @@ class Body:
         # Parsers disagree on which of two equal keys counts, so such a body is sent as we read it.
         self.edited = self._repeats_a_key(data)
 
-    def _read_around(self, data: bytes, key: str) -> bool:
+    def _read_around(self, data: bytes, key: str, cache: OrgCache | None) -> bool:
         """A quicker `_read`, which finds the items too. After False, `_read` must follow."""
-        if (array := take_array(data, key)) is None:
+        if (array := take_array(data, key, cache)) is None:
             return False
         with suppress(ValueError):
             self._read(array.rest)

@@ -14,14 +14,16 @@ def settle(conversation: Conversation) -> None:
         _match_results_with_calls(conversation)
 
 
-def charge(items: list[Item], deferred: Mapping[int, int], *, keeps_reasoning: bool) -> None:
+def charge(
+    conversation: Conversation, deferred: Mapping[int, int], *, keeps_reasoning: bool
+) -> None:
     """A deferred tool costs where it is first loaded, and reasoning while the model is shown it."""
-    unloaded = dict(deferred)
+    items, unloaded = conversation.items, dict(deferred)
     for item in items if deferred else ():
         item.loaded_tokens = sum(
             unloaded.pop(t, 0) for t in item.outline.entry.loads if item.is_read
         )
-    if not any(item.outline.has_reasoning for item in items):
+    if not conversation.had_reasoning:
         return
     turn = (n for n in reversed(range(len(items))) if items[n].outline.entry.ends_turn)
     start = 0 if keeps_reasoning else next(turn, 0)

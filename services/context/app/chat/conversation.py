@@ -76,6 +76,8 @@ class Conversation:
         outlines = outliner.read_all(layout.items, f"body.{self.api.items_key}")
         self.items += map(Item, layout.items, outlines, range(len(outlines)))
         self._as_sent = self._encoded()
+        self.had_reasoning = any(item.outline.has_reasoning for item in self.items)
+        """As it was sent, whether or not the model reads it. No edit adds any."""
 
     @property
     def tokens(self) -> int:
@@ -88,7 +90,7 @@ class Conversation:
 
     @property
     def has_reasoning(self) -> bool:
-        return any(item.is_read for item in self.items if item.outline.has_reasoning)
+        return self.had_reasoning and any(item.outline.has_reasoning for item in self.read_items)
 
     @property
     def changed(self) -> bool:

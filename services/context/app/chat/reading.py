@@ -23,7 +23,7 @@ class Chat:
         self, request: PrepareRequest, models: ModelTable, cache: OrgCache, check: LimitCheck
     ) -> None:
         self.request, self.options = request, request.options
-        api, body, self.layout = read_body(request.api, request.body, request.model)
+        api, body, self.layout = read_body(request.api, request.body, request.model, cache)
         named = models.resolve(self.layout.model)
         self.model = models.resolve(request.model or self.layout.model)
         given, reply = self.options.get("max_input_tokens"), self.layout.reply_tokens
@@ -60,7 +60,7 @@ class Chat:
 
     def charge(self) -> None:
         """Sets the costs that depend on other items, which a cut can change."""
-        charge(self.conversation.items, self.tools.deferred, keeps_reasoning=self.keeps_reasoning)
+        charge(self.conversation, self.tools.deferred, keeps_reasoning=self.keeps_reasoning)
 
     def _keeps_reasoning(self) -> bool:
         if self.layout.keeps_reasoning is not None:
