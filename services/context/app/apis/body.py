@@ -1,7 +1,6 @@
 """A provider's request body as JSON. What is not edited is written back as the bytes it came as."""
 
 import json
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import accumulate, chain
@@ -12,6 +11,7 @@ import msgspec
 from ..errors import ContextError, Reason, field_error
 from ..tokens.cache import OrgCache
 from .arrays import EMPTY, take_array
+from .spans import STRING, starts_of
 
 Json = dict[str, Any]
 JsonText = str | bytes
@@ -29,8 +29,6 @@ _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
 _NULL = msgspec.Raw(b"null")
 
-_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
-_NEXT_KEY = re.compile(rb"\s*[{,]\s*" + _STRING.pattern + rb"\s*:\s*", re.DOTALL)
 _EVERY_BYTE = bytes(range(256))
 _DEPTH_CHANGE = {**dict.fromkeys(b"[{", 1), **dict.fromkeys(b"]}", -1)}
 _TYPE_NAMES = {
@@ -114,7 +112,7 @@ class Body:
     def _read(self, data: bytes) -> None:
         self._fields: dict[str, Any] = _FIELDS.decode(data)
         # Parsers disagree on which of two equal keys counts, so such a body is sent as we read it.
-        self.edited = self._repeats_a_key(data)
+        self.edited = starts_of(self._fields, data) is None
 
     def _read_around(self, data: bytes, key: str, cache: OrgCache | None) -> bool:
         """A quicker `_read`, which finds the items too. After False, `_read` must follow."""
@@ -125,15 +123,6 @@ class Body:
             if self.raw(key) == EMPTY:
                 self._fields[key], self._items[key] = array.as_sent, array.items
         return key in self._items
-
-    def _repeats_a_key(self, data: bytes) -> bool:
-        """If none is repeated, the values that were read are all that the text has."""
-        at = 0
-        for value in self._fields.values():
-            if not ((key := _NEXT_KEY.match(data, at)) and data.startswith(value, key.end())):
-                return True
-            at = key.end() + len(value)
-        return bool(self._fields) and data[at:].strip() != b"}"
 
 
 def decode(data: bytes, path: str, depth: int = ITEM_DEPTH) -> Any:
@@ -150,7 +139,7 @@ def decode(data: bytes, path: str, depth: int = ITEM_DEPTH) -> Any:
 def check_depth(data: bytes, path: str, depth: int) -> None:
     # This counts the opening brackets, in less than half the time that `count` takes.
     if len(data) - len(data.replace(b"[", b"").replace(b"{", b"")) > depth:
-        brackets = _only(_STRING.sub(b"", data), b"[]{}")
+        brackets = _only(STRING.sub(b"", data), b"[]{}")
         if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > depth:
             raise _too_deep(path)
 
@@ -245,7 +234,7 @@ def _why_not_an_object(text: JsonText) -> str:
 
 def _has_more_than(data: bytes, marks: bytes, most: int) -> bool:
     """Outside strings. Most bodies pass without the slower step of finding those."""
-    return len(_only(data, marks)) > most and len(_only(_STRING.sub(b"", data), marks)) > most
+    return len(_only(data, marks)) > most and len(_only(STRING.sub(b"", data), marks)) > most
 
 
 def _only(data: bytes, kept: bytes) -> bytes:

@@ -146,6 +146,7 @@ class Gemini(Api):
     name, vendor = "gemini", "google"
     items_key, content_key, system_key = "contents", "parts", _SYSTEM[0]
     text_type, takes_strings = None, False
+    clearing_words = ("response", "output")
     signs = Signs(name, "Gemini", ("contents",), tolerated=_TOOL_CONFIG)
     paths = (r"/(?P<model>[^/]+):(stream)?generateContent",)
     reply_keys = ()

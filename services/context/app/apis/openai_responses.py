@@ -54,6 +54,7 @@ class OpenAIResponses(OpenAIApi):
     )
     part_keys = ("content", "output", "outputs", "results")
     text_type = "input_text"
+    clearing_words = ("type", "text", "input_text")
     vocabulary = COMMON | Vocabulary(
         types={
             "message": clips("content"),

@@ -2,13 +2,25 @@
 
 from collections.abc import Collection, Sequence
 
+from msgspec import Struct
+
 from ..apis.body import Json, encode
-from ..apis.parts import Result, Text, find
+from ..apis.parts import Result, Slot, Text, find
+from ..apis.spans import spans_of
 from .conversation import Conversation, Item
 from .measuring import BATCH_ITEMS, Meter, batches
 from .outlines import Cleared
 from .placeholders import placeholder
-from .splices import apply_splice, splice_of
+from .splices import Splice, apply_splices, splice_of
+
+
+class _Edit(Struct):
+    """A slot that now has a placeholder."""
+
+    slot: Slot
+    result: int
+    size: int
+    saving: int
 
 
 class Clearing:
@@ -24,12 +36,14 @@ class Clearing:
     def clear(self, item: Item, positions: Collection[int]) -> None:
         """Those are among the results that save anything."""
         cleared = self._all_cleared(item)
-        is_whole = len(positions) + cleared.savings.count(0) == len(cleared.savings)
-        if is_whole and cleared.splice is not None:
-            item.data = apply_splice(item.data, item.outline.cost.results, cleared.splice)
-            item.outline = cleared.outline
-        else:
+        if cleared.splices is None:
             self._conversation.replace(item, self._edited(item, positions)[0])
+        elif len(positions) + cleared.savings.count(0) == len(cleared.savings):
+            item.data, item.outline = apply_splices(item.data, cleared.splices), cleared.outline
+        else:
+            chosen = set(positions)
+            splices = [splice for splice in cleared.splices if splice.result in chosen]
+            self._conversation.replace_bytes(item, apply_splices(item.data, splices))
 
     def _all_cleared(self, item: Item) -> Cleared:
         if item.outline.cleared is None:
@@ -39,27 +53,26 @@ class Clearing:
 
     def _work_out(self, items: list[Item]) -> None:
         """Sets and caches each outline's `cleared`. A step runs over all of them, for speed."""
-        edits = [self._edited(item, range(len(item.outline.entry.results))) for item in items]
-        splices = [
-            splice_of(item.data, item.outline.cost.results, encode(value))
-            for item, (value, _) in zip(items, edits, strict=True)
-        ]
-        for item, (value, savings), splice in zip(items, edits, splices, strict=True):
+        edited = [self._edited(item, range(len(item.outline.entry.results))) for item in items]
+        spliced = [_splices(item.data, *one) for item, one in zip(items, edited, strict=True)]
+        for item, (value, edits), splices in zip(items, edited, spliced, strict=True):
             outline, unread = item.outline, item.results_for_code
-            outline.cleared = Cleared(savings, splice, self._meter.measure(value, unread=unread))
+            savings = [0] * len(outline.entry.results)
+            for edit in edits:
+                savings[edit.result] += edit.saving
+            outline.cleared = Cleared(tuple(savings), splices, self._meter.measure(value, unread))
             self._meter.remember(item.data, unread, outline)
 
-    def _edited(self, item: Item, positions: Collection[int]) -> tuple[Json, tuple[int, ...]]:
+    def _edited(self, item: Item, positions: Collection[int]) -> tuple[Json, list[_Edit]]:
         value, sizes = item.value(), item.outline.entry.results
-        results = self._conversation.read(item, value).results
-        savings = [0] * len(results)
+        results, edits = self._conversation.read(item, value).results, []
         for at in positions:
-            savings[at] = self._clear_result(results[at], sizes[at].tokens)
-        return value, tuple(savings)
+            edits += self._clear_result(results[at], at, sizes[at].tokens)
+        return value, edits
 
-    def _clear_result(self, result: Result, tokens: int) -> int:
-        """Returns what that saved. A result that is hardly larger than its placeholder stays."""
-        billing, saving = self._meter.billing, 0
+    def _clear_result(self, result: Result, position: int, tokens: int) -> list[_Edit]:
+        """A slot that is hardly larger than its placeholder stays."""
+        billing, edits = self._meter.billing, []
         for slot in result.slots:
             texts = [slot] if isinstance(slot, Text) else find(Text, result.content)
             size = billing.texts(texts) if isinstance(slot, Text) else tokens
@@ -67,8 +80,21 @@ class Clearing:
             cost = billing.text(text) + billing.text(result.frame)
             if 2 * cost <= size:
                 self._conversation.api.clear(slot, text)
-                saving += size - cost
-        return saving
+                edits.append(_Edit(slot, position, size, size - cost))
+        return edits
+
+
+def _splices(data: bytes, value: Json, edits: list[_Edit]) -> tuple[Splice, ...] | None:
+    spans = spans_of([(edit.slot.holder, edit.slot.key) for edit in edits], value, data)
+    if spans is None:
+        return None
+    splices = []
+    for span, edit in sorted(zip(spans, edits, strict=True), key=lambda pair: pair[0].start):
+        new = encode(edit.slot.value)
+        if not (splice := splice_of(data, span, new, result=edit.result, size=edit.size)):
+            return None
+        splices.append(splice)
+    return tuple(splices)
 
 
 def _next_with_results(items: list[Item], at: int) -> list[Item]:

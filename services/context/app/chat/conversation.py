@@ -118,8 +118,10 @@ class Conversation:
             self.replace(item, value)
 
     def replace(self, item: Item, value: Json) -> None:
-        item.data = encode(value)
-        item.outline = self._outliner.read(item.data, unread=item.results_for_code)
+        self.replace_bytes(item, encode(value))
+
+    def replace_bytes(self, item: Item, data: bytes) -> None:
+        item.data, item.outline = data, self._outliner.read(data, unread=item.results_for_code)
 
     def append(self, item: Item, text: str, *, recurs: bool) -> None:
         """Unless later turns make the same edit, its outline is not worth a place in the cache."""

@@ -24,6 +24,7 @@ from ..tokens.cache import ENTRY_BYTES
 from .splices import Splice
 
 _IDS_IN_AN_ENTRY = 4  # of the cache, which counts its size in entries
+_SPLICE_BYTES = 200  # besides its offsets
 _USUAL_PARTS = {Call, Result}
 
 End = Literal["own text", "in a result", "after results"]
@@ -69,14 +70,14 @@ class Cleared(Struct, gc=False):
     """An item with all of its results cleared."""
 
     savings: tuple[int, ...]
-    splice: "Splice | None"
+    splices: tuple[Splice, ...] | None
+    """None if its edits can't be kept as offsets, and so are made anew on each turn."""
     outline: Outline
 
     @property
     def weight(self) -> int:
-        return self.outline.weight + (
-            0 if self.splice is None else self.splice.nbytes // ENTRY_BYTES
-        )
+        size = sum([_SPLICE_BYTES + splice.offsets.nbytes for splice in self.splices or ()])
+        return self.outline.weight + size // ENTRY_BYTES
 
 
 class Draft(Struct):

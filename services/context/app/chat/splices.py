@@ -1,52 +1,69 @@
-"""Remembers an edit to an item without remembering any of its text.
+"""Remembers how a result was cleared without remembering any of its text.
 
-A splice gives, for each byte of the edited JSON, where to find it: every word in the original, and
-only punctuation and our own words in a constant. So the next turn repeats the edit without decoding
-the item.
+A splice gives the span of the item that a placeholder replaces. For each byte that goes there, it
+says where to find it: every word in that span, and only punctuation and our own words in a
+constant. So the next turn repeats the edit without decoding the item.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
+from ..apis import APIS
 from .placeholders import OWN_WORDS
 
 if TYPE_CHECKING:
     import numpy as np
 
-Splice: TypeAlias = "np.ndarray[Any, Any]"
-
-_PUNCTUATION = b'"{}[]:, '
+_PUNCTUATION = b'"{}[]:, /'  # with the slash, which some encoders escape
 _AS_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 _IN_A_WORD = 255
 _AS_OFFSETS = bytes(_PUNCTUATION.find(n) if n in _PUNCTUATION else _IN_A_WORD for n in range(256))
-_CONSTANT = _PUNCTUATION + OWN_WORDS.encode()
-_MOST_BYTES = 4096
+_API_WORDS = sorted({word for api in APIS.values() for word in api.clearing_words})
+_CONSTANT = _PUNCTUATION + " ".join([OWN_WORDS, *_API_WORDS]).encode()
+_MOST_BYTES = 8192
 
 
-def splice_of(original: bytes, sizes: Sequence[int], edited: bytes) -> "Splice | None":
-    """None if the edited item is large, or has a word that the original lacks."""
+class Splice(Struct, gc=False):
+    start: int
+    stop: int
+    result: int
+    """Its position among the item's results."""
+    size: int
+    """The one that the placeholder gives."""
+    offsets: "np.ndarray[Any, Any]"
+
+
+def splice_of(item: bytes, span: slice, new: bytes, *, result: int, size: int) -> Splice | None:
+    """None if `new` is large, or has a word that the span lacks."""
     import numpy as np
 
-    if len(edited) > _MOST_BYTES:
+    if len(new) > _MOST_BYTES:
         return None
-    source = _source(original, sizes)
-    words = list(filter(None, edited.translate(_AS_SPACES).split(b" ")))
+    source = _source(item[span], size)
+    words = list(filter(None, new.translate(_AS_SPACES).split(b" ")))
     if -1 in (starts := list(map(source.find, words))):
         return None
-    offsets = np.frombuffer(edited.translate(_AS_OFFSETS), np.uint8)
+    offsets = np.frombuffer(new.translate(_AS_OFFSETS), np.uint8)
     offsets = offsets.astype(np.min_scalar_type(len(source)))
     lengths = np.array(list(map(len, words)))
     shifts = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
     offsets[offsets == _IN_A_WORD] = shifts + np.arange(len(shifts))
-    return offsets
+    return Splice(span.start, span.stop, result, size, offsets)
 
 
-def apply_splice(original: bytes, sizes: Sequence[int], splice: Splice) -> bytes:
+def apply_splices(item: bytes, splices: Iterable[Splice]) -> bytes:
+    """They come in the order of their spans. The rest of the item keeps its bytes."""
     import numpy as np
 
-    return np.frombuffer(_source(original, sizes), np.uint8).take(splice).tobytes()
+    pieces, at = [], 0
+    for splice in splices:
+        source = np.frombuffer(_source(item[splice.start : splice.stop], splice.size), np.uint8)
+        pieces += item[at : splice.start], source.take(splice.offsets).tobytes()
+        at = splice.stop
+    return b"".join([*pieces, item[at:]])
 
 
-def _source(original: bytes, sizes: Sequence[int]) -> bytes:
-    """`sizes` are those of its results, which their placeholders give."""
-    return b"%b%a%b" % (_CONSTANT, sizes, original)
+def _source(old: bytes, size: int) -> bytes:
+    return b"%b%d%b" % (_CONSTANT, size, old)
