@@ -57,7 +57,8 @@ def apply_splices(item: bytes, splices: Iterable[Splice]) -> bytes:
     """They come in the order of their spans. The rest of the item keeps its bytes."""
     import numpy as np
 
-    pieces, at = [], 0
+    pieces: list[bytes] = []
+    at = 0
     for splice in splices:
         source = np.frombuffer(_source(item[splice.start : splice.stop], splice.size), np.uint8)
         pieces += item[at : splice.start], source.take(splice.offsets).tobytes()

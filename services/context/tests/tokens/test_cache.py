@@ -2,6 +2,7 @@ import gc
 import inspect
 import json
 import random
+import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -67,9 +68,10 @@ def held_by(value):
 
 def test_it_holds_no_text_even_of_what_it_has_cleared():
     cache = CountCache()
-    cold, _ = prepare(cache, STEPS, limit=2500)
+    long = [Step("s3cr3t", [Call(f"s3cr3t{n}", f"s3cr3t {n} " * 900)]) for n in range(21)]
+    cold, _ = prepare(cache, long, limit=60_000)
     assert b"It mentioned: s3cr3t" in cold.body
-    assert prepare(cache, STEPS, limit=2500) == (cold, 0)
+    assert prepare(cache, long, limit=60_000) == (cold, 0)
     found, pending = {}, [cache]
     while pending:
         if id(one := pending.pop()) not in found and not isinstance(one, type):
@@ -77,7 +79,8 @@ def test_it_holds_no_text_even_of_what_it_has_cleared():
             pending += held_by(one)
     held = list(found.values())
     assert len(held) > 500
-    assert not [one for one in held if isinstance(one, bytes | Slot)]
+    [lengths] = [one for one in held if isinstance(one, bytes | Slot)]
+    assert re.fullmatch(rb"(\d+s)+", lengths)
     assert not [one for one in held if isinstance(one, str) and "s3cr3t" in one]
 
 
