@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from ..tokens.cache import ENTRY_BYTES, OrgCache
 
-_UNSETTLED_ITEMS = 8  # clients edit the last few, to move their cache marks
+UNSETTLED_ITEMS = 8
+"""At a conversation's end. A client may send these differently next time, to move its marks."""
+
 _MOST_ITEMS = 20_000
 _SAMPLE_STEP, _SAMPLE_BYTES = 64 * 1024, 256
 
@@ -34,7 +36,7 @@ class Prefix(NamedTuple):
 
     def extended(self, start: int, items: list[bytes], comma: bytes) -> "Prefix":
         """With the items that follow it. The array's first item is at `start`."""
-        settled = items[:-_UNSETTLED_ITEMS][: _MOST_ITEMS - len(self.pieces) // 2]
+        settled = items[:-UNSETTLED_ITEMS][: _MOST_ITEMS - len(self.pieces) // 2]
         pieces = [piece for item in settled for piece in (item, comma)]
         sizes = tuple(map(len, pieces))
         lengths = self.lengths + b"%ds" * len(sizes) % sizes

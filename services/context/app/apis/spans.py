@@ -27,7 +27,9 @@ def starts_of(members: Members, data: bytes, at: int = 0) -> list[int] | None:
     return starts if not members or _END.match(data, at) else None
 
 
-def spans_of(places: Sequence[tuple[Any, str | int]], value: Any, data: bytes) -> list[slice] | None:
+def spans_of(
+    places: Sequence[tuple[Any, str | int]], value: Any, data: bytes
+) -> list[slice] | None:
     """Each place is an object or a list inside `value`, and a key. `value` came from `data`."""
     numbers = {(id(holder), key): number for number, (holder, key) in enumerate(places)}
     found: dict[int, slice] = {}

@@ -57,7 +57,7 @@ class EarlyClearing:
         queues = self._queues
         while self._aged < stop:
             if (result := queues.results[self._aged]) not in queues.kept:
-                saving = self._ledger.savings(result.entry)[result.position]
+                saving = self._ledger.saving(*result)
                 if saving > 0:
                     self._clearable.append(_Clearable(self._aged, saving))
                     self._saving += saving

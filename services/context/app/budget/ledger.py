@@ -20,6 +20,8 @@ class Ledger:
         self.entries: list[Entry] = []
         self.task = range(0)
         self.savings: Savings = no_savings
+        self.savings_used: dict[int, Sequence[int]] = {}
+        """Those that were asked for. Besides the entries, they are all that the cuts rest on."""
         self.actions: dict[int, Action] = {}
         self.cleared: dict[int, tuple[int, ...]] = {}
         self.costs: list[int] = []
@@ -59,13 +61,17 @@ class Ledger:
     def is_dropped(self, index: int) -> bool:
         return self.actions.get(index) == "dropped"
 
+    def saving(self, index: int, position: int) -> int:
+        savings = self.savings_used[index] = self.savings(index)
+        return savings[position]
+
     def clip(self, index: int, cost: int) -> None:
         if index in self.task:
             self.fixed -= max(0, self.costs[index] - cost)
         self._shrink(index, "clipped", cost)
 
     def clear(self, index: int, position: int) -> None:
-        if not self.is_dropped(index) and (saving := self.savings(index)[position]) > 0:
+        if not self.is_dropped(index) and (saving := self.saving(index, position)) > 0:
             self.cleared[index] = (*self.cleared.get(index, ()), position)
             self._unclipped[index] -= saving
             self._shrink(index, "cleared", self._unclipped[index])

@@ -6,8 +6,10 @@ from itertools import islice
 from msgspec.structs import replace
 
 from ..apis.api import BLANK_LINE
+from ..apis.prefixes import UNSETTLED_ITEMS
 from ..apis.shortening import DROPPED
 from ..budget.entries import Entry, adds_whole_steps
+from ..budget.ledger import Ledger
 from ..budget.policy import Policy
 from ..budget.replay import Replay, Room
 from ..budget.sharing import UNLIMITED
@@ -28,9 +30,9 @@ def plan_cut(chat: Chat, clearing: Clearing, pinned: Item | None, held: int, sla
     is_small = policy.clear_above is None or whole < policy.clear_above
     if chat.layout.history_on_provider or (is_small and not needs_room):
         return _NO_CUT
-    replays = _Replays(chat, pinned, Replay(room, policy, needs_room=needs_room))
+    replays = _Replays(chat, clearing, pinned, Replay(room, policy, needs_room=needs_room))
     replay, entries = replays.find()
-    cut = continue_trim(replay, entries, partial(clearing.savings, replays.items), room, whole)
+    cut = continue_trim(replay, entries, replays.savings, room, whole)
     if not cut.took_last_resorts:
         replays.keep(replay)
     if cut.needed is not None and not chat.options.get("best_effort"):
@@ -40,11 +42,15 @@ def plan_cut(chat: Chat, clearing: Clearing, pinned: Item | None, held: int, sla
 
 
 class _Replays:
-    """Those in the count cache, each under the items that it has seen and its settings."""
+    """Those in the count cache, each under its settings and the items that it has seen.
 
-    def __init__(self, chat: Chat, pinned: Item | None, fresh: Replay) -> None:
+    The last few items may come back with other bytes, so their numbers are compared instead.
+    """
+
+    def __init__(self, chat: Chat, clearing: Clearing, pinned: Item | None, fresh: Replay) -> None:
         self._chat, self._pinned, self._fresh = chat, pinned, fresh
         self.items = chat.conversation.read_items
+        self.savings = partial(clearing.savings, self.items)
         self._data = tuple([item.data for item in self.items])
         directive = chat.directive
         places = [self.items.index(one) for one in (pinned, directive.item) if one in self.items]
@@ -56,7 +62,7 @@ class _Replays:
         items, meter = self.items, self._chat.meter
         steps = (at for at in reversed(range(1, len(items))) if _starts_step(items, at))
         for seen in (len(items), *islice(steps, _STEPS_BACK)):
-            if replay := meter.cache.take(self._digest(seen)):
+            if (replay := meter.cache.take(self._digest(seen))) and self._ends_alike(replay.ledger):
                 entries = list(map(self._entry, items[seen:]))
                 if adds_whole_steps(replay.ledger.entries, entries):
                     return replay, entries
@@ -66,7 +72,14 @@ class _Replays:
         self._chat.meter.cache.put(self._digest(len(self.items)), replay, len(self.items))
 
     def _digest(self, seen: int) -> int:
-        return self._chat.meter.digest(self._settings, self._data[:seen])
+        settled = self._data[: max(0, seen - UNSETTLED_ITEMS)]
+        return self._chat.meter.digest(self._settings, settled, seen)
+
+    def _ends_alike(self, ledger: Ledger) -> bool:
+        last, used = range(len(ledger.entries))[-UNSETTLED_ITEMS:], ledger.savings_used
+        if any(ledger.entries[at] != self._entry(self.items[at]) for at in last):
+            return False
+        return all(used[at] == self.savings(at) for at in last if at in used)
 
     def _entry(self, item: Item) -> Entry:
         chat, entry, reasoning = self._chat, item.outline.entry, item.outline.cost.reasoning

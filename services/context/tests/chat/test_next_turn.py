@@ -1,0 +1,153 @@
+"""A trimmed conversation's next turn repeats none of the slow work, whoever wrote its JSON."""
+
+import json
+from unittest.mock import Mock
+
+import pytest
+
+from ibex_context import ContextFormatter
+from ibex_context.budget.replay import Replay
+from ibex_context.chat import clearing
+from ibex_context.chat.preparing import ChatPreparer
+from ibex_context.chat.values import PrepareRequest
+from ibex_context.markup.memory_tags import NonceKey
+from ibex_context.tokens.cache import CountCache, OrgCache
+from ibex_context.tokens.models import ModelTable
+from tests.support.conversations import Call, Step, body_of
+from tests.support.provider_rules import APIS
+
+PREPARER = ChatPreparer(ContextFormatter(), ModelTable(), NonceKey("key", 16))
+REMINDER = "<system-reminder>Keep going — don’t stop.</system-reminder>"
+ENCODERS = {
+    "Python": json.dumps,
+    "Go": lambda body: json.dumps(body, sort_keys=True).replace("<", r"\u003c"),
+    "PHP": lambda body: json.dumps(body, indent=4).replace("/", r"\/"),
+}
+
+
+def steps(count, calls=2, user=REMINDER):
+    def call(name, tool):
+        return Call(name, f"src/{name}.py has <é> and " * 60, name=f"tool_{tool}")
+
+    return [
+        Step("On it.", [call(f"c{n}_{i}", i) for i in range(calls)], user, as_parts=n % 2 == 0)
+        for n in range(count)
+    ]
+
+
+def prepare(cache, api, text, **options):
+    options = {"model": "gpt-4o", "max_input_tokens": 9000, "nonce": "N", **options}
+    return PREPARER.prepare(PrepareRequest(api=api, body=text, options=options), OrgCache(cache))
+
+
+@pytest.fixture
+def second_call(monkeypatch):
+    """Sends a body twice. The second call must clear the same results without reading them."""
+
+    def send_twice(api, text, **options):
+        cache = CountCache()
+        first = prepare(cache, api, text, **options)
+        assert first.body.count(b"It mentioned: ") >= 3
+        monkeypatch.setattr(clearing, "placeholder", Mock(side_effect=AssertionError("read again")))
+        assert prepare(cache, api, text, **options) == first
+        return first.body.decode()
+
+    return send_twice
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("api", APIS)
+def test_results_are_not_read_again(second_call, api, encoder):
+    body = body_of(api, "Go.", steps(12))
+    plain = prepare(CountCache(), api, json.dumps(body, ensure_ascii=False)).body
+    sent = second_call(api, ENCODERS[encoder](body))
+    assert json.loads(sent) == json.loads(plain)
+    assert "It mentioned: src/c0_1.py]" in sent
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_nor_are_those_beside_a_kept_one(second_call, api):
+    text = json.dumps(body_of(api, "Go.", steps(12)))
+    sent = second_call(api, text, keep_tools=["tool_0"], max_input_tokens=13_000)
+    assert (sent.count("src/c0_0.py"), sent.count("src/c0_1.py")) == (60, 1)
+
+
+@pytest.mark.parametrize("shape", [{"calls": 40}, {"user": "Some words. " * 1000}])
+def test_nor_are_those_in_a_message_that_stays_large(second_call, shape):
+    body = body_of("anthropic_messages", "Go.", steps(1, **shape) + steps(12)[1:])
+    sent = second_call("anthropic_messages", json.dumps(body), max_input_tokens=15_000)
+    assert "It mentioned: src/c0_1.py]" in sent
+
+
+def test_nor_are_geminis_objects(second_call):
+    body = body_of("gemini", "Go.", steps(12))
+    for part in (part for item in body["contents"] for part in item["parts"]):
+        if result := part.get("functionResponse"):
+            result["response"] = {"stdout": next(iter(result["response"].values())), "code": 0}
+    assert '"response":{"output":"[Result cleared' in second_call("gemini", json.dumps(body))
+
+
+def test_nor_are_bedrocks_objects(second_call):
+    body = body_of("bedrock_converse", "Go.", steps(12))
+    for part in (part for item in body["messages"] for part in item["content"]):
+        if result := part.get("toolResult"):
+            result["content"] = [{"json": {"stdout": result["content"][0]["text"], "code": 0}}]
+    assert '[{"text":"[Result cleared' in second_call("bedrock_converse", json.dumps(body))
+
+
+def test_a_name_that_is_spelt_with_escapes_is_still_listed():
+    text, cache = json.dumps(body_of("openai_chat", "Go.", steps(12))), CountCache()
+    expected = json.loads(prepare(CountCache(), "openai_chat", text).body)
+    for _ in range(2):
+        done = prepare(cache, "openai_chat", text.replace(".py", r"\u002epy"))
+        assert json.loads(done.body) == expected
+
+
+def test_a_result_whose_key_is_there_twice_is_cleared_for_either_parser():
+    text = json.dumps(body_of("gemini", "Go.", steps(12)))
+    twice = text.replace('"response": ', '"response": {"output": "The first."}, "response": ')
+    sent = prepare(CountCache(), "gemini", twice).body
+    assert json.loads(sent) == json.loads(prepare(CountCache(), "gemini", text).body)
+    assert sent.count(b"The first.") == 24 - sent.count(b"Result cleared")
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """How many entries each call has had to replay."""
+    counts, extend = [], Replay.extend
+
+    def counted(self, entries):
+        counts.append(len(entries))
+        extend(self, entries)
+
+    monkeypatch.setattr(Replay, "extend", counted)
+    return counts
+
+
+def test_a_client_that_moves_its_cache_marks_replays_only_the_new_step(replayed):
+    cache, api = CountCache(), "anthropic_messages"
+    for count in range(12, 16):
+        body = body_of(api, "Go.", steps(count))
+        for message in body["messages"][-3::2]:
+            message["content"][-1]["cache_control"] = {"type": "ephemeral"}
+        warm = prepare(cache, api, json.dumps(body))
+    assert replayed == [25, 2, 2, 2]
+    assert warm == prepare(CountCache(), api, json.dumps(body))
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_as_large", "entries"),
+    [("the same", True, 0), ("the same again", False, 41), ("theName", True, 41)],
+)
+def test_the_replay_starts_again_if_a_late_result_costs_or_saves_another_amount(
+    replayed, ending, is_as_large, entries
+):
+    def send(cache, ending):
+        late = [Step("Now.", [Call(name, f"{'word ' * 400}{ending}")]) for name in "ab"]
+        text = json.dumps(body_of("openai_chat", "Go.", [*steps(12, user=""), *late]))
+        return prepare(cache, "openai_chat", text, clear_above_tokens=1, keep_results=1)
+
+    cache = CountCache()
+    first, second = send(cache, "the name"), send(cache, ending)
+    assert (first.tokens_before == second.tokens_before, replayed) == (is_as_large, [41, entries])
+    assert second == send(CountCache(), ending)
