@@ -136,18 +136,22 @@ def test_a_client_that_moves_its_cache_marks_replays_only_the_new_step(replayed)
 
 
 @pytest.mark.parametrize(
-    ("ending", "is_as_large", "entries"),
-    [("the same", True, 0), ("the same again", False, 41), ("theName", True, 41)],
+    ("endings", "is_as_large", "entries"),
+    [
+        (["the same", "the same"], True, 0),
+        (["the name", "the name again"], False, 41),
+        (["theName", "the name"], True, 41),
+    ],
 )
 def test_the_replay_starts_again_if_a_late_result_costs_or_saves_another_amount(
-    replayed, ending, is_as_large, entries
+    replayed, endings, is_as_large, entries
 ):
-    def send(cache, ending):
-        late = [Step("Now.", [Call(name, f"{'word ' * 400}{ending}")]) for name in "ab"]
+    def send(cache, endings):
+        late = [Step("Now.", [Call(f"z{n}", "word " * 400 + endings[n])]) for n in (0, 1)]
         text = json.dumps(body_of("openai_chat", "Go.", [*steps(12, user=""), *late]))
         return prepare(cache, "openai_chat", text, clear_above_tokens=1, keep_results=1)
 
     cache = CountCache()
-    first, second = send(cache, "the name"), send(cache, ending)
+    first, second = send(cache, ["the name"] * 2), send(cache, endings)
     assert (first.tokens_before == second.tokens_before, replayed) == (is_as_large, [41, entries])
-    assert second == send(CountCache(), ending)
+    assert second == send(CountCache(), endings)
