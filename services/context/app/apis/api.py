@@ -77,7 +77,7 @@ class Api(ABC):
     """Where an item has lists of parts."""
     text_type: str | None = "text"
     clearing_words: tuple[str, ...] = ("type", "text")
-    """Those that `clear` may write around a placeholder."""
+    """The keys and types that `clear` may write around a placeholder."""
     takes_strings = True
     """Whether a message's content may be a string, and not only a list of parts."""
 

@@ -4,8 +4,8 @@ msgspec can give all of a body's fields, or the items of one of them, but not bo
 items come first, and the fields then come from the short text that is left.
 """
 
+import functools
 import re
-from functools import cache
 from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 
@@ -34,14 +34,14 @@ class _Place(NamedTuple):
     stop: int
 
 
-def take_array(data: bytes, key: str, counts: OrgCache | None = None) -> Array | None:
+def take_array(data: bytes, key: str, cache: OrgCache | None = None) -> Array | None:
     """None unless the body is long and valid, and is mostly evenly spaced items under `key`.
 
-    The items that `counts` knows from an earlier turn are cut out ahead of the scan.
+    The items that `cache` knows from an earlier turn are cut out ahead of the scan.
     """
     if len(data) < _WORTH_IT_BYTES:
         return None
-    known = recall_prefix(data, counts) if counts else Prefix()
+    known = recall_prefix(data, cache) if cache else Prefix()
     scanned = known.cut_from(data)
     try:
         items = list(map(bytes, _decoder(key).decode(scanned).items))
@@ -52,8 +52,8 @@ def take_array(data: bytes, key: str, counts: OrgCache | None = None) -> Array |
     first = known.start if known.size else scanned.find(items[0][:_START_BYTES])
     if (place := _place_of(items, scanned, first)) is None:
         return None
-    if counts:
-        remember_prefix(data, counts, known.extended(first, items, place.comma))
+    if cache:
+        remember_prefix(data, cache, known.extended(first, items, place.comma))
     view, stop = memoryview(data), place.stop + known.size
     rest = EMPTY.join([view[: place.opening], view[stop:]])
     return Array(known.items + items, msgspec.Raw(view[place.opening : stop]), rest)
@@ -72,7 +72,7 @@ def _place_of(items: list[bytes], data: bytes, first: int) -> _Place | None:
     return None
 
 
-@cache
+@functools.cache
 def _decoder(key: str) -> msgspec.json.Decoder[Any]:
     items = ("items", list[msgspec.Raw], msgspec.field(name=key))
     return msgspec.json.Decoder(msgspec.defstruct("WithArray", [items]))

@@ -22,8 +22,8 @@ class Prefix(NamedTuple):
     start: int = 0
     size: int = 0
     """With the comma after each item."""
-    lengths: bytes = b""
-    """Of the pieces, as a `struct` format."""
+    layout: bytes = b""
+    """The lengths of the pieces, as a `struct` format."""
     pieces: tuple[bytes, ...] = ()
     """Each item, and then its comma."""
 
@@ -39,26 +39,26 @@ class Prefix(NamedTuple):
         settled = items[:-UNSETTLED_ITEMS][: _MOST_ITEMS - len(self.pieces) // 2]
         pieces = [piece for item in settled for piece in (item, comma)]
         sizes = tuple(map(len, pieces))
-        lengths = self.lengths + b"%ds" * len(sizes) % sizes
-        return Prefix(start, self.size + sum(sizes), lengths, (*self.pieces, *pieces))
+        layout = self.layout + b"%ds" * len(sizes) % sizes
+        return Prefix(start, self.size + sum(sizes), layout, (*self.pieces, *pieces))
 
 
 def recall_prefix(data: bytes, cache: OrgCache) -> Prefix:
     """The one that an earlier turn had, if this body has it too. Otherwise an empty one."""
     if found := cache.take(_digest_of(data, cache)):
-        start, lengths, digest = found
-        layout = Struct(lengths)
-        if start + layout.size < len(data):
-            pieces = layout.unpack_from(data, start)
+        start, layout, digest = found
+        reader = Struct(layout)
+        if start + reader.size < len(data):
+            pieces = reader.unpack_from(data, start)
             if hash(pieces) == digest:
-                return Prefix(start, layout.size, lengths, pieces)
+                return Prefix(start, reader.size, layout, pieces)
     return Prefix()
 
 
 def remember_prefix(data: bytes, cache: OrgCache, prefix: Prefix) -> None:
     if prefix.pieces:
-        entry = prefix.start, prefix.lengths, hash(prefix.pieces)
-        cache.put(_digest_of(data, cache), entry, 1 + len(prefix.lengths) // ENTRY_BYTES)
+        entry = prefix.start, prefix.layout, hash(prefix.pieces)
+        cache.put(_digest_of(data, cache), entry, 1 + len(prefix.layout) // ENTRY_BYTES)
 
 
 def _digest_of(data: bytes, cache: OrgCache) -> int:

@@ -16,7 +16,7 @@ _MEMBERS = msgspec.json.Decoder(Members)
 
 
 def starts_of(members: Members, data: bytes, at: int = 0) -> list[int] | None:
-    """Those of the object or list that starts `at` that offset. None if it has a key twice."""
+    """Where each member starts, in the object or list at offset `at`. None if a key is repeated."""
     before = _BEFORE_A_FIELD if isinstance(members, dict) else _BEFORE_AN_ITEM
     starts = []
     for value in members.values() if isinstance(members, dict) else members:
@@ -30,7 +30,11 @@ def starts_of(members: Members, data: bytes, at: int = 0) -> list[int] | None:
 def spans_of(
     places: Sequence[tuple[Any, str | int]], value: Any, data: bytes
 ) -> list[slice] | None:
-    """Each place is an object or a list inside `value`, and a key. `value` came from `data`."""
+    """The span of each place, which is an object or a list inside `value`, and a key.
+
+    `value` was decoded from `data`. Returns None if a place is not in `data`, a key on the way is
+    repeated, or an object has since become a list.
+    """
     numbers = {(id(holder), key): number for number, (holder, key) in enumerate(places)}
     found: dict[int, slice] = {}
     pending = [(value, 0, msgspec.Raw(data))]
@@ -38,7 +42,8 @@ def spans_of(
         if len(found) == len(places):
             break
         members: Any = _MEMBERS.decode(text)
-        if (starts := starts_of(members, data, at)) is None:
+        is_reshaped = isinstance(members, dict) != isinstance(holder, dict)
+        if is_reshaped or (starts := starts_of(members, data, at)) is None:
             return None
         keys = members if isinstance(members, dict) else range(len(members))
         for key, start in zip(keys, starts, strict=True):

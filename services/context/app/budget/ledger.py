@@ -19,9 +19,9 @@ class Ledger:
     def __init__(self, marker: int) -> None:
         self.entries: list[Entry] = []
         self.task = range(0)
-        self.savings: Savings = no_savings
+        self.work_out_savings: Savings = no_savings
         self.savings_used: dict[int, Sequence[int]] = {}
-        """Those that were asked for. Besides the entries, they are all that the cuts rest on."""
+        """What `saving` has looked up. The cuts rest on nothing but this and the entries."""
         self.actions: dict[int, Action] = {}
         self.cleared: dict[int, tuple[int, ...]] = {}
         self.costs: list[int] = []
@@ -62,7 +62,7 @@ class Ledger:
         return self.actions.get(index) == "dropped"
 
     def saving(self, index: int, position: int) -> int:
-        savings = self.savings_used[index] = self.savings(index)
+        savings = self.savings_used[index] = self.work_out_savings(index)
         return savings[position]
 
     def clip(self, index: int, cost: int) -> None:

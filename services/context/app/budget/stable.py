@@ -56,12 +56,12 @@ def continue_trim(
 ) -> Cut:
     """`entries` are those that it has not seen. `whole` is what all would cost untrimmed."""
     ledger, resorts = replay.ledger, LastResorts(replay, room)
-    ledger.savings = savings
+    ledger.work_out_savings = savings
     replay.extend(entries)
     is_over = not resorts.fits
     if is_over and replay.queues.steps:
         resorts.take()
-    ledger.savings = no_savings  # it can reach the conversation's text
+    ledger.work_out_savings = no_savings  # it can reach the conversation's text
     if not resorts.fits and whole <= room.most + room.spare:  # the marker cost more than it saved
         return Cut(took_last_resorts=True)
     return Cut(

@@ -13,6 +13,8 @@ from .outlines import Cleared
 from .placeholders import placeholder
 from .splices import Splice, apply_splices, splice_of
 
+_MOST_SPLICES = 256  # for an item, or one with countless short texts could fill the cache
+
 
 class _Edit(Struct):
     """A slot that now has a placeholder."""
@@ -85,6 +87,8 @@ class Clearing:
 
 
 def _splices(data: bytes, value: Json, edits: list[_Edit]) -> tuple[Splice, ...] | None:
+    if len(edits) > _MOST_SPLICES:
+        return None
     spans = spans_of([(edit.slot.holder, edit.slot.key) for edit in edits], value, data)
     if spans is None:
         return None

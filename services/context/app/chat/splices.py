@@ -23,6 +23,7 @@ _AS_OFFSETS = bytes(_PUNCTUATION.find(n) if n in _PUNCTUATION else _IN_A_WORD fo
 _API_WORDS = sorted({word for api in APIS.values() for word in api.clearing_words})
 _CONSTANT = _PUNCTUATION + " ".join([OWN_WORDS, *_API_WORDS]).encode()
 _MOST_BYTES = 8192
+_MOST_WORDS = 256  # each may take a search through the whole span
 
 
 class Splice(Struct, gc=False):
@@ -31,7 +32,7 @@ class Splice(Struct, gc=False):
     result: int
     """Its position among the item's results."""
     size: int
-    """The one that the placeholder gives."""
+    """In tokens, as the placeholder gives it."""
     offsets: "np.ndarray[Any, Any]"
 
 
@@ -43,7 +44,10 @@ def splice_of(item: bytes, span: slice, new: bytes, *, result: int, size: int) -
         return None
     source = _source(item[span], size)
     words = list(filter(None, new.translate(_AS_SPACES).split(b" ")))
-    if -1 in (starts := list(map(source.find, words))):
+    if len(distinct := set(words)) > _MOST_WORDS:
+        return None
+    found = {word: source.find(word) for word in distinct}
+    if -1 in (starts := [found[word] for word in words]):
         return None
     offsets = np.frombuffer(new.translate(_AS_OFFSETS), np.uint8)
     offsets = offsets.astype(np.min_scalar_type(len(source)))
@@ -54,7 +58,7 @@ def splice_of(item: bytes, span: slice, new: bytes, *, result: int, size: int) -
 
 
 def apply_splices(item: bytes, splices: Iterable[Splice]) -> bytes:
-    """They come in the order of their spans. The rest of the item keeps its bytes."""
+    """The splices must be in the order of their spans. The rest of the item keeps its bytes."""
     import numpy as np
 
     pieces: list[bytes] = []

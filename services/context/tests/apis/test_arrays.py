@@ -130,6 +130,20 @@ def test_the_last_items_may_change_but_no_earlier_one(scanned):
     assert [length > 140_000 for length in scanned] == [True, False, True]
 
 
+def test_conversations_that_begin_alike_are_each_remembered(scanned):
+    cache = CountCache()
+    for text in [talk(50), talk(50).replace("2", "x")] * 2:
+        as_read_with(cache, text)
+    assert [length > 140_000 for length in scanned] == [True, True, False, False]
+
+
+def test_only_so_many_items_are_remembered(scanned):
+    cache, text = CountCache(), json.dumps({"messages": [1000] * 50_000})
+    for _ in range(3):
+        as_read_with(cache, text)
+    assert scanned[1] == scanned[2] == len(text) - 20_000 * len("1000, ")
+
+
 def test_no_org_gains_from_the_body_of_another(scanned):
     cache = CountCache()
     for org in "aba":

@@ -23,6 +23,11 @@ def test_a_key_that_is_there_twice_has_no_span(text):
     assert spans_of([(value, "a")], value, text.encode()) is None
 
 
+def test_an_object_that_has_become_a_list_has_no_spans_in_it():
+    inner = {"b": 1}
+    assert spans_of([(inner, "b")], {"a": [inner]}, b'{"a": {"b": 1}}') is None
+
+
 def test_a_key_that_is_not_there_has_no_span():
     value = {"a": [1]}
     assert spans_of([(value, "a"), (value, "b")], value, b'{"a": [1]}') is None

@@ -9,6 +9,7 @@ from ibex_context import ContextFormatter
 from ibex_context.budget.replay import Replay
 from ibex_context.chat import clearing
 from ibex_context.chat.preparing import ChatPreparer
+from ibex_context.chat.splices import splice_of
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey
 from ibex_context.tokens.cache import CountCache, OrgCache
@@ -111,6 +112,40 @@ def test_a_result_whose_key_is_there_twice_is_cleared_for_either_parser():
     assert sent.count(b"The first.") == 24 - sent.count(b"Result cleared")
 
 
+def test_a_result_that_is_geminis_lone_part_is_cleared():
+    body = body_of("gemini", "Go.", steps(24, calls=1, user=""))
+    in_lists = prepare(CountCache(), "gemini", json.dumps(body))
+    for item in body["contents"][2::2]:
+        [item["parts"]] = item["parts"]
+    alone = prepare(CountCache(), "gemini", json.dumps(body))
+    assert alone.edits == in_lists.edits
+    assert alone.body.count(b"Result cleared") == in_lists.body.count(b"Result cleared") > 3
+
+
+def test_splices_count_towards_the_size_of_the_cache_and_are_bounded():
+    def weight(texts):
+        output = {"type": "shell_call_output", "call_id": "s", "output": ["1 2 3 " * 10] * texts}
+        body = body_of("openai_responses", "Go.", steps(6))
+        body["input"][1:1] = [{"type": "shell_call", "call_id": "s", "action": {}}, output]
+        done = prepare(cache := CountCache(), "openai_responses", json.dumps(body), **options)
+        assert done.body.count(b"Result cleared") >= texts
+        return cache._weight()
+
+    options = {"clear_above_tokens": 1, "keep_results": 1, "max_input_tokens": 500_000}
+    assert weight(200) > weight(100) + 50
+    assert weight(2000) < weight(100)
+
+
+def test_a_span_is_searched_for_only_so_many_different_words():
+    def splice(words):
+        item = " ".join(words).encode()
+        return splice_of(item, slice(0, len(item)), item, result=0, size=0)
+
+    assert splice(["same"] * 1000)
+    assert splice(map(str, range(200)))
+    assert not splice(map(str, range(1000)))
+
+
 @pytest.fixture
 def replayed(monkeypatch):
     """How many entries each call has had to replay."""
@@ -135,23 +170,26 @@ def test_a_client_that_moves_its_cache_marks_replays_only_the_new_step(replayed)
     assert warm == prepare(CountCache(), api, json.dumps(body))
 
 
-@pytest.mark.parametrize(
-    ("endings", "is_as_large", "entries"),
-    [
-        (["the same", "the same"], True, 0),
-        (["the name", "the name again"], False, 41),
-        (["theName", "the name"], True, 41),
-    ],
-)
-def test_the_replay_starts_again_if_a_late_result_costs_or_saves_another_amount(
-    replayed, endings, is_as_large, entries
-):
-    def send(cache, endings):
-        late = [Step("Now.", [Call(f"z{n}", "word " * 400 + endings[n])]) for n in (0, 1)]
-        text = json.dumps(body_of("openai_chat", "Go.", [*steps(12, user=""), *late]))
-        return prepare(cache, "openai_chat", text, clear_above_tokens=1, keep_results=1)
+@pytest.mark.parametrize("from_end", [1, 4, 7, 8, 9, 10, 40])
+def test_the_replay_starts_again_if_any_message_has_grown(replayed, from_end):
+    cache, body = CountCache(), body_of("openai_chat", "Go.", steps(13, user=""))
+    prepare(cache, "openai_chat", json.dumps(body))
+    message = body["messages"][-from_end]
+    text = message["content"]
+    message["content"] += " More." if isinstance(text, str) else [{"type": "text", "text": "More."}]
+    prepare(cache, "openai_chat", json.dumps(body))
+    assert replayed == [40, 40]
+
+
+@pytest.mark.parametrize("options", [{"clear_above_tokens": 1}, {"max_input_tokens": 4000}])
+@pytest.mark.parametrize(("ending", "entries"), [("the same", 0), ("theName", 9)])
+def test_or_if_a_late_result_of_the_same_size_saves_less(replayed, options, ending, entries):
+    def send(cache, ending):
+        late = [Step("Now.", [Call(f"c{n}", "word " * 1200 + ending)]) for n in range(4)]
+        text = json.dumps(body_of("openai_chat", "Go.", late))
+        return prepare(cache, "openai_chat", text, keep_results=1, **options)
 
     cache = CountCache()
-    first, second = send(cache, ["the name"] * 2), send(cache, endings)
-    assert (first.tokens_before == second.tokens_before, replayed) == (is_as_large, [41, entries])
-    assert second == send(CountCache(), endings)
+    first, second = send(cache, "the name"), send(cache, ending)
+    assert (first.tokens_before, replayed) == (second.tokens_before, [9, entries])
+    assert second == send(CountCache(), ending)
