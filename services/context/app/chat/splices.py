@@ -6,6 +6,8 @@ constant. So the next turn repeats the edit without decoding the item.
 """
 
 from collections.abc import Iterable
+from itertools import accumulate
+from operator import sub
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -23,7 +25,7 @@ _AS_OFFSETS = bytes(_PUNCTUATION.find(n) if n in _PUNCTUATION else _IN_A_WORD fo
 _API_WORDS = sorted({word for api in APIS.values() for word in api.clearing_words})
 _CONSTANT = _PUNCTUATION + " ".join([OWN_WORDS, *_API_WORDS]).encode()
 _MOST_BYTES = 8192
-_MOST_WORDS = 256  # each may take a search through the whole span
+_MOST_WORDS = 512  # each may take a search through the whole span
 
 
 class Splice(Struct, gc=False):
@@ -40,19 +42,15 @@ def splice_of(item: bytes, span: slice, new: bytes, *, result: int, size: int) -
     """None if `new` is large, or has a word that the span lacks."""
     import numpy as np
 
-    if len(new) > _MOST_BYTES:
+    if len(new) > _MOST_BYTES or len(words := new.translate(_AS_SPACES).split()) > _MOST_WORDS:
         return None
     source = _source(item[span], size)
-    words = list(filter(None, new.translate(_AS_SPACES).split(b" ")))
-    if len(distinct := set(words)) > _MOST_WORDS:
-        return None
-    found = {word: source.find(word) for word in distinct}
-    if -1 in (starts := [found[word] for word in words]):
+    if -1 in (starts := list(map(source.find, words))):
         return None
     offsets = np.frombuffer(new.translate(_AS_OFFSETS), np.uint8)
     offsets = offsets.astype(np.min_scalar_type(len(source)))
-    lengths = np.array(list(map(len, words)))
-    shifts = (starts - (lengths.cumsum() - lengths)).repeat(lengths)
+    lengths = list(map(len, words))
+    shifts = np.array(list(map(sub, starts, accumulate(lengths, initial=0)))).repeat(lengths)
     offsets[offsets == _IN_A_WORD] = shifts + np.arange(len(shifts))
     return Splice(span.start, span.stop, result, size, offsets)
 

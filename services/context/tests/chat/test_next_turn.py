@@ -136,13 +136,12 @@ def test_splices_count_towards_the_size_of_the_cache_and_are_bounded():
     assert weight(2000) < weight(100)
 
 
-def test_a_span_is_searched_for_only_so_many_different_words():
+def test_a_span_is_searched_for_only_so_many_words():
     def splice(words):
         item = " ".join(words).encode()
         return splice_of(item, slice(0, len(item)), item, result=0, size=0)
 
-    assert splice(["same"] * 1000)
-    assert splice(map(str, range(200)))
+    assert splice(map(str, range(500)))
     assert not splice(map(str, range(1000)))
 
 
