@@ -8,6 +8,7 @@ BENCHMARKS = [
     "caching",
     "latency",
     "next_turn",
+    "each_api",
     "crowding",
     "behind_envoy",
     "isolation",
