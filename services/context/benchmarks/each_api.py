@@ -1,6 +1,6 @@
 """The next turn of a trimmed 1 MB conversation on each API, in the form that its agents send.
 
-The JSON is as Go writes it, with `<` and `>` escaped.
+The JSON is compact, with `<` and `>` escaped as Go does.
 """
 
 import json

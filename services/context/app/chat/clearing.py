@@ -13,7 +13,7 @@ from .outlines import Cleared
 from .placeholders import placeholder
 from .splices import Splice, apply_splices, splice_of
 
-_MOST_SPLICES = 256  # for an item, or one with countless short texts could fill the cache
+_BYTES_FOR_A_SPLICE = 256  # of an item, or a body with countless short texts could fill the cache
 
 
 class _Edit(Struct):
@@ -87,7 +87,7 @@ class Clearing:
 
 
 def _splices(data: bytes, value: Json, edits: list[_Edit]) -> tuple[Splice, ...] | None:
-    if len(edits) > _MOST_SPLICES:
+    if len(edits) > 1 + len(data) // _BYTES_FOR_A_SPLICE:
         return None
     spans = spans_of([(edit.slot.holder, edit.slot.key) for edit in edits], value, data)
     if spans is None:

@@ -122,9 +122,9 @@ def test_a_result_that_is_geminis_lone_part_is_cleared():
     assert alone.body.count(b"Result cleared") == in_lists.body.count(b"Result cleared") > 3
 
 
-def test_splices_count_towards_the_size_of_the_cache_and_are_bounded():
-    def weight(texts):
-        output = {"type": "shell_call_output", "call_id": "s", "output": ["1 2 3 " * 10] * texts}
+def test_splices_count_towards_the_size_of_the_cache_and_are_not_kept_for_short_texts():
+    def weight(texts, length):
+        output = {"type": "shell_call_output", "call_id": "s", "output": ["1 " * length] * texts}
         body = body_of("openai_responses", "Go.", steps(6))
         body["input"][1:1] = [{"type": "shell_call", "call_id": "s", "action": {}}, output]
         done = prepare(cache := CountCache(), "openai_responses", json.dumps(body), **options)
@@ -132,8 +132,8 @@ def test_splices_count_towards_the_size_of_the_cache_and_are_bounded():
         return cache._weight()
 
     options = {"clear_above_tokens": 1, "keep_results": 1, "max_input_tokens": 500_000}
-    assert weight(200) > weight(100) + 50
-    assert weight(2000) < weight(100)
+    assert weight(200, length=150) > weight(100, length=150) + 50
+    assert weight(200, length=30) == weight(100, length=30)
 
 
 def test_a_span_is_searched_for_only_so_many_words():
