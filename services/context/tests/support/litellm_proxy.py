@@ -44,6 +44,9 @@ def litellm(folder, provider, models, server=None, callback=None, code="", route
     ours = {"litellm_directive": DIRECTIVE, "litellm_timeout_seconds": 20}
     env = environment(**ours, grpc_addr=server.addr if server else "") | OFFLINE
     env |= {"ANTHROPIC_API_BASE": provider.url, "ANTHROPIC_API_KEY": "k"}  # for pass-through
+    # No garbage collection: LiteLLM's streams set context variables in `__del__`, which can crash
+    # Python 3.11 if it collects them while it is setting another.
+    env |= {"PYTHON_GC_THRESHOLD": "0,0,0"}
     port, command = free_port(), program(str(PYTHON.with_name("litellm")))
     flags = ["--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)]
     with (
