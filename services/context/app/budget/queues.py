@@ -1,8 +1,8 @@
 """The steps that may be dropped and the results that may be cleared, each oldest first.
 
-A step may not be dropped while anything holds it: being the newest, the task, the newest request, a
-kept result, or a later call to a tool that it loads. Most holds end, and the step then rejoins the
-queue in its old place.
+A step may not be dropped while anything holds it: being the newest, the opening system messages, the
+task, the newest request, a kept result, or a later call to a tool that it loads. Most holds end,
+and the step then rejoins the queue in its old place.
 """
 
 from bisect import bisect_left, insort
@@ -58,7 +58,8 @@ class Queues:
         self._pass_on("newest step", number)
         for index in step:
             entry = self._entries[index]
-            if entry.pinned or (entry.role == "user" and not self._has_task):
+            opens = index == 0 and entry.role == "system"
+            if opens or entry.pinned or (entry.role == "user" and not self._has_task):
                 self._holds[number] += 1
                 self._has_task |= entry.role == "user"
             if entry.is_request and (self._final_requests is None or index in self._final_requests):
