@@ -1,5 +1,9 @@
 # One base URL for OpenAI, Anthropic and Gemini, with every chat call prepared by ibex-context.
 # Clients send their own API keys. It has no authentication or TLS of its own.
+layered_runtime:
+  layers:
+    - name: static
+      static_layer: { re2.max_program_size.error_level: 1000 } # for the routes' lists of paths
 static_resources:
   listeners:
     - name: llm
@@ -19,23 +23,67 @@ static_resources:
                     - name: providers
                       domains: ["*"]
                       routes:
+                        # A call goes to a provider only on one of that provider's own paths, and only
+                        # if it carries nothing that looks like another provider's credential.
                         - name: anthropic
                           match:
-                            prefix: /
-                            headers: [{ name: anthropic-version, present_match: true }]
-                          route: { cluster: anthropic, auto_host_rewrite: true, timeout: 0s }
+                            safe_regex: { regex: "/v1/(messages|complete)(/.*)?" }
+                            headers:
+                              - &no_azure_key { name: api-key, present_match: false }
+                              - &no_google_key { name: x-goog-api-key, present_match: false }
+                              - &no_key_in_query
+                                name: ":path"
+                                string_match: { safe_regex: { regex: ".*[?&](key|access_token)=.*" } }
+                                invert_match: true
+                              - &no_bearer_but_anthropics
+                                name: authorization
+                                string_match: { safe_regex: { regex: "AWS4-.*|(?i:bearer) +(ABSK|bedrock-|AIza|ya29[.]|sk-(proj|svcacct|admin)-).*" } }
+                                invert_match: true
+                                treat_missing_header_as_empty: true
+                          route: &to_anthropic { cluster: anthropic, auto_host_rewrite: true, timeout: 0s }
+                        - name: anthropic # other providers have some of these paths too
+                          match:
+                            safe_regex: { regex: "/v1/(agents|chat|compliance|deployments?(_runs)?|dreams|environments|files|memory_stores|models|organizations|sessions|skills|tunnels|user_profiles|vaults)(/[^:]*)?" }
+                            headers:
+                              - { name: anthropic-version, present_match: true }
+                              - *no_azure_key
+                              - *no_google_key
+                              - *no_key_in_query
+                              - *no_bearer_but_anthropics
+                          route: *to_anthropic
+                        - name: openai
+                          match:
+                            safe_regex: { regex: "/v1/((agents|assistants|audio|batches|chat|chatkit|completions|containers|content_provenance_checks|conversations|decisions|embeddings|evals|files|fine_tuning|images|live|moderations|organization|realtime|responses|safety|skills|threads|uploads|vaults|vector_stores|videos|webhook_[a-z_]+)(/.*)?|models(/ft:.*|/[^:]*)?)" }
+                            headers:
+                              - *no_azure_key
+                              - *no_google_key
+                              - *no_key_in_query
+                              - &no_anthropic_key { name: x-api-key, present_match: false }
+                              - name: authorization
+                                string_match: { safe_regex: { regex: "AWS4-.*|(?i:bearer) +(ABSK|bedrock-|AIza|ya29[.]|sk-ant-).*" } }
+                                invert_match: true
+                                treat_missing_header_as_empty: true
+                          route: { cluster: openai, auto_host_rewrite: true, timeout: 0s }
                         - name: gemini
                           match:
-                            prefix: /
-                            headers: [{ name: x-goog-api-key, present_match: true }]
+                            safe_regex: { regex: "(/upload|/download)?/v1((alpha|beta)/.*|/(models|tunedModels|files|cachedContents|batches|operations|interactions)([/:].*)?)" }
+                            headers:
+                              - *no_azure_key
+                              - *no_anthropic_key
+                              - name: authorization
+                                string_match: { safe_regex: { regex: "AWS4-.*|(?i:bearer) +(ABSK|bedrock-|sk-).*" } }
+                                invert_match: true
+                                treat_missing_header_as_empty: true
                           route: { cluster: gemini, auto_host_rewrite: true, timeout: 0s }
-                        - name: gemini # for a client with its key in the query
-                          match:
-                            safe_regex: { regex: "(/upload)?/v1beta/.*|/v1/models/[^/]+:[A-Za-z]+" }
-                          route: { cluster: gemini, auto_host_rewrite: true, timeout: 0s }
-                        - name: openai
+                        - name: none
                           match: { prefix: / }
-                          route: { cluster: openai, auto_host_rewrite: true, timeout: 0s }
+                          direct_response:
+                            status: 404
+                            body: { inline_string: "This gateway has no provider for that path and credential.\n" }
+                          typed_per_filter_config:
+                            envoy.filters.http.ext_proc:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                              disabled: true
                 http_filters:
                   - name: envoy.filters.http.ext_proc
                     typed_config:

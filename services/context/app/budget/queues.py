@@ -1,8 +1,8 @@
 """The steps that may be dropped and the results that may be cleared, each oldest first.
 
-A step may not be dropped while anything holds it: being the newest, the opening system messages, the
-task, the newest request, a kept result, or a later call to a tool that it loads. Most holds end,
-and the step then rejoins the queue in its old place.
+A step may not be dropped while anything holds it: being the newest, the opening system messages,
+the task, the newest request, a kept result, or a later call to a tool that it loads. Most holds
+end, and the step then rejoins the queue in its old place.
 """
 
 from bisect import bisect_left, insort

@@ -12,7 +12,14 @@ from tests.support.agent import STEPS, TASK, WINDOW, run_agent
 from tests.support.blocks import say, words
 from tests.support.claude_state import BINDING_BETA
 from tests.support.conversations import MODELS, Step, body_of
-from tests.support.envoy import MODES, SHIPPED, TOKEN, as_the_providers, envoy
+from tests.support.envoy import (
+    MODES,
+    SHIPPED,
+    TOKEN,
+    as_the_providers,
+    envoy,
+    with_a_route_for_the_rest,
+)
 from tests.support.http_server import post
 from tests.support.provider import Provider
 from tests.support.provider_rules import APIS
@@ -83,7 +90,8 @@ def mode(request):
 
 @pytest.fixture(scope="module")
 def shipped(tmp_path_factory, server, provider, mode):
-    with envoy(tmp_path_factory.mktemp("envoy"), server, provider, mode) as url:
+    folder = tmp_path_factory.mktemp("envoy")
+    with envoy(folder, server, provider, mode, with_a_route_for_the_rest) as url:
         yield url
 
 

@@ -15,24 +15,35 @@ from tests.support.servers import ROOT, free_port, is_listening, program, wait_f
 SHIPPED = ROOT / "deploy/envoy"
 TOKEN = "t" * 32
 MODES = ["BUFFERED", "FULL_DUPLEX_STREAMED"]
+HOSTS = re.findall(r"sni: (\S+)", (SHIPPED / "envoy.yaml").read_text())
 _AUTHORITY = trustme.CA()
 
 
 def as_the_providers(upstream):
     """Gives an `HttpServer` a certificate for the hosts that the config names."""
-    hosts = re.findall(r"sni: (\S+)", (SHIPPED / "envoy.yaml").read_text())
     upstream.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    _AUTHORITY.issue_cert(*hosts).configure_cert(upstream.tls)
+    _AUTHORITY.issue_cert(*HOSTS).configure_cert(upstream.tls)
     return upstream
+
+
+def with_a_route_for_the_rest(config):
+    """As an operator adds for Bedrock or Vertex."""
+    route = "- { match: { prefix: / }, route: { cluster: openai, timeout: 0s } }"
+    return re.sub(r"( +)- name: none\n", rf"\1{route}\n\g<0>", config)
 
 
 @contextmanager
 def envoy(folder, server, upstream, mode="BUFFERED", edit=str):
-    """In full duplex, the response goes through the processor too."""
+    """`upstream` stands for all of the providers, or is a dict of them by host.
+
+    In full duplex, the response goes through the processor too.
+    """
     port, config = free_port(), (SHIPPED / "envoy.yaml").read_text()
-    ports = {"10000": port, "9092": server.addr.rpartition(":")[2], "443": upstream.port}
+    upstreams = upstream if isinstance(upstream, dict) else dict.fromkeys(HOSTS, upstream)
+    ports = {host: one.port for host, one in upstreams.items()}
+    ports |= {"0.0.0.0": port, "context": server.addr.rpartition(":")[2]}
     config = re.sub(
-        r"address: \S+, port_value: (\d+)",
+        r"address: (\S+), port_value: \d+",
         lambda found: f"address: 127.0.0.1, port_value: {ports[found[1]]}",
         config,
     )

@@ -32,14 +32,18 @@ def route(path):
 
 
 def post(url, path, body, headers=(), method="POST"):
-    """Sends the path as it is, and may repeat a header. Returns the status, headers and text."""
+    """Returns the status, headers and text.
+
+    The path is sent as it is. A header may be repeated, and one whose value is None is left out.
+    """
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     usual = {"content-type": "application/json", "authorization": "Bearer sk-test"}
     usual = [pair for pair in usual.items() if pair[0] not in dict(headers)]
     with closing(HTTPConnection(url.removeprefix("http://"), timeout=PATIENCE)) as connection:
         connection.putrequest(method, path, skip_accept_encoding=True)
         for header in (*usual, *headers, ("content-length", len(data))):
-            connection.putheader(*header)
+            if header[1] is not None:
+                connection.putheader(*header)
         connection.endheaders(data)
         reply = connection.getresponse()
         return reply.status, reply.headers, reply.read().decode()
