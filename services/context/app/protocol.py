@@ -2,6 +2,8 @@
 
 SERVICE = "ibex.context.v1.ContextAssemblyService"
 TOKEN_KEY = "x-ibex-context-service-token"
+CREDENTIAL_KEY = "x-ibex-context-credential"
+"""The LiteLLM callback sends a digest of the end client's key here."""
 STATUS_KEY = "grpc-status-details-bin"
 
 

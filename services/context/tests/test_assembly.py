@@ -1,6 +1,7 @@
 import random
 import re
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -25,6 +26,11 @@ from tests.support.reader import read
 from tests.support.samples import SAMPLES, excerpt
 
 MODELS = ["gpt-4o", "gpt-4"]  # one for each encoding
+
+
+@pytest.fixture
+def oldest_first(assemble):
+    return partial(assemble, trimming="oldest_first")
 
 
 def recount(result):
@@ -77,15 +83,15 @@ def seeded_request(rng, kind, shape):
 @pytest.mark.parametrize("shape", ["bare", "directive", "tools", "directive and tools"])
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("kind", SAMPLES)
-def test_every_budget_is_met_exactly(assemble, kind, model, shape):
+def test_every_budget_is_met_exactly(oldest_first, kind, model, shape):
     fields = seeded_request(random.Random(kind + model + shape), kind, shape) | {"model": model}
-    whole = assemble(**fields)
-    needed = tokens_needed(assemble, **fields, max_context_tokens=1)
-    assert tokens_needed(assemble, **fields, max_context_tokens=needed - 1) == needed
-    assert assemble(**fields, max_context_tokens=needed).tokens_used == needed
+    whole = oldest_first(**fields)
+    needed = tokens_needed(oldest_first, **fields, max_context_tokens=1)
+    assert tokens_needed(oldest_first, **fields, max_context_tokens=needed - 1) == needed
+    assert oldest_first(**fields, max_context_tokens=needed).tokens_used == needed
 
     for limit in range(needed, whole.tokens_used + 1):
-        result = assemble(**fields, max_context_tokens=limit)
+        result = oldest_first(**fields, max_context_tokens=limit)
         text = result.assembled_context
         assert result.tokens_used == recount(result) <= limit
         calls = re.findall(r"^tool_call: \[(\w+)\]", text, re.MULTILINE)
@@ -128,22 +134,23 @@ def test_any_text_is_counted_exactly(assemble, directive, messages, memories, to
         assert result.tokens_used == recount(result) <= limit
 
 
-def test_an_agent_loop_keeps_its_task_and_its_newest_steps(assemble):
+def test_an_agent_loop_keeps_its_task_and_its_newest_steps(oldest_first):
     messages = [Message("system", "Rules."), *turns(2), Message("user", "The task.")]
     for step in range(500):
         messages.append(Message("assistant", tool_calls=[ToolCall(f"c{step}", "f", "{}")]))
         messages.append(Message("tool", words(30), tool_call_id=f"c{step}"))
-    result = assemble(recent_messages=messages, max_context_tokens=1000)
+    result = oldest_first(recent_messages=messages, max_context_tokens=1000)
     assert result.assembled_context.startswith("system: Rules.\nuser: The task.\nassistant:\n")
     kept = [int(step) for step in re.findall(r"tool: \[c(\d+)\]", result.assembled_context)]
     assert kept == list(range(480, 500))
     assert result.messages_dropped == 2 + 2 * 480
 
 
-def test_history_has_no_gaps(assemble):
+def test_history_has_no_gaps(oldest_first):
     messages = [Message("user", "old"), Message("user", words(200)), Message("user", "new")]
     assert (
-        assemble(recent_messages=messages, max_context_tokens=100).assembled_context == "user: new"
+        oldest_first(recent_messages=messages, max_context_tokens=100).assembled_context
+        == "user: new"
     )
 
 
@@ -152,17 +159,21 @@ def test_memories_claim_their_share_when_both_overflow(share):
     request = AssembleRequest(
         directive="d", recent_messages=turns(900), memories=notes(400), max_context_tokens=10_000
     )
-    result = ContextAssembler(memory_share=share).assemble(request)
+    result = ContextAssembler(memory_share=share).assemble(
+        replace(request, trimming="oldest_first")
+    )
     assert result.memory_tokens == pytest.approx(10_000 * share, abs=120)
     assert result.tokens_used > 9950
 
 
-def test_each_side_gets_what_the_other_leaves(assemble):
-    few_turns = assemble(recent_messages=turns(3), memories=notes(99), max_context_tokens=1000)
+def test_each_side_gets_what_the_other_leaves(oldest_first):
+    few_turns = oldest_first(recent_messages=turns(3), memories=notes(99), max_context_tokens=1000)
     assert (few_turns.messages_dropped, few_turns.memory_tokens > 850) == (0, True)
-    few_notes = assemble(recent_messages=turns(99), memories=notes(1), max_context_tokens=1000)
+    few_notes = oldest_first(recent_messages=turns(99), memories=notes(1), max_context_tokens=1000)
     assert (few_notes.memories_included, few_notes.history_tokens > 900) == (1, True)
-    too_large = assemble(recent_messages=turns(99), memories=notes(1, 900), max_context_tokens=1000)
+    too_large = oldest_first(
+        recent_messages=turns(99), memories=notes(1, 900), max_context_tokens=1000
+    )
     assert (too_large.memories_included, too_large.history_tokens > 975) == (0, True)
 
 
@@ -173,13 +184,13 @@ def test_available_tokens_caps_the_memory_section_alone(assemble):
         assert (result.memories_included, result.messages_dropped) == (included, 0)
 
 
-def test_the_limit_is_the_callers_or_else_the_windows_or_else_none(assemble):
+def test_the_limit_is_the_callers_or_else_the_windows_or_else_none(oldest_first):
     history = turns(100, 100)
-    by_window = assemble(recent_messages=history, model="gpt-4")
+    by_window = oldest_first(recent_messages=history, model="gpt-4")
     assert by_window.token_limit == 6964
     assert 6800 < by_window.tokens_used <= 6964
-    by_caller = assemble(recent_messages=history, model="gpt-4", max_context_tokens=20_000)
-    unknown = assemble(recent_messages=history, model="mystery")
+    by_caller = oldest_first(recent_messages=history, model="gpt-4", max_context_tokens=20_000)
+    unknown = oldest_first(recent_messages=history, model="mystery")
     assert (by_caller.messages_dropped, by_caller.token_limit) == (0, 20_000)
     assert (unknown.messages_dropped, unknown.token_limit, unknown.tokens_exact) == (0, None, False)
 
@@ -228,9 +239,9 @@ def test_a_negative_cap_is_refused(assemble, field):
         assemble(**{field: -1})
 
 
-def test_a_window_that_is_too_small_is_blamed_on_the_model(assemble):
+def test_a_window_that_is_too_small_is_blamed_on_the_model(oldest_first):
     with pytest.raises(ContextError) as caught:
-        assemble(recent_messages=turns(1, 7000), model="gpt-4")
+        oldest_first(recent_messages=turns(1, 7000), model="gpt-4")
     assert caught.value.details == {"field": "model", "tokens_needed": "7002", "limit": "6964"}
 
 
@@ -278,8 +289,8 @@ def test_stable_trimming_is_exact_and_keeps_the_structure(
     assert read(result.assembled_context).labels == read(kept.assembled_context).labels
 
 
-def test_oldest_first_reports_what_it_dropped(assemble):
-    result = assemble(recent_messages=turns(3), max_context_tokens=30)
+def test_oldest_first_reports_what_it_dropped(oldest_first):
+    result = oldest_first(recent_messages=turns(3), max_context_tokens=30)
     assert result.edits == [MessageEdit(index, "dropped", 23) for index in (0, 1)]
 
 

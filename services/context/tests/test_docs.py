@@ -17,7 +17,7 @@ from tests.support.servers import DEFAULTS, PATIENCE, ROOT, Server, environment,
 
 pytestmark = pytest.mark.slow
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 DEFAULT_ADDR = "127.0.0.1:9092"
 
 

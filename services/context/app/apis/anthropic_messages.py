@@ -116,10 +116,10 @@ class AnthropicMessages(Api):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
+        layout.thinking = type_of(body.get("thinking"))
         layout.model_in_path = "anthropic_version" in body
         layout.manages_context = claude.manages_context(body.get)
-        layout.is_thread = "thread" in body
+        layout.is_thread, layout.may_pause = "thread" in body, True
         continues = type_of(body.get("thread")) == "continue"
         layout.history_on_provider = layout.system_on_provider = continues
         layout.takes_system = not continues

@@ -33,7 +33,8 @@ class Layout:
     """The longest reply that the body asks for, or 0."""
     model_in_path: bool = False
     """Whether the model is named in the request's path, so that the caller has to tell us."""
-    has_thinking_budget: bool = False
+    thinking: str = ""
+    """The type of Claude's thinking that the body asks for, if any."""
     keeps_reasoning: bool | None = None
     """Whether the reasoning of earlier turns is billed, if the body says."""
     history_on_provider: bool = False
@@ -43,6 +44,8 @@ class Layout:
     """Whether an earlier request set the system prompt, so that this one has no say in it."""
     is_thread: bool = False
     """Whether the provider keeps all that it is sent, and demands the same settings next time."""
+    may_pause: bool = False
+    """Whether the model's turn may pause, and must then be resumed with the same settings."""
     code_may_read: bool = False
     """Whether a result may be for code, and not for the model, if its call is not in the body."""
     mark: Json | None = None
@@ -152,6 +155,10 @@ class Api(ABC):
 
     def text_part(self, text: str) -> Json:
         return {"type": self.text_type, "text": text} if self.text_type else {"text": text}
+
+    def guarded_part(self, text: str) -> Json:
+        """A text part that a guardrail assesses even where it skips others."""
+        return self.text_part(text)
 
     def append(self, slot: Slot, text: str) -> None:
         if isinstance(slot.value, list):

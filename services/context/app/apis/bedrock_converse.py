@@ -23,6 +23,7 @@ from .common_parts import reasoning
 from .parts import (
     Call,
     Citation,
+    Guard,
     Mark,
     Media,
     Opaque,
@@ -98,8 +99,8 @@ def _cited_text(reader: PartReader, block: Json, key: str) -> list[Part]:
 
 def _guarded(reader: PartReader, block: Json, key: str) -> list[Part]:
     if isinstance(text := block[key].get("text"), dict):
-        return reader.fields(text, ["text"], but=["qualifiers"])
-    return [Opaque(reader.part(block[key]))]
+        return [*reader.fields(text, ["text"], but=["qualifiers"]), Guard()]
+    return [Opaque(reader.part(block[key])), Guard()]
 
 
 def _call(reader: PartReader, block: Json, key: str) -> list[Part]:
@@ -160,8 +161,7 @@ class BedrockConverse(Api):
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
         layout.reply_tokens = as_count(inner(body.get("inferenceConfig"), "maxTokens")) or 0
-        thinking = inner(body.get(_MODEL_FIELDS), "thinking")
-        layout.has_thinking_budget = type_of(thinking) == "enabled"
+        layout.thinking = type_of(inner(body.get(_MODEL_FIELDS), "thinking"))
         layout.manages_context = claude.manages_context((body.get(_MODEL_FIELDS, dict) or {}).get)
         layout.model_in_path = True
         layout.takes_system = ":prompt/" not in unquote(model)  # a stored prompt has its own
@@ -203,6 +203,9 @@ class BedrockConverse(Api):
                 is_search = any("searchResult" in one for one in objects(inner(result, "content")))
                 reading.end = reading.end if is_search else reading.results[-1].end
         return reading
+
+    def guarded_part(self, text: str) -> Json:
+        return {"guardContent": {"text": self.text_part(text)}}
 
     def precedes_text(self, part: object) -> bool:
         return bool(inner(part, "toolResult"))

@@ -76,6 +76,10 @@ class Body:
         """A key that is null counts as absent."""
         return key in self._fields and self._fields[key] != _NULL
 
+    def has_key(self, key: str) -> bool:
+        """Even if it is null."""
+        return key in self._fields
+
     def raw(self, key: str) -> bytes:
         return bytes(self._fields.get(key, b"null"))
 

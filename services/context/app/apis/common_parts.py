@@ -13,6 +13,7 @@ TEXT_TYPES = ("text", "input_text", "output_text")
 REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
 CLAUDE_MARK, OPENAI_MARK = "cache_control", "prompt_cache_breakpoint"
 
+_CLAUDES_SEALS = ("signature", "redactedContent")
 _MEDIA_DATA_KEYS = ("image_url", "audio_url", "video_url", "file_data", "file_url", "url", "data")
 
 
@@ -33,8 +34,10 @@ def media(kind: Literal["image", "document", "recording"]) -> ReadPart:
 def reasoning(value: object, *encrypted_keys: str) -> Reasoning:
     encrypted_keys += ("signature", "encrypted_content", "data")
     texts, encrypted, pending = [], 0, [("", value)]
+    is_claudes = False
     while pending:
         key, value = pending.pop()
+        is_claudes |= (key in _CLAUDES_SEALS and bool(value)) or value == "redacted_thinking"
         if isinstance(value, dict):
             pending += value.items()
         elif isinstance(value, list):
@@ -43,7 +46,7 @@ def reasoning(value: object, *encrypted_keys: str) -> Reasoning:
             encrypted += len(value)
         elif isinstance(value, str) and key not in ("type", "id", "status"):
             texts.append(value)
-    return Reasoning("\n".join(texts), encrypted)
+    return Reasoning("\n".join(texts), encrypted, is_claudes)
 
 
 def marks_on(node: Json) -> list[Part]:

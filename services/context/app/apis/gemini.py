@@ -168,6 +168,11 @@ class Gemini(Api):
         return (self.items_key, *_SYSTEM)
 
     def layout(self, body: Body, model: str) -> Layout:
+        for spellings in (_SYSTEM, _CONFIG, _TOOL_CONFIG, _CACHED):
+            # Its parser takes a null in one spelling as clearing what the other has set.
+            if all(map(body.has_key, spellings)):
+                for key in (key for key in spellings if key not in body):
+                    body.set(key, None)
         layout = super().layout(body, model)
         layout.reply_tokens = as_count(_field(_of_body(body, _CONFIG), "maxOutputTokens")) or 0
         layout.model_in_path = True
@@ -287,8 +292,8 @@ def _system_key(body: Body) -> str:
     """As the body spells it, or else as it spells its other keys."""
     in_camel_case, in_snake_case = _SYSTEM
     for camel, snake in (_SYSTEM, _CONFIG, _TOOL_CONFIG):
-        if camel in body or snake in body:
-            return in_snake_case if snake in body else in_camel_case
+        if body.has_key(camel) or body.has_key(snake):
+            return in_snake_case if body.has_key(snake) else in_camel_case
     return in_camel_case
 
 

@@ -52,7 +52,7 @@ class OpenAIChat(OpenAIApi):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.has_thinking_budget = type_of(body.get("thinking")) == "enabled"
+        layout.thinking = type_of(body.get("thinking"))
         return layout
 
     def tools(self, body: Body) -> Tools:

@@ -86,10 +86,16 @@ class Reasoning(Struct, Leaf):
 
     text: str
     encrypted_length: int
+    is_claudes: bool = False
+    """Whether it is signed in the way that Claude's is."""
 
 
 class Mark(Slot, Leaf):
     """A breakpoint for the prompt cache."""
+
+
+class Guard(Struct, Leaf):
+    """The host's guardrail assesses the part beside it, and no part that lacks one."""
 
 
 class Citation(Slot, Leaf):
@@ -156,7 +162,7 @@ class Result(Group):
         return cls(content, call, slots, tool=tool)
 
 
-Part = Text | Media | Encrypted | Reasoning | Mark | Citation | Loaded | Group
+Part = Text | Media | Encrypted | Reasoning | Mark | Guard | Citation | Loaded | Group
 P = TypeVar("P", bound=Part)
 
 

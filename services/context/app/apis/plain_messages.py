@@ -41,11 +41,11 @@ class PlainMessage:
     def read(self) -> Reading:
         fields = self._fields
         parts = _text(fields, "content")
-        if self._role == "tool":
-            parts = [Result(parts, "", [Slot(fields, "content")])]
         for part, is_result in zip(fields["parts"], self._is_result, strict=False):
             text = _text(part, "text")
             parts += [Result(text, "", [Slot(part, "text")])] if is_result else text
+        if self._role == "tool":
+            parts = [Result(leaves(parts), "", [Slot(fields, "content")])]
         parts += (Call(_text(call, "arguments"), "", "") for call in fields["tool_calls"])
         only_results = self._role == "user" and self._is_result and all(self._is_result)
         return Reading("tool" if only_results else self._role, parts)

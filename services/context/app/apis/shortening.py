@@ -1,6 +1,7 @@
 """Clips a message's texts without breaking it: their middles go, and JSON stays JSON."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -8,6 +9,7 @@ from ..errors import ContextError
 from .api import Api
 from .body import Json, compact, decode
 from .parts import Reading, Slot, Text
+from .placeholders import clip_marker
 
 DROPPED = "[Some earlier messages were left out to fit the context window.]"
 CLIPPED_TOKENS = 36
@@ -18,10 +20,8 @@ _SHORTEST_VALUE = 100  # characters: an argument this short, such as a path, sta
 
 Marker = Callable[[int], str]
 """Given how many characters went."""
-
-
-def _plain_marker(_characters: int, _in_arguments: bool) -> str:
-    return "\n[… clipped to fit the context window …]\n"
+_IN_TEXT = partial(clip_marker, in_arguments=False)
+_IN_ARGUMENTS = partial(clip_marker, in_arguments=True)
 
 
 def clip(
@@ -30,7 +30,6 @@ def clip(
     most: int,
     cost: Callable[[], int],
     protected: str = "",
-    marker: Callable[[int, bool], str] = _plain_marker,
 ) -> None:
     """Shorten the longest of `texts` until `cost()`, which is now `tokens`, is at most `most`.
 
@@ -46,13 +45,13 @@ def clip(
         keep = _longest_allowed(lengths, characters)
         for text, value in zip(texts, originals, strict=True):
             if text.is_arguments:
-                text.value = _clip_json(value, keep, lambda gone: marker(gone, True))
+                text.value = _clip_json(value, keep, _IN_ARGUMENTS)
             elif not isinstance(value, str):
-                text.value = _clip_json(value, keep, lambda gone: marker(gone, False))
+                text.value = _clip_json(value, keep, _IN_TEXT)
             else:
                 start = protected if value.startswith(protected) else ""
                 rest = value.removeprefix(start)
-                text.value = start + _clip_text(rest, keep, lambda gone: marker(gone, False))
+                text.value = start + _clip_text(rest, keep, _IN_TEXT)
         tokens, before = cost(), tokens
         if tokens == before:  # what remains is not text, so small steps would take too long
             characters //= 2

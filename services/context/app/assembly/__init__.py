@@ -36,7 +36,7 @@ class AssembleRequest:
     max_memories: int = 0
     include_history: bool = True
     distinct_content: bool = False
-    trimming: str = "oldest_first"
+    trimming: str = "stable"
     max_output_tokens: int = 0
 
 
@@ -123,7 +123,7 @@ class Assembler:
             taken_elsewhere=0 if request.max_context_tokens else elsewhere,
             fresh_nonce=not request.nonce,
         )
-        if canonical(request.trimming) == "stable" and pieces.history:
+        if canonical(request.trimming) != "oldest_first" and pieces.history:
             in_use = request.memories or request.available_tokens or memories_looked_up
             kept, tokens, edits = fitting.stable(hold_room=bool(in_use))
         else:

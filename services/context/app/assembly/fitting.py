@@ -8,10 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..budget.oldest_first import History
-from ..budget.policy import FOR_STRINGS
 from ..budget.replay import Room
 from ..budget.sharing import UNLIMITED, MemoryCosts, share_room, until_it_fits
-from ..budget.stable import held_for_memories, trim
+from ..budget.stable import Cut, held_for_memories, trim
 from ..errors import ContextError, budget_too_small
 from ..formatter import Pieces, render_message
 from ..messages import Message, MessageEdit
@@ -62,16 +61,17 @@ class Fitting(Struct, frozen=True, kw_only=True):
         history = StableHistory(self.messages, pieces.history, render, costs.tokenizer.count)
         held = held_for_memories(self.limit, self.memory_cap) if hold_room else 0
         indexes, free = list(pieces.history), self.limit - costs.besides_history
+        whole = costs.of_messages(indexes)
 
         def attempt(slack: int) -> tuple[Fitted, int]:
             # Each entry is counted with a newline after it, which the last one doesn't have.
             most = free + 1 - slack
             preferred = min(most, free + 1 - held)
             room = Room(limit=self.limit, most=most, preferred=preferred, marker=history.marker)
-            cut = trim(history.entries, room, FOR_STRINGS, history.savings.__getitem__)
+            cut = trim(history.entries, room, history.savings) if whole > preferred else Cut()
             if cut.needed is not None:
                 # That is from the pieces' counts. Trying it raises a higher number if it is short.
-                needed = max(cut.needed + costs.besides_history + slack, self.limit + 1)
+                needed = max(cut.needed - 1 + costs.besides_history + slack, self.limit + 1)
                 replace(self, limit=needed).stable(hold_room=False)
                 raise self._too_small(needed)
             texts = history.apply(cut)

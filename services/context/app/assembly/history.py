@@ -1,7 +1,10 @@
 """AssembleContext's history as the trimming policies see it, and the edits that `stable` makes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 
+from ..apis.parts import Result
+from ..apis.placeholders import placeholder
 from ..apis.plain_messages import PlainMessage
 from ..apis.shortening import DROPPED, clip
 from ..budget.entries import Entry, ResultEntry, task_of
@@ -11,7 +14,6 @@ from ..formatter import PIECE_BREAK
 from ..messages import Message, role_of
 
 _WORTH_CLIPPING = 48  # tokens
-_CLEARED = "[Old tool result cleared to fit the context window.]"
 
 
 def as_turns(messages: Sequence[Message], indexes: Iterable[int]) -> dict[int, Turn]:
@@ -52,9 +54,11 @@ class StableHistory:
         self._messages, self._pieces, self._render, self._count = messages, pieces, render, count
         self._indexes = list(pieces)
         self.marker = count(DROPPED + PIECE_BREAK) + 1
-        self.savings: list[list[int]] = []
-        """For each entry. A message's results are cleared together, as the last one is."""
-        self.entries = [self._entry(i, turn) for i, turn in as_turns(messages, pieces).items()]
+        self.savings = cache(self._savings)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return [self._entry(*pair) for pair in as_turns(self._messages, self._pieces).items()]
 
     def apply(self, cut: Cut) -> dict[int, str]:
         pieces = dict(self._pieces)
@@ -62,10 +66,14 @@ class StableHistory:
             index = self._indexes[position]
             if action == "dropped":
                 del pieces[index]
-            elif action == "cleared":
-                pieces[index] = self._render(_cleared(self._messages[index]))
-            else:
-                pieces[index] = self._clipped(index, self.entries[position], cut.costs[position])
+                continue
+            message = PlainMessage(self._messages[index])
+            results = message.read().results
+            for at in cut.cleared.get(position, ()):
+                self._clear(message, results[at])
+            if action == "clipped":
+                self._clip(message, cut.costs[position])
+            pieces[index] = self._render(message.written())
         return pieces
 
     def saved(self, position: int, pieces: dict[int, str]) -> int:
@@ -83,33 +91,34 @@ class StableHistory:
         return pieces | {first: DROPPED + PIECE_BREAK + pieces[first]}
 
     def _entry(self, index: int, turn: Turn) -> Entry:
-        message = self._messages[index]
-        tokens = self._count(self._pieces[index] + PIECE_BREAK)
-        entry = Entry(turn.role, tokens, tokens, answers=[turn.answers])
-        self.savings.append([])
+        sent, tokens = self._messages[index], self._count(self._pieces[index] + PIECE_BREAK)
+        reading = (message := PlainMessage(sent)).read()
+        entry = Entry(reading.role, tokens, tokens, answers=[turn.answers])
         entry.calls = dict.fromkeys(turn.calls)
-        if turn.role == "tool":
-            count = sum(part.is_tool_result for part in message.parts) or 1
-            entry.results = [ResultEntry()] * count
-            self.savings[-1] = [0] * (count - 1) + [tokens - self._cost(_cleared(message))]
-            if role_of(message) == "user" and not all(p.is_tool_result for p in message.parts):
-                entry.role = "user"
-        entry.pinned = any(part.type == "compaction" for part in message.parts)
+        entry.results = [ResultEntry()] * len(reading.results)
+        entry.is_reminder = bool(reading.texts) and not reading.own_words
+        entry.pinned = any(part.type == "compaction" for part in sent.parts)
         if tokens > _WORTH_CLIPPING and turn.role != "system":
-            entry.unclippable = self._count(self._clipped(index, entry, 0) + PIECE_BREAK)
+            self._clip(message, 0)
+            entry.unclippable = self._cost(message)
         return entry
 
-    def _clipped(self, index: int, entry: Entry, most: int) -> str:
-        message = PlainMessage(self._messages[index])
-        clip(message.read().clippable, entry.tokens, most, lambda: self._cost(message.written()))
-        return self._render(message.written())
+    def _savings(self, position: int) -> list[int]:
+        message = PlainMessage(self._messages[self._indexes[position]])
+        return [self._clear(message, result) for result in message.read().results]
 
-    def _cost(self, message: Message) -> int:
-        return self._count(self._render(message) + PIECE_BREAK)
+    def _clear(self, message: PlainMessage, result: Result) -> int:
+        """Returns the tokens saved. A result that is hardly larger than its placeholder stays."""
+        text = "\n".join(map(str, result.content))
+        size = self._count(text)
+        cost = self._count(note := placeholder(text, size))
+        if 2 * cost > size:
+            return 0
+        message.clear(result.slots[0], note)
+        return size - cost
 
+    def _clip(self, message: PlainMessage, most: int) -> None:
+        clip(message.read().clippable, self._cost(message), most, lambda: self._cost(message))
 
-def _cleared(message: Message) -> Message:
-    copy = PlainMessage(message)
-    for slot in (slot for result in copy.read().results for slot in result.slots if slot.value):
-        copy.clear(slot, _CLEARED)
-    return copy.written()
+    def _cost(self, message: PlainMessage) -> int:
+        return self._count(self._render(message.written()) + PIECE_BREAK)

@@ -23,7 +23,6 @@ class LastResorts:
 
     def take(self) -> None:
         ways: dict[LastResort, Callable[[], None]] = {
-            "clip results": self._clip_results,
             "halve the newest step": self._halve_the_newest_step,
             "drop system messages": self._drop_system_messages,
             "give up kept results": self._give_up_kept_results,
@@ -40,10 +39,6 @@ class LastResorts:
         clipped = {index for index, action in ledger.actions.items() if action == "clipped"}
         restored = (ledger.entries[i].tokens - ledger.costs[i] for i in clipped - self._squeezed)
         return ledger.tokens + sum(restored)
-
-    def _clip_results(self) -> None:
-        whole = {result.entry for result in self._queues.results[self._queues.next_result :]}
-        self._squeeze(list(whole), self._ledger.tokens - self._room.preferred)
 
     def _halve_the_newest_step(self) -> None:
         newest = self._replay.newest

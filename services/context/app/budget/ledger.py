@@ -23,7 +23,7 @@ class Ledger:
         self.savings_used: dict[int, Sequence[int]] = {}
         """What `saving` has looked up. The cuts rest on nothing but this and the entries."""
         self.actions: dict[int, Action] = {}
-        self.cleared: dict[int, tuple[int, ...]] = {}
+        self.cleared: dict[int, set[int]] = {}
         self.costs: list[int] = []
         self.tokens = 0
         """Of the entries that have arrived."""
@@ -31,6 +31,8 @@ class Ledger:
         """Of `tokens`, the system messages and the task."""
         self.arrived = 0
         """What `tokens` would be with nothing trimmed."""
+        self.just_edited: list[int] = []
+        """The entries that have been edited since the newest step arrived."""
         self._unclipped: list[int] = []
         self._reasoning: dict[int, int] = {}
         self._marker = marker
@@ -43,6 +45,7 @@ class Ledger:
         self._unclipped += costs
 
     def add(self, step: list[int]) -> None:
+        self.just_edited = []
         for index in step:
             entry = self.entries[index]
             self.tokens += entry.tokens + entry.reasoning
@@ -71,8 +74,10 @@ class Ledger:
         self._shrink(index, "clipped", cost)
 
     def clear(self, index: int, position: int) -> None:
-        if not self.is_dropped(index) and (saving := self.saving(index, position)) > 0:
-            self.cleared[index] = (*self.cleared.get(index, ()), position)
+        if self.is_dropped(index) or position in self.cleared.get(index, ()):
+            return
+        if (saving := self.saving(index, position)) > 0:
+            self.cleared.setdefault(index, set()).add(position)
             self._unclipped[index] -= saving
             self._shrink(index, "cleared", self._unclipped[index])
 
@@ -81,8 +86,10 @@ class Ledger:
             self.fixed -= self.costs[index]
         self.tokens += self._marker - self.costs[index] - self._reasoning.pop(index, 0)
         self.actions[index], self.costs[index], self._marker = "dropped", 0, 0
+        self.just_edited.append(index)
 
     def _shrink(self, index: int, action: Action, cost: int) -> None:
         if cost < self.costs[index]:
             self.tokens -= self.costs[index] - cost
             self.actions[index], self.costs[index] = action, cost
+            self.just_edited.append(index)

@@ -1,5 +1,6 @@
 """What stable trimming gives up, and in which order."""
 
+import math
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -15,7 +16,6 @@ class Stage(NamedTuple):
 
 
 LastResort = Literal[
-    "clip results",
     "halve the newest step",
     "drop system messages",
     "give up kept results",
@@ -51,12 +51,6 @@ class Policy(Struct, frozen=True, kw_only=True):
     """For a request that the stages leave too large."""
     clear_above: int | None = None
     """The size from which old results are cleared to save money."""
+    clear_until: float = math.inf
+    """The entry from whose step on they no longer are."""
     spared_early: int = 5
-    looks_ahead: bool = False
-    """Whether the replay clips each large message as it arrives, and keeps only the requests that
-    will be the newest at the end. Otherwise it knows no more than the service did on that step."""
-
-
-FOR_STRINGS = Policy(
-    drop_above=0.6, refill_by_dropping=0.6, looks_ahead=True, last_resorts=("clip results",)
-)

@@ -43,13 +43,6 @@ class Queues:
         self._loaded_in: dict[int, int] = {}
         self._needs: dict[int, list[int]] = defaultdict(list)
         self._has_task = False
-        self._final_requests: set[int] | None = None
-
-    def look_ahead(self) -> None:
-        """Hold only the requests that are the newest at the end."""
-        requests = [index for index, entry in enumerate(self._entries) if entry.is_request]
-        plain = [index for index in requests if not self._entries[index].results]
-        self._final_requests = {*requests[-1:], *plain[-1:]}
 
     def add(self, step: list[int]) -> None:
         number = len(self.steps)
@@ -62,7 +55,7 @@ class Queues:
             if opens or entry.pinned or (entry.role == "user" and not self._has_task):
                 self._holds[number] += 1
                 self._has_task |= entry.role == "user"
-            if entry.is_request and (self._final_requests is None or index in self._final_requests):
+            if entry.is_request:
                 self._add_request(index, number)
             if entry.calls:
                 self._add_calls(entry, number)

@@ -44,6 +44,9 @@ class Replay:
         self.left_behind: deque[int] = deque()
         """The system messages of steps that were dropped."""
         self.lost_kept_result = False
+        self.steady_from = 0
+        """From this entry on, the model gave each answer after the history that it now follows."""
+        self._was_over = False
         self._unclipped: list[int] = []  # large entries
 
     @property
@@ -58,15 +61,14 @@ class Replay:
     def extend(self, entries: Sequence[Entry]) -> None:
         ledger, start = self.ledger, len(self.ledger.entries)
         ledger.extend(entries)
-        if self.policy.looks_ahead:
-            self.queues.look_ahead()
         for step in steps_of(entries):
             self._add([start + index for index in step])
             del self.early_cuts[:-1]
-            if stop := self._early.batch():
+            if self.newest[0] < self.policy.clear_until and (stop := self._early.batch()):
                 self._clear_early(stop)
             if self._needs_room and ledger.tokens > self.room.preferred:
                 self._make_room()
+            self._note_change()
 
     def drop_oldest_step(self) -> None:
         for index in self.queues.take_step():
@@ -104,8 +106,15 @@ class Replay:
         self.queues.add(step)
         entries = self.ledger.entries
         self._unclipped += [i for i in step if entries[i].tokens > self.large]
-        if self.policy.looks_ahead:
-            self._clip_large(range(len(entries)))
+
+    def _note_change(self) -> None:
+        """A request that is left over its room gets edits that the next one won't repeat."""
+        ledger, newest = self.ledger, self.newest
+        answer = max((i for i in newest if ledger.entries[i].role == "assistant"), default=0)
+        is_over = self._needs_room and ledger.tokens > self.room.preferred
+        if is_over or self._was_over or any(index <= answer for index in ledger.just_edited):
+            self.steady_from = max(self.steady_from, answer + 1)
+        self._was_over = is_over
 
     def _make_room(self) -> None:
         ledger, full = self.ledger, self.room.preferred
@@ -121,8 +130,7 @@ class Replay:
             target = self._target(stage)
             while ledger.tokens > target and self._take_oldest(stage, spared, unread):
                 pass
-        if "drop system messages" in self.policy.last_resorts:
-            self._thin_out_system_messages()
+        self._thin_out_system_messages()
         self._thin_out_kept_results()
 
     def _target(self, stage: Stage) -> float:
@@ -190,14 +198,14 @@ class Replay:
                     ledger.drop(self.left_behind.popleft())
 
     def _thin_out_kept_results(self) -> None:
-        """Likewise. The batch takes no tool's latest result, which a later one will replace."""
+        """Give up the oldest kept results in one batch, sparing each tool's latest if it can."""
         ledger, room = self.ledger, self.room
         if self.queues.kept:
             over = max(0, ledger.cost_of(self.newest) - self.whole_step)  # clipping saves that
             if ledger.tokens - over > room.most:
-                self.give_up_kept_results(room.most + over, lambda _: True)
                 target = _AFTER_KEPT_RESULTS * room.preferred + over
                 self.give_up_kept_results(target, self.queues.is_one_of_many)
+                self.give_up_kept_results(room.most + over, lambda _: True)
 
     def _stop_keeping(self, result: ResultAt) -> None:
         self.queues.stop_keeping(result)

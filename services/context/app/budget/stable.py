@@ -26,12 +26,14 @@ class Cut(Struct, frozen=True, kw_only=True):
     actions: Mapping[int, Action] = {}
     costs: Sequence[int] = ()
     """Each entry's cost afterwards. For one to be clipped, the most that it may cost."""
-    cleared: Mapping[int, Sequence[int]] = {}
+    cleared: Mapping[int, Collection[int]] = {}
     """The positions of the results to clear, in each entry that has any."""
     kept: Collection[ResultAt] = ()
     """These are not to be clipped."""
     early_cuts: Sequence[int] = ()
     """The entry at which early clearing ended on the last request, and on this one if it moved."""
+    steady_from: int = 0
+    """The first entry whose history no cut has changed since the model wrote it."""
     lost_kept_result: bool = False
     took_last_resorts: bool = False
     """If so, the replay cannot go on."""
@@ -44,11 +46,9 @@ def held_for_memories(limit: int | None, cap: int) -> int:
     return cap or min((limit or 0) * _HELD_PERCENT // 100, _MOST_HELD)
 
 
-def trim(entries: Sequence[Entry], room: Room, policy: Policy, savings: Savings) -> Cut:
+def trim(entries: Sequence[Entry], room: Room, savings: Savings) -> Cut:
     whole = sum([entry.tokens for entry in entries])
-    if whole <= room.preferred:
-        return Cut()
-    return continue_trim(Replay(room, policy, needs_room=True), entries, savings, room, whole)
+    return continue_trim(Replay(room, Policy(), needs_room=True), entries, savings, room, whole)
 
 
 def continue_trim(
@@ -67,9 +67,10 @@ def continue_trim(
     return Cut(
         actions=dict(ledger.actions),
         costs=list(ledger.costs),
-        cleared=dict(ledger.cleared),
+        cleared={index: set(positions) for index, positions in ledger.cleared.items()},
         kept=set(replay.queues.kept),
         early_cuts=[index for index in replay.early_cuts if not ledger.is_dropped(index)],
+        steady_from=replay.steady_from,
         lost_kept_result=replay.lost_kept_result,
         took_last_resorts=is_over,
         needed=None if resorts.fits else min(resorts.enough(), whole),

@@ -7,23 +7,24 @@ next turn won't have them, though, so it needs another entry that ends ahead of 
 
 from ..apis.body import Json
 from ..apis.parts import Mark, find
-from ..tokens.families import Family
+from ..tokens.models import Model
 from .conversation import Conversation, Item
 
 MOST_MARKS = 4
 
 
 class Marks:
-    def __init__(self, conversation: Conversation, family: Family, in_tools: int) -> None:
-        self._conversation, self._family, self._in_tools = conversation, family, in_tools
-        self._caching = conversation.api.caching(family)
+    def __init__(self, conversation: Conversation, model: Model, in_tools: int) -> None:
+        self._conversation, self._family, self._in_tools = conversation, model.family, in_tools
+        self._caching = conversation.api.caching(model.family)
+        self._may_need_any = model.is_unknown or model.family.caching != "prefix"
         self._had_any = self._count() > in_tools
 
     def are_lacking(self, *, turn_on: bool, has_memories: bool) -> bool:
         """Whether marks were asked for, or the body's own should move, and none can be set."""
         has_own = self._had_any or self._conversation.layout.mark
         should_move = has_memories and has_own and self._family.caching == "marked"
-        return self._caching == "prefix" and bool(turn_on or should_move)
+        return self._caching == "prefix" and self._may_need_any and bool(turn_on or should_move)
 
     def arrange(self, place: Item | None = None, *, turn_on: bool, for_turn: bool = False) -> None:
         """`place` is the item that memories end, or will."""

@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from ..apis.body import Json, encode
 from ..apis.parts import Result, Slot, Text, find
+from ..apis.placeholders import placeholder
 from ..apis.spans import spans_of
 from .conversation import Conversation, Item
 from .measuring import BATCH_ITEMS, Meter, batches
 from .outlines import Cleared
-from .placeholders import placeholder
 from .splices import Splice, apply_splices, splice_of
 
 _BYTES_FOR_A_SPLICE = 256  # of an item, or a body with countless short texts could fill the cache

@@ -6,11 +6,12 @@ trimming treat every API alike. An item stays encoded, and is decoded only to be
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 
 from msgspec import Struct
 
 from ..apis.api import Layout
-from ..apis.body import Json, decode_again, encode
+from ..apis.body import Body, Json, decode_again, encode
 from ..apis.parts import Citation, Reading, Slot, find
 from ..messages import Role
 from .measuring import Outliner
@@ -89,6 +90,20 @@ class Conversation:
         return [item for item in self.items if item.is_read] if self.has_unread else self.items[:]
 
     @property
+    def opening(self) -> list[Item]:
+        """The system messages that come before all else."""
+        return list(takewhile(lambda item: item.role == "system", self.items))
+
+    @property
+    def newest_request(self) -> Item | None:
+        return next((item for item in reversed(self.items) if item.is_request), None)
+
+    @property
+    def before_the_turn(self) -> list[Item]:
+        items, request = self.read_items, self.newest_request
+        return items[: items.index(request)] if request else []
+
+    @property
     def has_reasoning(self) -> bool:
         return self.had_reasoning and any(item.outline.has_reasoning for item in self.read_items)
 
@@ -123,15 +138,10 @@ class Conversation:
     def replace_bytes(self, item: Item, data: bytes) -> None:
         item.data, item.outline = data, self._outliner.read(data, unread=item.results_for_code)
 
-    def append(self, item: Item, text: str, *, recurs: bool) -> None:
-        """Unless later turns make the same edit, its outline is not worth a place in the cache."""
+    def append(self, item: Item, text: str) -> None:
         end = self.read(item, value := item.value()).end
         self.api.append(end or Slot(value, self.api.content_key), text)
-        if recurs:
-            self.replace(item, value)
-        else:
-            item.data = encode(value)
-            item.outline = self._outliner.measure(value, unread=item.results_for_code)
+        self.replace(item, value)
 
     def remove_citations(self, items: list[Item]) -> None:
         """They give a source's position and an offset in it, which any edit to one can move."""
@@ -149,6 +159,11 @@ class Conversation:
         if array != sent_array:
             self.api.write_items(self.body, array)
         return self.body.encoded() if self.body.edited else None
+
+    def read_again(self, written: bytes, model: str) -> "Conversation":
+        """What `write` gave, as the provider will find it. The limits are not for that."""
+        body = Body(written, self.api.items_key)
+        return Conversation(self.api.layout(body, model), self._outliner.for_body(body))
 
     def _encoded(self) -> tuple[list[bytes], list[bytes]]:
         data = [item.data for item in self.items]

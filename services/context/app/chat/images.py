@@ -9,23 +9,29 @@ _REMOVED = "[An earlier image was removed, since the model takes only so many.]"
 _BATCH = 0.4  # of the cap: each removal changes the prompt, and so costs the cache
 
 
-def remove_oldest_images(conversation: Conversation, most: int) -> dict[Item, int]:
-    """Returns each item that lost any, with what it cost before."""
+def remove_oldest_images(
+    conversation: Conversation, most: int
+) -> tuple[dict[Item, int], list[Item]]:
+    """Returns each item that lost any, with what it cost before; and the items that came before
+    the last batch was removed. A cap of 0 is none.
+    """
     items = [item for item in conversation.items if item.outline.images and item.is_read]
-    total = sum(item.outline.images for item in items)
-    if total <= most:
-        return {}
-    batch = max(1, int(most * _BATCH))
-    in_batches = ceil((total - most) / batch) * batch
-    # The newest message loses only what it must.
-    count = max(total - most, min(in_batches, total - items[-1].outline.images))
+    batch, total, count, cause = max(1, int(most * _BATCH)), 0, 0, None
+    for item in items if most else ():
+        total += item.outline.images
+        in_batches = ceil(max(0, total - most) / batch) * batch
+        # The newest message loses only what it must.
+        due = max(total - most, min(in_batches, total - item.outline.images))
+        if due != count:
+            count, cause = due, item
     edited = {}
     for item in items:
         if count:
             tokens = item.tokens
             if removed := _remove(conversation, item, count):
                 edited[item], count = tokens, count - removed
-    return edited
+    read = conversation.read_items
+    return edited, read[: read.index(cause)] if cause else []
 
 
 def _remove(conversation: Conversation, item: Item, most: int) -> int:

@@ -7,6 +7,7 @@ Measured, that takes a fifth less time than taking each item through all the ste
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from itertools import accumulate, repeat
 from typing import NamedTuple
 
@@ -50,6 +51,12 @@ class Outliner:
         self.api, self.body, self._check = api, body, check
         self._signs = SIGN_CHECKS[api.name]
         self._text_bytes = self._parts = 0
+
+    def for_body(self, body: Body) -> "Outliner":
+        """The same, for a body of our own making."""
+        other = copy(self)
+        other.body, other._check = body, no_limits
+        return other
 
     def read_all(self, items: list[bytes], path: str) -> list[Outline]:
         """Of items as they were sent. The limits are for those, and not for what we write."""

@@ -49,11 +49,12 @@ def choose(
 def find_place(conversation: Conversation, directive: Directive, placement: str) -> Place | None:
     """None if the model would read them nowhere."""
     items, layout = conversation.read_items, conversation.layout
+    request = conversation.newest_request
+    request = request if request and request.takes_text else None
+    if is_guarded(conversation):  # a guardrail assesses neither results nor plain system text
+        return Place("turn", request) if request else None
     if placement == "system":
         return Place("system") if directive.item or layout.takes_system else None
-    users = (item for item in reversed(items) if item.outline.entry.role == "user")
-    request = next((item for item in users if item.is_request), None)
-    request = request if request and request.takes_text else None
     if placement == "turn" and request:
         return Place("turn", request)
     if placement == "turn" and layout.history_on_provider:
@@ -68,10 +69,28 @@ def find_place(conversation: Conversation, directive: Directive, placement: str)
     return Place("end", place) if place else None
 
 
-def nonce_seed(conversation: Conversation, request: Item, options: PrepareOptions) -> bytes:
-    """What the turn's nonce is derived from: nothing that changes between its steps."""
-    words = conversation.read(request, request.value()).own_words
-    return encode([words, sorted((m.memory_id, m.content) for m in options.get("memories", ()))])
+def is_guarded(conversation: Conversation) -> bool:
+    """Whether a guardrail assesses only those parts of its messages that ask for that."""
+    return any(item.outline.has_guard for item in conversation.items if item.role != "system")
+
+
+def nonce_seed(conversation: Conversation, place: Place | None, options: PrepareOptions) -> bytes:
+    """What the nonce is derived from: nothing that changes while the memories stay in place."""
+    memories = sorted((one.memory_id, one.content) for one in options.get("memories", ()))
+    request = place.item if place and place.placement == "turn" and memories else None
+    return encode(
+        [conversation.read(request, request.value()).own_words if request else "", memories]
+    )
+
+
+def made_stale(conversation: Conversation, place: Place | None) -> list[Item]:
+    """The items that an earlier request had memories ahead of, which this one does not."""
+    items = conversation.read_items
+    if place and place.placement == "system":
+        return []
+    if place and place.placement == "turn" and place.item:
+        return max(conversation.before_the_turn, items[: items.index(place.item)], key=len)
+    return items
 
 
 def add_user_message(conversation: Conversation) -> Item:
@@ -92,7 +111,11 @@ def add_to_request(conversation: Conversation, request: Item, memories: str) -> 
         reading = conversation.read(request, value)
         assert reading.end
         content = reading.end.value
-        if isinstance(content, list) and len(content) == 1 and conversation.api.text_of(content[0]):
+        if is_guarded(conversation):
+            value[conversation.api.content_key].append(conversation.api.guarded_part(memories))
+        elif (
+            isinstance(content, list) and len(content) == 1 and conversation.api.text_of(content[0])
+        ):
             content[0]["text"] += BLANK_LINE + memories
         else:
             conversation.api.append(reading.end, memories)

@@ -11,7 +11,7 @@ from ..errors import check_caps, field_error
 from ..memories import ScoredMemory
 from ..text import canonical, has_lone_surrogate
 
-_PLACEMENTS = ("end", "turn", "system")
+_PLACEMENTS = ("turn", "end", "system")
 _MOST_PATTERNS = _LONGEST_NAME = 256
 
 
@@ -24,11 +24,11 @@ class PrepareOptions(TypedDict, total=False):
     hoist_system: Annotated[bool, "move later system messages to the start"]
     skip_if_present: Annotated[bool, "add no directive if it is already in place"]
     memories: Annotated[Sequence[ScoredMemory], "the memories to choose from"]
-    memory_placement: Annotated[str, f"where they go: {', '.join(_PLACEMENTS)}; default: end"]
+    memory_placement: Annotated[str, f"where they go: {', '.join(_PLACEMENTS)}; default: turn"]
     max_memory_tokens: Annotated[int, "the cap on memories, and the room held for them"]
     max_memories: Annotated[int, "consider only this many memories, by score"]
     distinct_content: Annotated[bool, "of memories with the same text, consider only the best"]
-    nonce: Annotated[str | None, "for the memory tags; default: a fresh one"]
+    nonce: Annotated[str | None, "for the memory tags; default: derived from the request"]
     model: Annotated[str, "follow this model, and not the body's"]
     max_input_tokens: Annotated[int, "the limit; default: from the model's window"]
     cache_breakpoints: Annotated[bool, "turn the prompt cache on, where it needs breakpoints"]
@@ -44,6 +44,7 @@ class ServerOptions(TypedDict, total=False):
 
     org_id: Annotated[str, "whose directive and memories to look up"]
     agent_id: Annotated[str, "the agent within that org"]
+    user_id: Annotated[str, "the end user, with whom alone cached work is shared"]
     query: Annotated[str, "what to search memories for; default: the newest request"]
     skip_hot_memories: Annotated[bool, "don't fetch the agent's hot memories"]
     skip_cold_memories: Annotated[bool, "don't search for memories"]
@@ -106,7 +107,7 @@ def check_directive(options: PrepareOptions) -> None:
 
 
 def placement(options: PrepareOptions) -> str:
-    return canonical(options.get("memory_placement", "")) or "end"
+    return canonical(options.get("memory_placement", "")) or "turn"
 
 
 def check_keywords(given: Mapping[str, object], known: type) -> None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from ..apis.parts import (
     Call,
     Citation,
+    Guard,
     Loaded,
     Mark,
     Media,
@@ -51,6 +52,8 @@ class Outline(Struct, gc=False):
     affects_others: bool = False
     """Whether what the model makes of other items may depend on it."""
     has_reasoning: bool = False
+    has_claudes_reasoning: bool = False
+    has_guard: bool = False
     has_source: bool = False
     has_citation: bool = False
     has_memory_tag: bool = False
@@ -147,6 +150,8 @@ def _note_other_parts(outline: Outline, draft: Draft) -> None:
     outline.hides_earlier = draft.reading.hides_earlier
     outline.affects_others |= outline.hides_earlier
     outline.has_reasoning = Reasoning in found
+    outline.has_claudes_reasoning = any(one.is_claudes for one in found.get(Reasoning, ()))
+    outline.has_guard = any(type(part) is Guard for part in draft.reading.parts)
     outline.has_source = Source in found
     outline.has_citation = Citation in found
     outline.images = sum([media.kind == "image" for media in found.get(Media, ())])

@@ -26,7 +26,9 @@ _USUAL_POLICY, _NO_CUT = Policy(), Cut()
 def plan_cut(chat: Chat, clearing: Clearing, pinned: Item | None, held: int, slack: int) -> Cut:
     """Its indexes are among the items that the model reads. `held` is the room for memories."""
     policy, room, whole = _policy(chat), _room(chat, held, slack), chat.conversation.tokens
-    needs_room = _peak(chat, whole) > room.preferred + room.spare
+    # Bound thinking needs each cut to be made on the very step where a later replay will make it.
+    leeway = 0 if chat.binding else room.spare - room.spare // 10  # memories may take that tenth
+    needs_room = _peak(chat, whole) > room.preferred + leeway
     is_small = policy.clear_above is None or whole < policy.clear_above
     if chat.layout.history_on_provider or (is_small and not needs_room):
         return _NO_CUT
@@ -121,10 +123,12 @@ def _policy(chat: Chat) -> Policy:
         policy = replace(policy, spared=spared, spared_early=spared)
     if options.get("best_effort"):
         policy = replace(policy, last_resorts=(*policy.last_resorts, "trim the task"))
-    # Each batch would cost bound thinking, which the provider's own clearing does not.
-    may_clear = not (chat.has_bound_thinking or chat.layout.manages_context)
-    if may_clear and (above := options.get("clear_above_tokens")):
+    if not chat.layout.manages_context and (above := options.get("clear_above_tokens")):
         policy = replace(policy, clear_above=max(0, above - chat.fixed_tokens))
+        # Each batch would cost bound thinking, which the provider's own clearing does not.
+        items = chat.conversation.read_items if chat.binding else []
+        if thoughts := [at for at, item in enumerate(items) if item.outline.has_reasoning]:
+            policy = replace(policy, clear_until=thoughts[0])
     return policy
 
 

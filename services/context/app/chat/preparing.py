@@ -9,13 +9,15 @@ from ..budget.stable import Cut, held_for_memories
 from ..errors import WarningName
 from ..formatter import ContextFormatter, FormatRequest, Pieces
 from ..markup.memory_tags import NonceKey
-from ..memories import MemoryUsed, PackedMemories
+from ..memories import MemoryUsed, PackedMemories, check_memories
 from ..messages import MessageEdit
 from ..text import is_blank
 from ..tokens.cache import OrgCache
 from ..tokens.models import ModelTable
 from . import memories
 from .clearing import Clearing
+from .context import settle
+from .conversation import Item
 from .measuring import LimitCheck, no_limits
 from .options import check_options, placement
 from .planning import plan_cut
@@ -38,8 +40,8 @@ class Applied(Struct, frozen=True):
     edits: list[MessageEdit]
     memories_used: list[MemoryUsed]
     memory_tokens: int
-    thinking_headers: Mapping[str, str] | None
-    """None if no thinking is at risk."""
+    headers: Mapping[str, str]
+    risks_thinking: bool
 
 
 class ChatPreparer:
@@ -65,15 +67,16 @@ class ChatPreparer:
         """Chooses the cut, and the memories' place and room. It changes nothing."""
         options, conversation = chat.options, chat.conversation
         cap, nonce = options.get("max_memory_tokens", 0), options.get("nonce")
-        held = held_for_memories(chat.steady_limit, cap) if chat.request.memories_in_use else 0
+        check_memories(options.get("memories", ()))
         place = memories.find_place(conversation, chat.directive, placement(options))
-        if place and place.item and place.placement == "turn":
-            cap = held
-            nonce = nonce or self._key.derive(
-                memories.nonce_seed(conversation, place.item, options)
-            )
+        nonce = nonce or self._key.derive(memories.nonce_seed(conversation, place, options))
+        held = held_for_memories(chat.steady_limit, cap)
+        if placement(options) == "turn" or (place and place.placement == "turn"):
+            # They must be the same on every step, so they can't take what history happens to leave.
+            held, cap = cap or (chat.steady_limit or 0) // 10, cap or (chat.limit or 0) // 10
         elif chat.layout.history_on_provider:
             cap = held
+        held *= chat.request.memories_in_use
         candidates = FormatRequest(
             memories=PackedMemories(options.get("memories", ())), nonce=nonce
         )
@@ -86,8 +89,11 @@ class ChatPreparer:
 def _apply(chat: Chat, plan: Plan, slack: int) -> Applied:
     conversation = chat.conversation
     early_cuts = [conversation.read_items[at] for at in plan.cut.early_cuts]
+    stale = _stale_items(chat, plan)
     if edits := apply_cut(chat, plan.cut, plan.clearing):
         chat.charge()
+    at_risk = chat.binding and (chat.request.memories_in_use or conversation.changed)
+    headers, risks = protect_thinking(conversation, chat.binding, stale) if at_risk else ({}, False)
     without_memories = chat.tokens
     left = UNLIMITED if chat.limit is None else chat.limit - without_memories
     room = min(plan.memory_cap, left) - slack
@@ -95,8 +101,16 @@ def _apply(chat: Chat, plan: Plan, slack: int) -> Applied:
     _add_memories_and_marks(chat, plan.place if text else None, text)
     chat.marks.add_after(early_cuts)
     memory_tokens = chat.tokens - without_memories if text else 0
-    at_risk = chat.has_bound_thinking and (chat.request.memories_in_use or conversation.changed)
-    return Applied(edits, used, memory_tokens, protect_thinking(conversation) if at_risk else None)
+    return Applied(edits, used, memory_tokens, headers, risks)
+
+
+def _stale_items(chat: Chat, plan: Plan) -> list[Item]:
+    """Those from before the last change that we made to the history."""
+    conversation = chat.conversation
+    changes = [conversation.read_items[: plan.cut.steady_from], chat.before_image_loss]
+    if chat.request.memories_in_use:
+        changes.append(memories.made_stale(conversation, plan.place))
+    return max(changes, key=len)
 
 
 def _add_memories_and_marks(chat: Chat, place: memories.Place | None, text: str) -> None:
@@ -112,7 +126,7 @@ def _add_memories_and_marks(chat: Chat, place: memories.Place | None, text: str)
         chat.marks.arrange(item, turn_on=turn_on, for_turn=True)
     else:
         chat.marks.arrange(item, turn_on=turn_on)
-        conversation.append(item, text, recurs=False)
+        conversation.append(item, text)
 
 
 def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[bytes]:
@@ -121,10 +135,12 @@ def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[bytes]:
     message_tokens = chat.tokens - applied.memory_tokens - tool_tokens
     directive_tokens = min(chat.directive_tokens, message_tokens)
     is_estimate = chat.layout.history_on_provider or any(i.outline.cost.estimated for i in items)
+    body = written or chat.conversation.body.as_sent
+    settle(finished := chat.conversation.read_again(body, chat.request.model))
     return PreparedChat(
-        body=written or chat.conversation.body.as_sent,
+        body=body,
         changed=written is not None,
-        headers=dict(applied.thinking_headers or {}),
+        headers=dict(applied.headers),
         tokens_before=chat.tokens_before,
         token_limit=chat.limit,
         tokens_exact=chat.model.exact and not (is_estimate or tool_tokens),
@@ -132,7 +148,7 @@ def _account(chat: Chat, plan: Plan, applied: Applied) -> PreparedChat[bytes]:
         edits=applied.edits,
         memories_used=applied.memories_used,
         nonce=plan.memories.nonce,
-        directive_present=chat.directive.injection.directive_present,
+        directive_present=chat.essentials.check(finished, chat.directive),
         mode=chat.directive.injection.mode,
         warnings=_warnings(chat, plan, applied),
         directive_tokens=directive_tokens,
@@ -155,7 +171,7 @@ def _warnings(chat: Chat, plan: Plan, applied: Applied) -> list[str]:
         WarningName.UNKNOWN_MODE: injection.warnings,
         WarningName.ESTIMATED_MEDIA: any(item.outline.cost.unseen_media for item in items),
         WarningName.HISTORY_ON_PROVIDER: chat.layout.history_on_provider,
-        WarningName.THINKING_MAY_BE_DROPPED: applied.thinking_headers is not None,
+        WarningName.THINKING_MAY_BE_DROPPED: applied.risks_thinking,
         WarningName.MEMORIES_NOT_PLACED: options.get("memories") and not plan.place,
         WarningName.BREAKPOINTS_NOT_APPLIED: lacks_marks,
         WarningName.OVER_LIMIT: plan.cut.needed is not None and chat.tokens > (chat.limit or 0),

@@ -4,6 +4,7 @@ from ..apis import read_body
 from ..tokens.cache import OrgCache
 from ..tokens.models import ModelTable
 from .caching import Marks
+from .checking import Essentials
 from .context import charge, settle
 from .conversation import Conversation
 from .directive import inject_directive
@@ -11,6 +12,7 @@ from .forgeries import escape_tags
 from .images import remove_oldest_images
 from .measuring import LimitCheck, Meter
 from .options import kept_tools
+from .thinking import binding_of
 from .values import PrepareRequest
 
 
@@ -33,7 +35,7 @@ class Chat:
         self.meter = meter = Meter(api, body, self.model, kept_tools(self.options), cache, check)
         self.billing, self.tools = meter.billing, meter.tools()
         self.fixed_tokens = self.tools.tokens + self.billing.reply_overhead(
-            has_thinking_budget=self.layout.has_thinking_budget
+            has_thinking_budget=self.layout.thinking == "enabled"
         )
         self.keeps_reasoning = self._keeps_reasoning()
         self.conversation = Conversation(self.layout, meter)
@@ -42,17 +44,17 @@ class Chat:
         self.tokens_before = self.tokens
 
         # The option may give an alias that we don't know, for a model that the body does name.
-        ruling = named if self.model.is_unknown and not named.is_unknown else self.model
-        self.marks = Marks(self.conversation, ruling.family, self.tools.marks)
-        binds = self.model.family.binds_thinking or named.family.binds_thinking
-        self.has_bound_thinking = binds and self.conversation.has_reasoning
+        ruling = named if self.model.is_unknown and named.entry else self.model
+        self.marks = Marks(self.conversation, ruling, self.tools.marks)
+        self.binding = binding_of(self.conversation, [self.model.family, named.family])
+        self.essentials = Essentials(self.conversation)
 
         self.directive = inject_directive(self.conversation, self.options)
         self.directive_tokens = max(0, self.tokens - self.tokens_before)
         if request.memories_in_use:
             escape_tags(self.conversation, self.directive)
         cap = 0 if self.layout.history_on_provider else self.model.most_images
-        self.lost_images = remove_oldest_images(self.conversation, cap) if cap else {}
+        self.lost_images, self.before_image_loss = remove_oldest_images(self.conversation, cap)
 
     @property
     def tokens(self) -> int:

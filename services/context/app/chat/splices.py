@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from ..apis import APIS
-from .placeholders import OWN_WORDS
+from ..apis.placeholders import OWN_WORDS
 
 if TYPE_CHECKING:
     import numpy as np

@@ -1,28 +1,63 @@
-"""Bound thinking, which is valid only after the exact history that it was made with."""
+"""Bound thinking, which is valid only after the exact history that it was made with.
 
-from collections.abc import Mapping
+The provider drops the first block that does not match, and every later one. A client keeps its old
+blocks, so one change to the history would cost the model all of its new reasoning from then on. The
+oldest blocks may be removed, though, as long as they stay removed. So we remove those from before
+our last change, and ask the provider to drop any others only for changes that we cannot see, such
+as a new directive.
+"""
 
-from .conversation import Conversation
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from ..tokens.families import Family
+from .conversation import Conversation, Item
+
+Binding = Literal["certain", "suspected"] | None
 
 
-def protect_thinking(conversation: Conversation) -> Mapping[str, str] | None:
-    """For a history that may have changed. Returns the headers to send, if thinking may be lost.
-
-    The provider knows which blocks still match, so it is asked to drop the others. Where it can't
-    be asked, we remove them all: we can't tell which, and one that doesn't match fails the request.
-    """
-    api, items = conversation.api, conversation.items
-    binding = api.bind_loosely(conversation.body, may_edit=not conversation.layout.is_thread)
-    if binding.outcome == "client wants an error":
+def binding_of(conversation: Conversation, families: Iterable[Family]) -> Binding:
+    """`families` are those of the model's names: the caller's, and the body's."""
+    binds = {family.binds_thinking for family in families}
+    if True in binds:
+        return "certain"
+    if False in binds or conversation.layout.thinking == "enabled":  # no binding model takes that
         return None
-    if binding.outcome == "cannot ask":
-        emptied = set()
-        for item in items:
-            if item.outline.has_reasoning and item.is_read:
-                if value := api.without_reasoning(item.value()):
-                    conversation.replace(item, value)
-                    item.reasoning_tokens = 0
-                else:
-                    emptied.add(item)
-        items[:] = [item for item in items if item not in emptied]
-    return binding.headers
+    is_claudes = any(item.outline.has_claudes_reasoning for item in conversation.read_items)
+    return "suspected" if is_claudes else None
+
+
+def protect_thinking(
+    conversation: Conversation, binding: Binding, stale: Sequence[Item]
+) -> tuple[Mapping[str, str], bool]:
+    """`stale` are the items from before our last change.
+
+    Returns the headers to send, and whether the model may lose any thinking.
+    """
+    had_any, layout = conversation.has_reasoning, conversation.layout
+    if not (had_any or layout.may_pause):
+        return {}, False
+    removed = _remove_thinking(conversation, stale)
+    if binding == "suspected" and not layout.thinking:
+        # Asking turns thinking on, which an older Claude would refuse. Only thinking in this very
+        # turn shows that it is on already.
+        _remove_thinking(conversation, conversation.before_the_turn)
+        if not conversation.has_reasoning:
+            return {}, had_any
+    asked = conversation.api.bind_loosely(conversation.body, may_edit=not layout.is_thread)
+    if asked.outcome == "cannot ask":  # so one block that did not match would fail the request
+        _remove_thinking(conversation, conversation.read_items)
+    return asked.headers, removed if asked.outcome == "client wants an error" else had_any
+
+
+def _remove_thinking(conversation: Conversation, items: Sequence[Item]) -> bool:
+    """Says whether they had any."""
+    thoughtful, emptied = [item for item in items if item.outline.has_reasoning], set()
+    for item in thoughtful:
+        if value := conversation.api.without_reasoning(item.value()):
+            conversation.replace(item, value)
+            item.reasoning_tokens = 0
+        else:
+            emptied.add(item)
+    conversation.items[:] = [item for item in conversation.items if item not in emptied]
+    return bool(thoughtful)

@@ -7,7 +7,6 @@ from ..budget.stable import Cut
 from ..messages import Action, MessageEdit
 from .clearing import Clearing
 from .conversation import Conversation, Item
-from .placeholders import clip_marker
 from .reading import Chat
 
 
@@ -49,7 +48,7 @@ def _clip(chat: Chat, item: Item, most: int, kept: set[int]) -> None:
         spared = set(find(Text, (reading.results[position] for position in kept)))
         texts = [text for text in reading.clippable if text not in spared]
         tokens, start = billing.texts(texts), chat.directive.start_of(item)
-        clip(texts, tokens, tokens - excess, lambda: billing.texts(texts), start, clip_marker)
+        clip(texts, tokens, tokens - excess, lambda: billing.texts(texts), start)
 
 
 def _drop(conversation: Conversation, dropped: set[Item]) -> None:
@@ -60,7 +59,7 @@ def _drop(conversation: Conversation, dropped: set[Item]) -> None:
     if users := [item for item in task if item.role == "user" and item not in dropped]:
         ahead = set(items[:first])
         last = next((user for user in reversed(users) if user in ahead), users[-1])
-        conversation.append(last, DROPPED, recurs=True)
+        conversation.append(last, DROPPED)
     else:
         items[first] = conversation.new_item(conversation.api.message("user", DROPPED))
     items[:] = [item for item in items if item not in dropped]

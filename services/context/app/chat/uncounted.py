@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 from ..apis import read_body
 from ..apis.body import decode
-from ..tokens.families import family_of
-from ..tokens.names import model_in
+from ..tokens.models import ModelTable
+from .checking import Essentials
 from .context import settle
 from .conversation import Conversation
 from .directive import inject_directive
 from .measuring import Outliner
 from .options import check_directive
-from .thinking import protect_thinking
+from .thinking import binding_of, protect_thinking
 from .values import PrepareRequest
+
+_MODELS = ModelTable()  # it counts nothing here, and so loads no tokenizer
 
 
 class Injected(NamedTuple):
@@ -23,17 +25,20 @@ class Injected(NamedTuple):
 
 
 def inject_only(request: PrepareRequest) -> Injected:
-    """For a gateway whose call to the service has failed."""
+    """For a call that only counts tokens, and for a gateway that could not prepare a body."""
     check_directive(request.options)
     api, body, layout = read_body(request.api, request.body, request.model)
     settle(conversation := Conversation(layout, Outliner(api, body)))
-    directive = inject_directive(conversation, request.options)
-    names = (request.model, layout.model)
-    binds = any(family_of(model_in(name)).binds_thinking for name in names)
-    at_risk = binds and conversation.changed and conversation.has_reasoning
-    headers = protect_thinking(conversation) if at_risk else None
+    families = [_MODELS.resolve(name).family for name in (request.model, layout.model)]
+    binding, essentials = binding_of(conversation, families), Essentials(conversation)
+    directive, headers = inject_directive(conversation, request.options), dict[str, str]()
+    if binding and (request.memories_in_use or conversation.changed):
+        # Any thinking was made beside memories, which this body won't have.
+        stale = conversation.read_items if request.memories_in_use else []
+        headers |= protect_thinking(conversation, binding, stale)[0]
     written = conversation.write() or body.as_sent
-    return Injected(written, headers or {}, directive.injection.directive_present)
+    settle(finished := conversation.read_again(written, request.model))
+    return Injected(written, headers, essentials.check(finished, directive))
 
 
 def search_query(request: PrepareRequest) -> str:

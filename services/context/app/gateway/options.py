@@ -16,24 +16,28 @@ OPTION_TYPES = {**PrepareOptions.__annotations__, **ServerOptions.__annotations_
 
 @dataclass(frozen=True, slots=True)
 class GatewayOptions:
-    other_routes: OtherRoutes
-    """For a call that reaches a model, and that we can't prepare."""
+    other_routes: OtherRoutes | None
     on_failure: OnFailure
     fields: Mapping[str, Any]
     """Of the PrepareChat request."""
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], other_routes: OtherRoutes) -> "GatewayOptions":
-        """`other_routes` is this gateway's default."""
-        fields = {"other_routes": other_routes, "on_failure": "directive_only", "best_effort": True}
+    def of(cls, given: Mapping[str, Any]) -> "GatewayOptions":
+        fields = {"on_failure": "directive_only", "best_effort": True}
         fields |= {name: value for name, value in given.items() if value is not None}
         for name, kind in _OWN.items():
-            if fields[name] not in get_args(kind):
+            if name in fields and fields[name] not in get_args(kind):
                 raise field_error(name, f"must be {' or '.join(get_args(kind))}")
-        other: Any = fields.pop("other_routes")
+        other: Any = fields.pop("other_routes", None)
         failure: Any = fields.pop("on_failure")
         return cls(other, failure, fields)
 
     @property
     def expects_directive(self) -> bool:
         return bool(self.fields.get("directive") or self.fields.get("directive_version_id"))
+
+    def refuses_other_routes(self, *, is_stored: bool = False) -> bool:
+        """Those generate text, and can't be prepared. `is_stored`: a directive is looked up."""
+        if self.other_routes:
+            return self.other_routes == "refuse"
+        return self.expects_directive or is_stored

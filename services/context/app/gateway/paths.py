@@ -15,13 +15,21 @@ _MOST_DECODINGS = 3
 _PATTERNS = [
     (api.name, re.compile(f"{path}$", re.IGNORECASE)) for api in APIS.values() for path in api.paths
 ]
-# Embeddings, token counting and files.
+# These generate no text, and so have no use for a directive. Any other path may.
 _HARMLESS = re.compile(
     r"""(
-        /embeddings | :(batch)?embedContents? | embed[^/]*(:predict|/invoke)
+        /(embeddings | moderations | rerank | tokenize | detokenize | content_provenance_checks)
+        | /audio/(speech|transcriptions|translations|voices|voice_consents(/[\w-]+)?)
+        | /images/(generations|edits|variations)
+        | :((async)?batch)?embedContents?
+        | (embed|imagen|veo-|lyria)[^/]*:(predict|predictLongRunning|fetchPredictOperation)
+        | (embed|rerank|stability\.|image-generator|nova-canvas)[^/]*/invoke
         | /count[_-]tokens(:rawPredict)? | :(count|compute)Tokens | /responses/input_tokens
-        | /(v\d\w*|openai)/(files|uploads)(/[\w.:-]+){0,2}
-        | /(batches|responses)/[\w-]+/cancel
+        | /(v\d\w*|openai)/(
+            files | uploads | vector_stores | conversations | videos | containers | skills
+            | fine_tuning | cachedContents | fileSearchStores | memory_stores | organizations?
+        )([/:][\w.-]+){0,5}
+        | /(batches|responses|interactions)/[\w-]+[/:]cancel
     )$""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -46,7 +54,7 @@ class ChatPath(NamedTuple):
 def chat_path(path: str) -> ChatPath | None:
     if is_harmless(path):
         return None
-    for reading in _readings(path):
+    for reading in readings(path):
         for api, pattern in _PATTERNS:
             if found := pattern.search(reading):
                 named = {group: name for group, name in found.groupdict().items() if name}
@@ -56,18 +64,18 @@ def chat_path(path: str) -> ChatPath | None:
 
 
 def is_harmless(path: str) -> bool:
-    return all(map(_HARMLESS.search, _readings(path)))
+    return all(map(_HARMLESS.search, readings(path)))
 
 
-def _readings(path: str) -> list[str]:
+def readings(path: str) -> list[str]:
     """The most likely comes first."""
     decodings = [re.split("[?#]", path)[0]]
     for _ in range(_MOST_DECODINGS):
         decodings.append(unquote(decodings[-1]))
     decodings.append(re.split("[?#\0]", decodings[-1])[0])
-    readings = []
+    found = []
     for decoded in dict.fromkeys([*decodings[1:], decodings[0]]):
         slashes = re.sub(r"[/\\]+", "/", f"/{decoded}")
         for plain in (slashes, re.sub(";[^/]*", "", slashes), slashes.partition(";")[0]):
-            readings += [posixpath.normpath(plain), plain]
-    return list(dict.fromkeys(reading.rstrip("/ ")[-_LONGEST:] for reading in readings))
+            found += [posixpath.normpath(plain), plain]
+    return list(dict.fromkeys(reading.rstrip("/ ")[-_LONGEST:] for reading in found))

@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 
 from ..errors import ContextError, Reason
-from ..protocol import TOKEN_KEY
+from ..protocol import CREDENTIAL_KEY, TOKEN_KEY
 from ..service.calls import Call
 from ..service.service import Service
 from ..settings import Settings
@@ -48,7 +48,7 @@ class Calls:
         """Checks the token on entry, and reports the call on exit. Raises only `ContextError`."""
         record = call.record
         try:
-            self._check_token(_read_metadata(context, record))
+            self._check_token(_read_metadata(context, call))
             yield
         except (asyncio.CancelledError, GeneratorExit):
             expired = call.time_left() < _CLOCK_SLACK_SECONDS
@@ -83,13 +83,15 @@ def note_failure(error: Exception, record: CallRecord) -> ContextError:
     return error
 
 
-def _read_metadata(context: Context, record: CallRecord) -> list[str]:
+def _read_metadata(context: Context, call: Call) -> list[str]:
     """Notes the caller's ids, and returns the tokens that it offers."""
-    tokens = []
+    tokens, record = [], call.record
     metadata: Any = context.invocation_metadata()
     for key, value in metadata:
         if key == TOKEN_KEY:
             tokens.append(value)
+        elif key == CREDENTIAL_KEY:
+            call.credential = value
         elif key == "x-request-id" and value:
             record.header_ids["request_id"] = as_id(value)
         elif key == "traceparent" and (trace := _TRACEPARENT.fullmatch(value)):

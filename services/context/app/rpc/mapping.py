@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 from google.protobuf import any_pb2
+from msgspec import structs
 
 from ibex.context.v1 import context_pb2 as pb
 
@@ -135,6 +136,7 @@ class PrepareCodec:
                 session_id=request.session_id,
             ),
             counts=Sizes(memories=len(request.memories)),
+            user_id=request.user_id,
             principal=_read_principal(request),
             lookups=_read_lookup_options(request),
         )
@@ -174,11 +176,14 @@ class PrepareCodec:
 
 
 class DirectiveOnlyCodec(PrepareCodec):
-    """A PrepareChat request that gets only its directive: nothing is looked up, or counted."""
+    """A PrepareChat request that gets only its directive, which may be looked up."""
 
     def __init__(self, payload: bytes, settings: Settings) -> None:
         super().__init__(payload, settings)
-        self.envelope = Envelope(ids=self.envelope.ids, counts=Sizes(), directive_only=True)
+        lookups = structs.replace(self.envelope.lookups, has_memories=True)
+        self.envelope = Envelope(
+            ids=self.envelope.ids, counts=Sizes(), lookups=lookups, directive_only=True
+        )
 
     def reply(self, result: Any, job: Job) -> bytes:
         return pb.PrepareChatResponse(**result._asdict()).SerializeToString()

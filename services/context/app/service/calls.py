@@ -25,6 +25,8 @@ class Call:
     deadline: float = math.inf
     peer: str = ""
     """Names the connection that it came on."""
+    credential: str = ""
+    """A digest of the end client's, if a gateway gives one."""
     size: int = 0
     """The bytes of the encoded request."""
 
@@ -38,6 +40,8 @@ class Envelope:
 
     ids: Ids
     counts: Sizes
+    user_id: str = ""
+    """Apart from `ids`, since those are logged."""
     messages_path: str = "messages"
     principal: Ids | None = None
     """Whom the caller authenticated."""
@@ -64,6 +68,7 @@ class Job(Struct):
     stores: Mapping[Source, bool] = {}
     """What may still be looked up, as in `Stores.sources`. The job stops to ask for it."""
     lookups: Sequence[Lookup] = ()
+    credential: str = ""
 
 
 class JobResult(Struct):

@@ -10,9 +10,13 @@ from ..messages import Message
 from ..settings import PREFIX, Settings
 from .calls import Envelope
 
+_LONGEST_USER_ID = 256
+
 
 def check_envelope(envelope: Envelope, settings: Settings) -> None:
     _check_principal(envelope)
+    if len(envelope.user_id.encode()) > _LONGEST_USER_ID:
+        raise field_error("user_id", f"may have up to {_LONGEST_USER_ID} bytes")
     for count, path, setting in (
         (envelope.counts.messages, envelope.messages_path, "max_messages"),
         (envelope.counts.memories, "memories", "max_memories"),

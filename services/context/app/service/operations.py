@@ -67,10 +67,9 @@ class Operations:
             facts.warnings = injection.warnings
             return codec.reply(injection, job)
 
-        if isinstance(request, PrepareRequest) and envelope.directive_only:
-            return codec.reply(inject_only(request), job)
-
-        found, counts = combine(job.lookups), OrgCache(self._cache, envelope.ids.org_id)
+        # Calls that name no user share cached work only if they have one credential.
+        tenant = envelope.ids.org_id.lower(), envelope.user_id, envelope.user_id or job.credential
+        found, counts = combine(job.lookups), OrgCache(self._cache, tenant)
         looked_up = any(lookup.source != "directive" for lookup in job.lookups)
         result: AssembledContext | PreparedChat[bytes]
         if isinstance(request, AssembleRequest):
@@ -79,13 +78,15 @@ class Operations:
             request = replace(request, **_fields(found, request.directive, envelope))
             result = self._assembler.assemble(request, counts, looked_up)
         else:
-            limits = body_limits(request, settings, self._body_settings)
             options: Any = {
                 **request.options,
                 **_fields(found, request.options.get("directive") or "", envelope),
                 "mode": request.options.get("mode") or found.mode,
             }
             request = structs.replace(request, options=options, memories_looked_up=looked_up)
+            if envelope.directive_only:
+                return codec.reply(inject_only(request), job)
+            limits = body_limits(request, settings, self._body_settings)
             result = self.preparer.prepare(request, counts, limits)
             facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
         facts.budget, facts.warnings = _budget_facts(result, counts), result.warnings

@@ -57,7 +57,7 @@ class Service:
         self._memory.release(call)
 
     async def _work(self, call: Call, codec: type[Codec], payload: bytes) -> bytes:
-        job = Job(codec, payload, call.record.started, self._stores.sources)
+        job = Job(codec, payload, call.record.started, self._stores.sources, (), call.credential)
         while isinstance(result := await self._run(call, job), LookupKeys):
             await self._look_up(call, result)
             job.stores, job.lookups = {}, call.record.lookups

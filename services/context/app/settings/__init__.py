@@ -1,13 +1,14 @@
 """Every setting's name, default and range."""
 
 import difflib
+import hmac
 import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -59,26 +60,35 @@ _NEEDS = (
 )
 
 
+def _default_nonce_key(settings: dict[str, Any]) -> SecretStr:
+    """Replicas share their token, and so can agree on nonces with no setting of their own."""
+    for token in settings.get("grpc_service_token", ()):
+        return SecretStr(
+            hmac.new(token.get_secret_value().encode(), b"nonce", "sha256").hexdigest()
+        )
+    return SecretStr(secrets.token_urlsafe())
+
+
 class Settings(BaseSettings):
     """Read from `IBEX_CONTEXT_*` variables. An empty variable counts as unset."""
 
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
     formatter_nonce_bytes: int = Field(default=DEFAULT_NONCE_BYTES, ge=1, le=MAX_NONCE_BYTES)
-    nonce_key: SecretStr = Field(default_factory=lambda: SecretStr(secrets.token_urlsafe()))
     grpc_addr: HostPort = Address("127.0.0.1", 9092)
     workers: int = Field(default=2, ge=1, le=64)
     job_timeout_seconds: float = Field(default=20, gt=0, le=3600)
     max_pending_calls: int | None = Field(default=None, ge=0, lt=2**31)  # see pending_calls
     log_level: LogLevel = "info"
     include_history: bool | None = None  # see history_by_default
-    trimming: Trimming = "oldest_first"
+    trimming: Trimming = "stable"
     memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
     models_file: Path | None = None
     routes_file: Path | None = None
     encodings: Encodings = ENCODINGS
 
     grpc_service_token: Tokens = ()
+    nonce_key: SecretStr = Field(default_factory=_default_nonce_key)
     tls_cert_file: FilePath | None = None
     tls_key_file: FilePath | None = None
     tls_client_ca_file: FilePath | None = None
@@ -136,6 +146,11 @@ class Settings(BaseSettings):
             return _MOST_PENDING
         return min(max(_FEWEST_PENDING, round(_PENDING_PER_MS * self.lookups_ms)), _MOST_PENDING)
 
+    @property
+    def _is_open(self) -> bool:
+        is_guarded = self.grpc_service_token or self.tls_client_ca_file
+        return not (self.grpc_addr.is_loopback or is_guarded)
+
     def read_models(self) -> list[OperatorEntry]:
         with _blaming_the_models_file():
             return read_models_file(self.models_file)
@@ -163,6 +178,9 @@ class Settings(BaseSettings):
         for name, needs in _NEEDS:
             if getattr(self, name) and not getattr(self, needs):
                 raise ValueError(f"{PREFIX}{name.upper()}: needs {PREFIX}{needs.upper()} too")
+        if self.routes_file and self._is_open:  # any caller could read its directives and memories
+            needs = f"{PREFIX}GRPC_SERVICE_TOKEN or mutual TLS"
+            raise ValueError(f"{PREFIX}ROUTES_FILE: needs {needs} to listen beyond loopback")
         url = self.memory_base_url
         if url and self.memory_api_token and "@" in urlsplit(url.get_secret_value()).netloc:
             raise ValueError(f"{PREFIX}MEMORY_BASE_URL: must have no credentials beside a token")
@@ -175,7 +193,7 @@ class Settings(BaseSettings):
         tokens = self.grpc_service_token
         if any(len(token) < _SHORTEST_GOOD_TOKEN for token in tokens):
             yield f"{PREFIX}GRPC_SERVICE_TOKEN is under {_SHORTEST_GOOD_TOKEN} characters long"
-        if not (self.grpc_addr.is_loopback or tokens or self.tls_client_ca_file):
+        if self._is_open:
             yield (
                 f"anyone who can reach {self.grpc_addr} can call: "
                 f"set {PREFIX}GRPC_SERVICE_TOKEN, or mutual TLS"

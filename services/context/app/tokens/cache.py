@@ -5,6 +5,7 @@ random for each process. That hashes a string's bytes in memory, which two strin
 lengths can share, so the length goes in too.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import cycle
 from threading import Lock
@@ -102,16 +103,16 @@ class _Generation(dict[int, Any]):
 
 
 class OrgCache:
-    """One call's view of the cache. No org can see, even by timing, what another has sent."""
+    """One call's view of the cache. No tenant finds what another has put there."""
 
-    def __init__(self, cache: CountCache, org_id: str = "") -> None:
-        self._cache, self._org_id = cache, org_id.lower()
+    def __init__(self, cache: CountCache, tenant: Hashable = "") -> None:
+        self._cache, self._tenant = cache, tenant
         self.hits = self.misses = 0
         self.put, self.take = cache.put, cache.take
 
     def scope(self, *settings: object) -> int:
-        """A number that stands for this org, and for all else that a count depends on."""
-        return hash((self._org_id, *settings))
+        """A number that stands for this tenant, and for all else that a count depends on."""
+        return hash((self._tenant, *settings))
 
     def get(self, digest: int) -> Any:
         """None means that the caller should count, and `put` the result."""

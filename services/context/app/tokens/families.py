@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, Literal
 
+from .names import provider_and_model
+
+_CONDITIONS = ("match", "since", "provider")
 _TABLE = tomllib.loads(files(__package__).joinpath("families.toml").read_text("utf-8"))
 _VERSION = re.compile(r"(?:gpt|claude|gemini)-(?:[a-z]+-)?(\d{1,2}(?:\.\d{1,2})?)(?!\d)")
 
@@ -60,22 +63,26 @@ class Family:
     keeps_reasoning: bool = False
     """Whether the reasoning of earlier turns stays in the context."""
     keeps_reasoning_with_tools: bool = False
-    binds_thinking: bool = False
-    """Whether a thinking block is valid only after the exact history that it was made with."""
+    binds_thinking: bool | None = False
+    """Whether a thinking block is valid only after the exact history that it was made with. None
+    if the name does not tell."""
     caching: Caching = "prefix"
     shortest_cached: int = 1024
     marks_only_text: bool = False
     """Whether a cache mark must come straight after text."""
 
 
-def family_of(model: str) -> Family:
-    """`model` is a name with no provider, as `names.split_name` gives it."""
+def family_of(name: str) -> Family:
+    provider, model = provider_and_model(name)
     version = _VERSION.search(model)
     fields: dict[str, Any] = {}
     for rule in _TABLE["rule"]:
         too_old = "since" in rule and version and _numbers(version[1]) < _numbers(rule["since"])
-        if not too_old and re.search(rule["match"], model):
-            fields |= {key: value for key, value in rule.items() if key not in ("match", "since")}
+        is_served = re.search(rule.get("provider", ""), provider)
+        if is_served and not too_old and re.search(rule["match"], model):
+            fields |= {key: value for key, value in rule.items() if key not in _CONDITIONS}
+    if fields.get("binds_thinking") and not version:
+        fields["binds_thinking"] = None
     fields["image_tiles"] = tuple(fields.get("image_tiles", ()))
     return Family(**fields)
 

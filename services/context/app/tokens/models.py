@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from math import ceil
@@ -112,8 +112,9 @@ class ModelTable:
         return model
 
     def _search(self, name: str) -> Model:
-        family = family_of(names.model_in(name))
-        keys = list(names.search_order(name))
+        family, keys = family_of(name), list(names.search_order(name))
+        if family.vendor == "other" and self._windows.keys().isdisjoint(keys):
+            family = replace(family, binds_thinking=None)  # it may be an alias of Claude
         entry: str | None
         if operators := self._operator_entry(name, keys):
             entry, window = operators.name, operators.window

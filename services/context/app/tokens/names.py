@@ -34,8 +34,9 @@ def split_name(name: str) -> tuple[str, str]:
     return name.removesuffix(model), _DOT_ZERO.sub("", _VERSION_MARK.sub(r"\1.\2", model))
 
 
-def model_in(name: str) -> str:
-    return split_name(_PROVIDER_AND_COLON.sub(r"\1/", as_written(name)))[1]
+def provider_and_model(name: str) -> tuple[str, str]:
+    """`split_name`, where the provider may also come before a colon."""
+    return split_name(_PROVIDER_AND_COLON.sub(r"\1/", as_written(name)))
 
 
 def table_key(name: str) -> str:

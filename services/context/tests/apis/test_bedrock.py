@@ -52,7 +52,9 @@ def test_a_stored_prompt_takes_the_directive_only_in_a_message(converse, prepare
 
 def test_memories_go_inside_a_result_which_every_model_takes(converse):
     messages = [HI, say("assistant", [USE]), say("user", [result({"json": {"a": 1}})])]
-    done = converse(messages, "meta.llama3-3-70b-instruct-v1:0", memories=MEMORIES)
+    done = converse(
+        messages, "meta.llama3-3-70b-instruct-v1:0", memories=MEMORIES, memory_placement="end"
+    )
     assert done.body["messages"][2]["content"] == [result({"json": {"a": 1}}, {"text": M})]
 
 
@@ -66,7 +68,14 @@ def test_a_cache_point_goes_ahead_of_the_memories_where_the_model_takes_one(
 ):
     last = [result({"text": "4"}), *([POINT] if has_own else [])]
     body = {"messages": [HI, say("assistant", [{"text": "A"}, USE]), say("user", last)]}
-    done = prepare(body, API, model=model, memories=MEMORIES, cache_breakpoints=not has_own)
+    done = prepare(
+        body,
+        API,
+        model=model,
+        memories=MEMORIES,
+        memory_placement="end",
+        cache_breakpoints=not has_own,
+    )
     answered = say("user", [result({"text": "4"}, {"text": M})])
     assert done.body["messages"] == [HI, say("assistant", marked), answered]
 
@@ -80,12 +89,13 @@ def test_no_cache_point_follows_a_document_that_is_not_a_pdf(converse):
 @pytest.mark.parametrize(
     ("api", "body", "model"),
     [
-        (API, {"messages": [HI]}, "mistral.mistral-large-2407-v1:0"),
         (API, {"messages": [HI]}, f"{ARN}:application-inference-profile/a1"),
         ("openai_chat", {"messages": [say("user", "Hi")]}, NOVA),
     ],
 )
-def test_other_models_get_no_cache_point_and_the_warning(prepare, api, body, model):
+def test_a_model_that_may_need_a_cache_point_and_can_get_none_gets_the_warning(
+    prepare, api, body, model
+):
     done = prepare(body, api, model=model, cache_breakpoints=True)
     assert not done.changed
     assert "breakpoints_not_applied" in done.warnings
@@ -101,7 +111,12 @@ def test_a_cleared_result_keeps_its_id_and_status(converse):
 
 def test_a_result_with_a_block_that_we_do_not_know_is_left_alone(prepare):
     last = say("user", [result({"hologram": {"label": "<ibex_memory>"}})])
-    done = prepare({"messages": [HI, say("assistant", [USE]), last]}, API, memories=MEMORIES)
+    done = prepare(
+        {"messages": [HI, say("assistant", [USE]), last]},
+        API,
+        memories=MEMORIES,
+        memory_placement="end",
+    )
     escaped = json.loads(json.dumps(last).replace("<", "&lt;"))
     assert done.body["messages"][::2] == [say("user", [{"text": "Hi"}, {"text": M}]), escaped]
 
@@ -149,3 +164,27 @@ def test_ids_profiles_and_arns_give_the_models_window(converse, model):
 def test_another_apis_plain_message_is_refused(prepare, content):
     with pytest.raises(ContextError, match='api "anthropic_messages"'):
         prepare({"messages": [say("user", content)]}, API)
+
+
+def test_a_model_whose_cache_needs_no_point_gets_neither_one_nor_the_warning(prepare):
+    model = "mistral.mistral-large-2407-v1:0"
+    done = prepare({"messages": [HI]}, API, model=model, cache_breakpoints=True)
+    assert (done.changed, done.warnings) == (False, [])
+
+
+def guarded(text):
+    return {"guardContent": {"text": {"text": text}}}
+
+
+@pytest.mark.parametrize("placement", ["turn", "end", "system"])
+def test_a_guardrail_that_assesses_only_some_blocks_assesses_the_memories(prepare, placement):
+    call = {"toolUse": {"toolUseId": "c", "name": "f", "input": {}}}
+    step = [say("assistant", [call]), say("user", [result({"text": "4"})])]
+    body = {"messages": [say("user", [guarded("Hi")]), *step]}
+    done = prepare(body, API, memories=MEMORIES, memory_placement=placement)
+    assert done.body == {"messages": [say("user", [guarded("Hi"), guarded(M)]), *step]}
+
+
+def test_a_guardrail_that_assesses_every_message_is_not_told_to_skip_any(prepare):
+    done = prepare({"system": [guarded("S")], "messages": [HI]}, API, memories=MEMORIES)
+    assert done.body["messages"] == [say("user", [{"text": f"Hi\n\n{M}"}])]

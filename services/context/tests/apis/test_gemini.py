@@ -81,7 +81,7 @@ def test_with_cached_content_the_directive_goes_in_a_message_with_no_response(ge
     ],
 )
 def test_after_a_result_memories_go_inside_the_response(gemini, snake, sent, prepared):
-    done = gemini({"contents": [HI, *step(sent, snake)]}, memories=MEMORIES)
+    done = gemini({"contents": [HI, *step(sent, snake)]}, memories=MEMORIES, memory_placement="end")
     assert done.body["contents"] == [HI, *step(prepared, snake)]
 
 
@@ -148,3 +148,16 @@ def test_a_missing_model_and_a_directive_with_no_place_are_warned_of(gemini):
     assert gemini({"contents": [HI]}, model="").warnings == ["unknown_model"]
     done = gemini({"cachedContent": "c", "contents": step({"a": 1})}, directive="D")
     assert (done.changed, done.warnings) == (False, ["directive_on_provider"])
+
+
+@pytest.mark.parametrize("skips", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("systemInstruction", "system_instruction"), ("system_instruction", "systemInstruction")],
+)
+def test_a_null_in_the_other_spelling_cannot_clear_the_directive(prepare, first, second, skips):
+    for own in (None, {"parts": [{"text": "D"}]}):
+        body = {first: own, second: None, "contents": [{"parts": [{"text": "Hi"}]}]}
+        sent = prepare(body, "gemini", directive="D", skip_if_present=skips).body
+        [system] = (value for key, value in sent.items() if key != "contents")
+        assert system["parts"][0] == {"text": "D"}

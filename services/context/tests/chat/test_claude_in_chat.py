@@ -63,7 +63,7 @@ def test_thinking_that_comes_in_two_forms_is_counted_once(prepare):
 )
 def test_a_mark_on_a_request_ends_up_ahead_of_the_memories(prepare, fields):
     expected = [say("user", [text("Hi", cache_control=LONG_MARK), text(M)])]
-    done = prepare({"model": CLAUDE, **fields}, memories=MEMORIES)
+    done = prepare({"model": CLAUDE, **fields}, memories=MEMORIES, memory_placement="end")
     assert done.body == {"model": CLAUDE, "messages": expected}
 
 
@@ -76,7 +76,7 @@ def test_a_mark_on_the_last_result_moves_to_what_comes_before_it(prepare, last, 
         CHAT, "Hi", [Step(calls=[Call(f"c{n}", "4") for n in range(calls)])], model=CLAUDE
     )
     body["messages"][-1] |= last
-    done = prepare(body, memories=MEMORIES).body
+    done = prepare(body, memories=MEMORIES, memory_placement="end").body
     before = done["messages"][-2]
     assert before.get("tool_calls", [before])[-1]["cache_control"] == MARK
     assert json.dumps(done).count("cache_control") == 1
@@ -88,7 +88,7 @@ def test_a_mark_on_the_last_result_moves_to_what_comes_before_it(prepare, last, 
     [
         (CHAT, CLAUDE, 2, False),
         (RESPONSES, CLAUDE, 0, True),
-        (CHAT, "gpt-4o", 0, True),
+        (CHAT, "gpt-4o", 0, False),
         (CHAT, "gpt-5.6", 0, False),
     ],
 )

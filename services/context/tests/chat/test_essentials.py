@@ -1,13 +1,19 @@
 """No budget can cost a body its directive, its opening system text or its newest request."""
 
 import json
+import random
+import re
+from collections import Counter
 
 import pytest
 
 from ibex_context import ContextError, Message
+from ibex_context.chat import preparing
+from ibex_context.chat.conversation import Conversation
 from tests.support.blocks import say, text, words
 from tests.support.conversations import Step, body_of
 from tests.support.provider_rules import APIS, ARRAY
+from tests.support.seeded import any_options, any_speakers
 
 DIRECTIVE, SYSTEM = "Never restart a node.", "You are the help desk."
 
@@ -50,3 +56,55 @@ def test_a_string_keeps_its_opening_system_message_too(assemble):
     done = assemble(recent_messages=messages, trimming="stable", max_context_tokens=1000)
     assert done.assembled_context.startswith(f"system: {SYSTEM}\n")
     assert done.edits
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_any_order_of_speakers_keeps_them_and_the_body_follows_the_plan(prepare, monkeypatch, api):
+    cuts, seen = [], Counter()
+
+    def plan_cut(chat, *args, original=preparing.plan_cut):
+        cuts.append((original(chat, *args), [item.index for item in chat.conversation.read_items]))
+        return cuts[-1][0]
+
+    monkeypatch.setattr(preparing, "plan_cut", plan_cut)
+    for seed in range(300):
+        print("seed", seed)
+        rng = random.Random(seed)
+        (body, essentials), options = any_speakers(api, rng), any_options(rng)
+        limit = 200 + int(prepare(body, api).tokens_before * rng.uniform(0.05, 1.1))
+        try:
+            done = prepare(body, api, max_input_tokens=limit, **options)
+        except ContextError as error:
+            seen[error.reason] += 1
+            continue
+        sent = json.dumps(done.body)
+        assert [one for one in essentials if one not in sent] == []
+        assert done.directive_present == (options["directive"] in sent)
+        assert done.directive_present or options["mode"] == "user_prepend"
+        assert done.tokens_used <= limit or "over_limit" in done.warnings
+
+        cut, indexes = cuts[-1]
+        planned = {indexes[at]: action for at, action in cut.actions.items()}
+        assert {edit.index: edit.action for edit in done.edits} == planned
+        for index, item in enumerate(body[ARRAY[api]]):
+            results = re.findall(r"R\d+ [a-z ]+ END", json.dumps(item))
+            if planned.get(index) in (None, "cleared"):
+                gone = cut.cleared[indexes.index(index)] if index in planned else ()
+                assert [one not in sent for one in results] == [
+                    at in gone for at in range(len(results))
+                ]
+            elif planned[index] == "dropped":
+                assert not any(one in sent for one in re.findall(r"[RUA]\d+ word", str(item)))
+        seen.update(set(planned.values()))
+    assert seen.keys() == {"cleared", "clipped", "dropped", "BUDGET_TOO_SMALL"}
+    assert min(seen.values()) >= 10
+
+
+@pytest.mark.parametrize("lost", [DIRECTIVE, SYSTEM, "Thanks"])
+@pytest.mark.parametrize("api", APIS)
+def test_a_body_that_has_lost_one_of_them_is_never_returned(prepare, monkeypatch, api, lost):
+    write = Conversation.write
+    monkeypatch.setattr(Conversation, "write", lambda own: write(own).replace(lost.encode(), b"x"))
+    with pytest.raises(ContextError, match="the prepared body lacks") as caught:
+        prepare(after_a_greeting(api), api, directive=DIRECTIVE)
+    assert caught.value.reason == "INTERNAL"

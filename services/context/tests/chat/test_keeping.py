@@ -268,3 +268,11 @@ def test_a_large_call_beside_a_kept_one_is_clipped(prepare):
 def test_a_kept_result_that_could_never_fit_is_clipped_and_costs_nothing_else(fit):
     done, _ = fit([*work(1, 9000, "load_doc", "K"), *work(2)], 8000, **KEEP)
     assert (actions(done), done.warnings) == ({"clipped"}, ["kept_result_removed"])
+
+
+def test_a_kept_result_stays_when_the_one_beside_it_is_given_up(fit):
+    steps = work(8, 500, "Skill")
+    steps[0].calls.append(Call("t", f"To do: {words(200)} END", name="TodoWrite"))
+    _, sent = fit(steps, 3000, keep_tools=["Skill"], keep_latest_tools=["TodoWrite"])
+    assert "R0: word" not in sent
+    assert steps[0].calls[1].result in sent

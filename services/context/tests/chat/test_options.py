@@ -32,7 +32,8 @@ def arrived(request, name):
     if name in PrepareOptions.__annotations__:
         return codec.request().options.get(name)
     envelope = codec.envelope
-    return getattr(envelope.ids if hasattr(envelope.ids, name) else envelope.lookups, name)
+    holders = (envelope.ids, envelope.lookups, envelope)
+    return next(getattr(one, name) for one in holders if hasattr(one, name))
 
 
 def test_the_options_are_the_protos_fields():

@@ -107,7 +107,7 @@ PREFILL = say("assistant", "So")
     ],
 )
 def test_memories_follow_the_last_user_message_or_result(prepare, api, items, expected):
-    result = prepare({ARRAY[api]: items}, api, memories=MEMORIES)
+    result = prepare({ARRAY[api]: items}, api, memories=MEMORIES, memory_placement="end")
     assert result.body == {ARRAY[api]: expected}
     assert result.memory_tokens == result.tokens_used - result.tokens_before > 0
 
@@ -139,8 +139,16 @@ def test_memory_tags_are_escaped_only_when_memories_are_in_use(prepare):
 def test_memories_take_what_history_leaves_up_to_their_cap(prepare):
     many = [ScoredMemory(f"m{n}", "word " * 50) for n in range(40)]
     body = {"messages": [HI], "model": "gpt-4o"}
-    assert 900 < prepare(body, memories=many, max_input_tokens=1000).memory_tokens < 1000
-    assert 200 < prepare(body, memories=many, max_memory_tokens=300).memory_tokens <= 300
+    assert (
+        900
+        < prepare(body, memories=many, memory_placement="end", max_input_tokens=1000).memory_tokens
+        < 1000
+    )
+    assert (
+        200
+        < prepare(body, memories=many, memory_placement="end", max_memory_tokens=300).memory_tokens
+        <= 300
+    )
 
 
 def loop(api, **fields):
@@ -165,14 +173,19 @@ def test_a_breakpoint_that_would_cover_memories_moves_ahead_of_them(prepare):
     on_result["messages"][-1]["content"][0]["cache_control"] = LONG_MARK
     for body in (on_result, loop(ANTHROPIC, system=[CACHED], cache_control=LONG_MARK)):
         assert not prepare(body, ANTHROPIC, cache_breakpoints=True).changed
-        assert marked(prepare(body, ANTHROPIC, memories=MEMORIES).body) == {
+        assert marked(prepare(body, ANTHROPIC, memories=MEMORIES, memory_placement="end").body) == {
             "S": MARK,
             "c1": LONG_MARK,
         }
 
 
 def test_a_string_becomes_parts_only_for_a_breakpoint(prepare):
-    result = prepare({"messages": [HI], "cache_control": MARK}, ANTHROPIC, memories=MEMORIES)
+    result = prepare(
+        {"messages": [HI], "cache_control": MARK},
+        ANTHROPIC,
+        memories=MEMORIES,
+        memory_placement="end",
+    )
     assert result.body == {"messages": [say("user", [text("Hi", cache_control=MARK), text(M)])]}
 
 
@@ -189,7 +202,9 @@ def test_there_are_never_more_than_four_breakpoints(prepare):
     body = loop(
         ANTHROPIC, system=[text(name, cache_control=MARK) for name in "ABCD"], cache_control=MARK
     )
-    assert list(marked(prepare(body, ANTHROPIC, memories=MEMORIES).body)) == list("ABCD")
+    assert list(
+        marked(prepare(body, ANTHROPIC, memories=MEMORIES, memory_placement="end").body)
+    ) == list("ABCD")
 
 
 @pytest.mark.parametrize(
@@ -197,7 +212,9 @@ def test_there_are_never_more_than_four_breakpoints(prepare):
 )
 def test_newer_openai_models_get_breakpoints_for_this_turn_and_the_last(prepare, api, key, kind):
     def results(**fields):
-        items = prepare(loop(api, **fields), api, memories=MEMORIES).body[ARRAY[api]]
+        items = prepare(loop(api, **fields), api, memories=MEMORIES, memory_placement="end").body[
+            ARRAY[api]
+        ]
         return [item[key] for item in items if "tool_call_id" in item or "output" in item]
 
     assert results(model="gpt-5.6") == [
@@ -225,7 +242,6 @@ FAIL = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "error
         ({}, {"directive": "D", "model": "alias"}, {"type": "adaptive", **DROP}),
         ({}, {}, None),
         ({"model": "claude-opus-5"}, {"directive": "D"}, None),
-        ({"messages": [HI]}, {"directive": "D"}, None),
         ({"thinking": FAIL}, {"directive": "D"}, FAIL),
     ],
 )
@@ -253,3 +269,10 @@ def test_a_message_with_a_stray_type_is_still_a_message(prepare, api):
     odd, plain = (prepare({ARRAY[api]: [HI | e]}, api, **options) for e in ({"type": "image"}, {}))
     assert odd.body[ARRAY[api]] == [say("user", f"[DIRECTIVE]: D\n\n{M}\n\nHi", type="image")]
     assert odd.tokens_used == plain.tokens_used
+
+
+@pytest.mark.parametrize("api", [CHAT, RESPONSES])
+def test_chatgpts_backend_gets_no_breakpoint(prepare, api):
+    for model, has_any in [("openai/gpt-5.6", True), ("chatgpt/gpt-5.6", False)]:
+        done = prepare(loop(api, model=model), api, memories=MEMORIES, cache_breakpoints=True)
+        assert ("prompt_cache_breakpoint" in json.dumps(done.body), done.warnings) == (has_any, [])

@@ -44,7 +44,7 @@ def test_a_new_thread_keeps_the_settings_that_its_next_request_will_have(prepare
         "thinking": {"type": "adaptive"},
     }
     body = {"model": "claude-opus-5-5", "messages": [HI, THINKING, HI], **settings}
-    done = prepare(body, ANTHROPIC, directive="D", memories=MEMORIES)
+    done = prepare(body, ANTHROPIC, directive="D", memories=MEMORIES, memory_placement="end")
     assert done.body == body | {
         "system": "D",
         "messages": [HI, say("assistant", [text("A")]), WITH_MEMORIES],
@@ -68,6 +68,7 @@ def for_code(api, data):
 @pytest.mark.parametrize("api", [ANTHROPIC, RESPONSES])
 def test_a_result_that_code_reads_is_neither_touched_nor_counted(prepare, api):
     options = {"memories": MEMORIES, "max_input_tokens": 1000, "cache_breakpoints": True}
+    options["memory_placement"] = "end"
     sizes = set()
     for rows in (1, 5000):
         items = for_code(api, json.dumps([{"a": "<ibex_memory>"}] * rows))
@@ -228,6 +229,7 @@ def test_what_a_summary_has_replaced_is_neither_counted_nor_edited(prepare):
         "directive": "D",
         "mode": "user_prepend",
         "memories": MEMORIES,
+        "memory_placement": "end",
         "max_input_tokens": 900,
     }
     whole, alone = (prepare({"messages": m}, ANTHROPIC, **options) for m in (old + live, live))

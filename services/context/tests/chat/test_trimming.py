@@ -139,6 +139,7 @@ def test_most_tokens_come_from_the_cache_at_a_full_window(prepare, api):
             body,
             api,
             memories=memories,
+            memory_placement="end",
             nonce=None,
             max_input_tokens=15_000,
             cache_breakpoints=True,

@@ -1,4 +1,4 @@
-"""`memory_placement: "turn"`, and which message is the newest request."""
+"""`turn`, the default placement of memories, and which message is the newest request."""
 
 import json
 
@@ -15,7 +15,7 @@ from tests.support.provider_rules import APIS, ARRAY, problems
 from tests.support.servers import PATIENCE, Server
 
 ANTHROPIC = "anthropic_messages"
-TURN = {"memory_placement": "turn", "nonce": None}
+TURN = {"nonce": None}
 REMINDER = f"<system-reminder>{words(50)}</system-reminder>"
 MANY = [ScoredMemory(f"m{n}", words(40), score=n) for n in range(30)]
 
@@ -75,18 +75,21 @@ def test_the_nonce_follows_the_key_the_request_and_the_memories():
 
 
 @pytest.mark.slow
-def test_workers_share_the_key_and_so_do_replicas_that_are_given_one():
+def test_workers_share_the_key_and_so_do_replicas_that_share_it_or_a_token():
     def nonces(**settings):
         """Only the second worker takes a large body."""
         with (
             Server(workers=2, **settings) as server,
-            Client(server.addr, timeout=PATIENCE) as client,
+            Client(server.addr, timeout=PATIENCE, token="a") as client,
         ):
             bodies = ({"messages": [say("user", "Hi")], "pad": " " * n} for n in (0, 99_999))
             return {client.prepare(body, memories=MEMORIES, **TURN).nonce for body in bodies}
 
     assert len(nonces()) == 1
-    assert len(nonces(nonce_key="k") | nonces(nonce_key="k")) == 1
+    assert len(nonces() | nonces()) == 2
+    assert len(nonces(nonce_key="k") | nonces(nonce_key="k", grpc_service_token="a")) == 1
+    assert len(nonces(grpc_service_token="a") | nonces(grpc_service_token="a,b")) == 1
+    assert len(nonces(grpc_service_token="a") | nonces(grpc_service_token="b,a")) == 2
 
 
 @pytest.mark.parametrize(("api", "model"), [*MODELS.items(), ("openai_chat", "claude-sonnet-4-6")])
@@ -145,3 +148,26 @@ def test_memories_follow_the_requests_content_and_no_other_field(prepare):
     body = {"messages": [say("user", [text("Hi")], refusal="No.")]}
     done = prepare(body, memories=MEMORIES, memory_placement="turn")
     assert done.body["messages"] == [say("user", [text(f"Hi\n\n{M}")], refusal="No.")]
+
+
+@pytest.mark.parametrize("placement", ["turn", "end", "system"])
+def test_the_same_request_gives_the_same_body(prepare, placement):
+    body, options = body_of(ANTHROPIC, "Hi", work(2)), {"memory_placement": placement, **TURN}
+    first, second = (prepare(body, ANTHROPIC, memories=MEMORIES, **options) for _ in range(2))
+    assert first == second
+    assert first.nonce != prepare(body, ANTHROPIC, memories=MANY, **options).nonce
+
+
+def test_memories_in_the_system_prompt_keep_their_nonce_from_turn_to_turn(prepare):
+    bodies = (body_of(ANTHROPIC, "Hi", [Step("Yes?", user="Go.")] * n) for n in range(2))
+    options = {"memories": MEMORIES, "memory_placement": "system", **TURN}
+    assert len({prepare(body, ANTHROPIC, **options).body["system"] for body in bodies}) == 1
+
+
+@pytest.mark.parametrize("steps", [0, 135, 300])
+def test_with_no_cap_all_that_fit_in_a_tenth_of_the_limit_are_kept(prepare, steps):
+    body = body_of("openai_chat", "Hi", work(steps, size=800), max_tokens=1000)
+    many = [ScoredMemory(f"m{n}", words(1230)) for n in range(10)]
+    done = prepare(body, memories=many)
+    assert {used.exclusion for used in done.memories_used} == {"included"}
+    assert 0.098 < done.memory_tokens / done.token_limit <= 0.1

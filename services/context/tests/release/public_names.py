@@ -41,7 +41,8 @@ def modules():
     yield from (ibex_context, ibex_context.client)
     # LiteLLM can't be installed beside the server, and the callback's signatures don't need it.
     sys.modules["fastapi"] = SimpleNamespace(HTTPException=Exception)
-    for name in ("litellm", "litellm.utils", "litellm.anthropic_beta_headers_manager"):
+    inner = ("utils", "anthropic_beta_headers_manager", "litellm_core_utils.redact_messages")
+    for name in ("litellm", *(f"litellm.{one}" for one in inner)):
         sys.modules[name] = Mock()
     sys.modules["litellm.integrations.custom_logger"] = SimpleNamespace(CustomLogger=object)
     if Path(ibex_context.__file__).with_name("integrations").exists():

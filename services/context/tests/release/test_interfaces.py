@@ -59,15 +59,18 @@ def test_python_names_and_signatures(release):
         json.loads(output(*python, script)) for python in (release.python, [sys.executable])
     )
     assert "ibex_context.client.Client.inject" in old
-    assert release.version == "0.1" or any(name.endswith("Handler.memories") for name in old)
+    assert any(name.endswith("Handler.memories") for name in old)
     assert old.keys() - new.keys() == set()
-    assert [name for name in old if not accepts_the_same_calls(old[name], new[name])] == []
+    changed = [name for name in old if not accepts_the_same_calls(old[name], new[name])]
+    assert changed == ["ibex_context.AssembleRequest"]
+    as_released = json.dumps(new[changed[0]]).replace("stable", "oldest_first")  # see the changelog
+    assert accepts_the_same_calls(old[changed[0]], json.loads(as_released))
 
 
 @pytest.mark.parametrize(
     "script",
     [
-        "from ibex_context import errors as e; print(*e.Reason, *vars(e).get('WarningName', ()))",
+        "from ibex_context import errors as e; print(*e.Reason, *e.WarningName)",
         "from ibex_context.settings import Settings; print(*Settings.model_fields)",
     ],
     ids=["reasons and warnings", "settings"],

@@ -1,4 +1,4 @@
-"""PrepareChat answers as released, but that it may choose better what to trim."""
+"""PrepareChat answers as released, apart from the changelog's changes and its choice of cut."""
 
 import random
 from contextlib import ExitStack
@@ -8,16 +8,19 @@ import pytest
 from ibex_context import ContextError
 from ibex_context.client import Client
 from tests.support.guarantees import check_guarantees
-from tests.support.provider_rules import TYPED_APIS
+from tests.support.provider_rules import APIS
 from tests.support.seeded import seeded_body, seeded_options
 from tests.support.servers import PATIENCE
 
-pytestmark = [pytest.mark.since("0.2"), pytest.mark.parametrize("api", TYPED_APIS)]
+pytestmark = pytest.mark.parametrize("api", APIS)
 
 MODELS = {
     "openai_chat": ["gpt-4o", "gpt-5", "gpt-5.6", "qwen3-32b", "acme-chat"],
     "openai_responses": ["gpt-4o", "o3", "gpt-5.6", "acme-chat"],
-    "anthropic_messages": ["claude-haiku-4-5", "claude-sonnet-4-6", "claude-opus-5-5", "acme-chat"],
+    # No model with bound thinking, nor a name that may hide one: see the changelog.
+    "anthropic_messages": ["claude-haiku-4-5", "claude-sonnet-4-6", "claude-opus-5"],
+    "gemini": ["gemini-2.5-pro", "gemini-3-flash-preview", "acme-chat"],
+    "bedrock_converse": ["us.anthropic.claude-sonnet-4-6", "us.amazon.nova-pro-v1:0"],
 }
 
 
@@ -36,7 +39,7 @@ def test_an_untrimmed_reply_is_the_same(clients, api):
         options = seeded_options(rng) | {name: rng.random() < 0.3 for name in flags}
         options |= {
             "directive": rng.choice(["", "Be brief.", options["directive"]]),
-            "memory_placement": rng.choice(["", "end", "system"]),
+            "memory_placement": rng.choice(["turn", "end", "system"]),
             "max_memory_tokens": rng.choice([0, 0, 200]),
             "max_memories": rng.choice([0, 0, 2]),
             "max_input_tokens": rng.choice([0, 500_000]),
@@ -45,7 +48,8 @@ def test_an_untrimmed_reply_is_the_same(clients, api):
         if old.edits:  # the model's own window was too small
             continue
         compared += 1
-        new.warnings[:] = [name for name in new.warnings if name != "breakpoints_not_applied"]
+        if "breakpoints_not_applied" in {*old.warnings} - {*new.warnings}:  # its cache needs none
+            old.warnings.remove("breakpoints_not_applied")
         assert new == old, f"seed {seed}"
     assert compared > 280
 
@@ -57,6 +61,7 @@ def test_a_trimmed_reply_keeps_the_guarantees(clients, api):
         print("seed", seed)
         rng = random.Random(seed)
         body, options = seeded_body(api, rng), seeded_options(rng) | {"api": api, "nonce": "N"}
+        options["memory_placement"] = rng.choice(["turn", "end"])
         size = released.prepare(body, api=api).tokens_before
         options["max_input_tokens"] = int(size * rng.uniform(0.2, 1))
         try:

@@ -59,6 +59,7 @@ def assemble_fields(rng):
         "available_tokens": rng.choice([0, 0, rng.randrange(300)]),
         "options": {"max_memories": rng.choice([0, 0, 2])},
         "include_history": rng.choice([None, None, True, False]),
+        "trimming": "oldest_first",  # the release's default
     }
 
 
@@ -80,32 +81,30 @@ def inject_fields(rng):
     }
 
 
-def answer(call, fields, release):
-    """The reply without its timings and the fields that the release lacks, or the refusal."""
+def answer(call, fields):
+    """The reply without its timings, or the refusal."""
     try:
         reply = MessageToDict(call(**fields), preserving_proto_field_name=True)
     except grpc.RpcError as error:
         return {"refused": (error.code(), error.details())}
-    lacks = ["edits", "warnings"] if release.version == "0.1" else []
-    return {name: value for name, value in reply.items() if name not in ("metrics", *lacks)}
+    return {name: value for name, value in reply.items() if name != "metrics"}
 
 
 @pytest.mark.parametrize(
     ("rpc", "draw"), [("assemble", assemble_fields), ("inject", inject_fields)]
 )
-def test_seeded_requests_get_the_same_replies(release, servers, rpc, draw):
+def test_seeded_requests_get_the_same_replies(servers, rpc, draw):
     refused = 0
     for seed in range(1000):
         fields = draw(random.Random(seed))
-        old, new = (answer(getattr(server, rpc), fields, release) for server in servers)
+        old, new = (answer(getattr(server, rpc), fields) for server in servers)
         assert new == old, f"seed {seed}"
         refused += "refused" in old
     assert refused < 300
 
 
-@pytest.mark.since("0.2")
 @pytest.mark.parametrize("trimming", ["stable", "oldest_first"])
-def test_agents_conversations_are_assembled_as_before(release, servers, trimming):
+def test_agents_conversations_are_assembled_as_before(servers, trimming):
     trimmed = 0
     for seed in range(150):
         rng = random.Random(seed)
@@ -117,8 +116,11 @@ def test_agents_conversations_are_assembled_as_before(release, servers, trimming
             "max_context_tokens": rng.choice([0, rng.randrange(6000)]),
             "trimming": trimming,
         }
-        old, new = (answer(server.assemble, fields, release) for server in servers)
-        assert new == old, f"seed {seed}"
+        old, new = (answer(server.assemble, fields) for server in servers)
+        if trimming == "stable" and old.keys() & {"edits", "refused"}:  # it now trims as bodies do
+            assert "refused" in old or new["tokens_used"] <= old["token_limit"], f"seed {seed}"
+        else:
+            assert new == old, f"seed {seed}"
         trimmed += "edits" in old
     assert trimmed > 20
 

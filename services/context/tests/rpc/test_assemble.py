@@ -116,6 +116,7 @@ def test_the_reply_accounts_for_every_candidate(server):
         tool_schemas=["{}"],
         options={"max_memories": 3},
         max_context_tokens=300,
+        trimming="oldest_first",
     )
     assert [
         (m.memory_id, m.category, m.composite_score, m.rank, m.exclusion)
@@ -156,8 +157,8 @@ def test_text_that_breaks_other_tokenizers_is_answered(server, unit):
 def test_the_request_overrides_the_trimming_setting(server):
     history = [*HELLO, {"role": "assistant", "content": "word " * 500}, *HELLO]
     fields = {"recent_messages": history, "max_context_tokens": 400}
-    assert [edit.action for edit in server.assemble(**fields).edits] == ["dropped"] * 2
+    assert [(e.index, e.action) for e in server.assemble(**fields).edits] == [(1, "clipped")]
     assert refusal(server.assemble, trimming="newest_first")[3] == {"field": "trimming"}
-    with Server(trimming="Stable") as stable:
-        assert [(e.index, e.action) for e in stable.assemble(**fields).edits] == [(1, "clipped")]
-        assert stable.assemble(**fields, trimming="oldest_first").messages_dropped == 2
+    with Server(trimming="Oldest_First") as other:
+        assert [edit.action for edit in other.assemble(**fields).edits] == ["dropped"] * 2
+        assert other.assemble(**fields, trimming="stable").messages_dropped == 0

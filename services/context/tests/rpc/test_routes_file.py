@@ -2,6 +2,7 @@ import pytest
 
 from ibex_context.errors import CommandError
 from ibex_context.rpc.envoy.routes import read_routes
+from ibex_context.settings import Settings
 from tests.support.servers import run_cli
 
 
@@ -41,3 +42,13 @@ def test_it_stops_start_up_with_one_line(tmp_path):
     done = run_cli("serve", routes_file=tmp_path / "absent.toml", grpc_addr="127.0.0.1:0")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "IBEX_CONTEXT_ROUTES_FILE" in done.stderr
+
+
+def test_beyond_loopback_it_needs_a_token(tmp_path):
+    (file := tmp_path / "routes.toml").write_text("")
+    done = run_cli("serve", routes_file=file, grpc_addr="0.0.0.0:0")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "ROUTES_FILE: needs IBEX_CONTEXT_GRPC_SERVICE_TOKEN or mutual TLS" in done.stderr
+    tls = dict.fromkeys(["tls_cert_file", "tls_key_file", "tls_client_ca_file"], file)
+    for guard in ({"grpc_service_token": "t"}, tls):
+        assert Settings(routes_file=file, grpc_addr="0.0.0.0:0", **guard).routes_file == file

@@ -56,14 +56,14 @@ def test_the_tool_runner_finishes_a_loop_on_a_thread(server, placement):
 
 
 def test_with_turn_a_loop_keeps_all_of_its_thinking(server):
-    with through(server, memory_placement="turn", cache_breakpoints=True) as (gateway, provider):
+    with through(server, cache_breakpoints=True) as (gateway, provider):
         assert run_tools(gateway.url, thread=False) == "Done."
     assert provider.thinking_kept == list(range(STEPS + 1))
     assert all(result.memory_tokens for result in gateway.results)
 
 
 def test_at_the_end_memories_cost_the_thinking_but_not_the_request(server):
-    with through(server) as (gateway, provider):
+    with through(server, memory_placement="end") as (gateway, provider):
         assert run_agent(gateway.url, API, MODEL) == STEPS
     assert set(provider.thinking_kept) == {0}
 

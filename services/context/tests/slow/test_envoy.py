@@ -2,13 +2,16 @@
 
 import gzip
 import json
+import re
 import socket
+from base64 import b64decode, b64encode
 from contextlib import ExitStack
+from itertools import count
 from urllib.parse import quote
 
 import pytest
 
-from tests.support.agent import STEPS, TASK, WINDOW, run_agent
+from tests.support.agent import STEPS, TASK, WINDOW, run_agent, sdk_client
 from tests.support.blocks import say, words
 from tests.support.claude_state import BINDING_BETA
 from tests.support.conversations import MODELS, Step, body_of
@@ -22,7 +25,7 @@ from tests.support.envoy import (
 )
 from tests.support.http_server import post
 from tests.support.provider import Provider
-from tests.support.provider_rules import APIS
+from tests.support.provider_rules import APIS, ARRAY
 from tests.support.servers import Server, scrape, wait_for
 
 pytestmark = pytest.mark.slow
@@ -286,3 +289,101 @@ def test_the_shipped_routes_file_works_as_it_is(tmp_path, provider):
         assert post(url, PATH, HI)[0] == 200
         assert server.logged(method="Process")["route"] == "openai"
     assert provider.requests[0][1]["messages"][0] == say("system", "Be brief.")
+
+
+def with_a_filter_ahead(config):
+    """It answers 429 to a request that has the header `x-test-limited`."""
+    kind = "type.googleapis.com/envoy.extensions.filters.http.fault.v3.HTTPFault"
+    abort = {"http_status": 429, "percentage": {"numerator": 100}}
+    settings = {"@type": kind, "abort": abort, "headers": [{"name": "x-test-limited"}]}
+    added = json.dumps({"name": "envoy.filters.http.fault", "typed_config": settings})
+    return config.replace("http_filters:\n", f"http_filters:\n{' ' * 18}- {added}\n")
+
+
+def test_envoys_own_reply_keeps_its_status(provider, server, mode, tmp_path):
+    def with_a_small_buffer(config):
+        return with_a_filter_ahead(config).replace("bytes: 16000000", "bytes: 2000")
+
+    with envoy(tmp_path, server, provider, mode, with_a_small_buffer) as url:
+        assert post(url, PATH, HI, [("x-test-limited", "1")])[::2] == (429, "fault filter abort")
+        if mode == "BUFFERED":
+            assert post(url, PATH, HI | {"padding": "x" * 5000})[0] == 413
+    assert provider.requests == []
+
+
+CONTENTS, CONVERSED = (body_of(api, "Hi")[ARRAY[api]] for api in (GEMINI, CONVERSE))
+INVOKED = json.dumps({"anthropic_version": "bedrock-2023-05-31", "messages": HI["messages"]})
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "directive"),
+    [
+        ("/v1/messages/count_tokens?beta=true", HI, lambda sent: sent["system"]),
+        (
+            "/v1/publishers/anthropic/models/count-tokens:rawPredict",
+            HI,
+            lambda sent: sent["system"],
+        ),
+        ("/v1/responses/input_tokens", {"input": "Hi"}, lambda sent: sent["instructions"]),
+        (
+            "/v1beta/models/g:countTokens",
+            {"contents": CONTENTS},
+            lambda sent: sent["generateContentRequest"]["systemInstruction"]["parts"][0]["text"],
+        ),
+        (
+            "/v1/projects/p/locations/l/publishers/google/models/g:countTokens",
+            {"contents": CONTENTS},
+            lambda sent: sent["systemInstruction"]["parts"][0]["text"],
+        ),
+        (
+            "/model/m/count-tokens",
+            {"input": {"converse": {"messages": CONVERSED}}},
+            lambda sent: sent["input"]["converse"]["system"][0]["text"],
+        ),
+        (
+            "/model/m/count-tokens",
+            {"input": {"invokeModel": {"body": b64encode(INVOKED.encode()).decode()}}},
+            lambda sent: json.loads(b64decode(sent["input"]["invokeModel"]["body"]))["system"],
+        ),
+    ],
+)
+def test_a_count_of_tokens_gets_the_directive(shipped, provider, path, body, directive):
+    assert post(shipped, path, body)[0] == post(shipped, path, b"[]")[0] == 200
+    [(_, prepared), (_, unreadable)] = provider.other_calls
+    assert (directive(json.loads(prepared)), unreadable) == (DIRECTIVE, b"[]")
+
+
+def test_a_count_passes_the_check_on_thinking_and_is_not_trimmed(shipped, provider):
+    messages = [say("user", "Hi")]
+    with sdk_client(shipped, ANTHROPIC) as sdk:
+        answer = sdk.messages.create(model=CLAUDE, max_tokens=9, messages=messages).content
+        messages += [say("assistant", answer[:1]), say("user", words(2 * WINDOW))]
+        assert sdk.messages.count_tokens(model=CLAUDE, messages=messages).input_tokens > 2 * WINDOW
+
+
+def with_users(config):
+    given = "- { key: x-ibex-context-user-id, value: '%REQ(x-test-user)%' }"
+    return re.sub(r"( +)- key: x-ibex-context-service-token\n", rf"\1{given}\n\g<0>", config)
+
+
+def test_cached_work_is_shared_only_by_one_user_or_else_one_credential(provider, server, tmp_path):
+    def hits(*headers, query=""):
+        post(url, PATH + query, body, [("x-request-id", name := f"cached{next(ids)}"), *headers])
+        return server.logged(request_id=name)["count_cache_misses"] == 0
+
+    body, ids = body_of(CHAT, words(500, "secret")), count()
+    ana, bo, key = (
+        ("x-test-user", "ana@example.com"),
+        ("x-test-user", "bö".encode()),
+        "authorization",
+    )
+    with envoy(tmp_path, server, provider, edit=with_users) as url:
+        assert [hits(ana), hits(ana, (key, "Bearer 2")), hits(bo), hits(bo)] == [False, True] * 2
+        assert [hits((key, f"Bearer {n}")) for n in (1, 1, 2, 2)] == [False, True] * 2
+    assert "ana@" not in server.output()
+
+
+def test_with_no_directive_other_routes_pass(tmp_path, provider):
+    (routes := tmp_path / "routes.toml").write_text("[default]\ncache_breakpoints = true")
+    with Server(routes_file=routes) as server, envoy(tmp_path, server, provider) as url:
+        assert post(url, "/v1/completions", {"prompt": "Hi"})[0] == 200

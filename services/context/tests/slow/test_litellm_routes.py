@@ -30,6 +30,8 @@ BACKENDS = {
     "bedrock": "bedrock/us.anthropic.claude-sonnet-4-6",
     "gemini": "gemini/gemini-3-flash-preview",
 }
+AT_THE_END = {"memory_placement": "end"}  # since the memories change on every call
+IN_SYSTEM = {"memory_placement": "system"}  # where they cost no thinking
 LAST = [{"location": "message", "index": -1, "control": {"type": "ephemeral", "ttl": "1h"}}]
 # A key is its own options, as JSON. Each call gets a memory that no other has.
 OPERATORS_CODE = """
@@ -40,7 +42,8 @@ from ibex_context.integrations.litellm import ContextHandler
 
 async def auth(request, api_key):
     own = json.loads(request.headers.get("x-test-options", "{}"))
-    return UserAPIKeyAuth(api_key=api_key, metadata={"ibex_context": own}, user_role="proxy_admin")
+    user = {"user_id": request.headers.get("x-test-user") or None, "user_role": "proxy_admin"}
+    return UserAPIKeyAuth(api_key=api_key, metadata={"ibex_context": own}, **user)
 
 class WithMemories(ContextHandler):
     calls = itertools.count()
@@ -108,7 +111,7 @@ def work(count, size=1000):
 def assert_second_turn_hits(send, provider, api, alias, model, **options):
     usages = []
     for count in (2, 3):
-        status, headers, text, sent = send(api, alias, work(count), options)
+        status, headers, text, sent = send(api, alias, work(count), AT_THE_END | options)
         assert status == 200, text
         assert [json.dumps(sent).count(words) for words in (DIRECTIVE, "Memory ")] == [1, 1]
         assert int(headers["x-ibex-context-tokens-used"]) > 7000
@@ -140,7 +143,9 @@ def test_litellms_own_breakpoint_ends_up_ahead_of_the_memories(send, provider, a
 def test_litellms_own_breakpoint_is_added_only_if_there_is_room(send, own, in_all):
     marked = [{"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
     messages = [say(role, marked) for role in ("user", "assistant") * (own // 2)]
-    status, *_, sent = send(CHAT, "points", messages=[*messages, say("user", "Go on.")])
+    status, *_, sent = send(
+        CHAT, "points", options=AT_THE_END, messages=[*messages, say("user", "Go on.")]
+    )
     assert (status, json.dumps(sent).count('"cache_control"')) == (200, in_all)
 
 
@@ -199,14 +204,28 @@ def test_no_field_gets_round_the_directive(send, api, alias, fields, arrives):
         ("/anthropic/v1/messages/count_tokens", "claude-sonnet-4-6", False),
     ],
 )
-def test_other_routes_pass_unless_they_are_refused(url, path, alias, reaches_a_model):
+def test_other_routes_are_refused_where_they_would_skip_a_directive(
+    url, path, alias, reaches_a_model
+):
     body = {"model": alias, "prompt": "Hi"} if "/anthropic" not in path else {"model": alias}
     body |= (
         {"input": "Hi"} if alias == "embed" else {"messages": HI} if "/anthropic" in path else {}
     )
-    refuse = [("x-test-options", '{"other_routes": "refuse"}')]
-    assert post(url, path, body)[0] != 403  # the stand-in can't answer them all
-    assert post(url, path, body, refuse)[0] == (403 if reaches_a_model else 200)
+    assert post(url, path, body)[0] == (403 if reaches_a_model else 200)
+    for options in ('{"other_routes": "pass"}', '{"directive": ""}'):
+        # The stand-in can't answer them all.
+        assert post(url, path, body, [("x-test-options", options)])[0] != 403
+
+
+def test_cached_work_is_shared_only_by_one_user_or_else_one_key(url, server):
+    def hits(key, user=""):
+        headers = [("authorization", f"Bearer sk-{key}"), ("x-test-user", user)]
+        name = post(url, PATHS[CHAT], body, headers)[1]["x-litellm-call-id"]
+        return server.logged(request_id=name)["count_cache_misses"] < 20
+
+    body = body_of(CHAT, "Hi", work(10, 17), model="older")
+    calls = [("a",), ("a",), ("b",), ("a", "ana"), ("b", "ana"), ("b", "bo")]
+    assert [hits(*call) for call in calls] == [False, True, False, False, True, False]
 
 
 def test_a_fallback_gets_its_own_models_rules_and_the_same_memories(send, server):
@@ -243,7 +262,7 @@ def test_the_binding_and_its_beta_both_arrive_or_neither(send, provider, api, al
     thinking = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
     said = say("assistant", [thinking, {"type": "text", "text": "A"}])
     said = say("assistant", "A", thinking_blocks=[thinking]) if api == CHAT else said
-    status, _, text, sent = send(api, alias, messages=[*HI, said, *HI])
+    status, _, text, sent = send(api, alias, options=IN_SYSTEM, messages=[*HI, said, *HI])
     assert status == 200, text
     beta = provider.requests[0][0].get("anthropic-beta", "")
     assert ["block_binding" in str(sent), "binding" in beta, "Hm." in str(sent)] == [binds] * 3

@@ -36,7 +36,9 @@ class Provider(HttpServer):
 
     def answer(self, path, headers, data):
         api, model = route(path)
-        if not api:
+        if path == "/v1/messages/count_tokens" and b'"thinking"' in data:
+            return self._count(json.loads(data), headers.get("anthropic-beta", ""))
+        if not api or "count-tokens" in path:
             self.other_calls.append((path, data))
             return 200, "application/json", json.dumps(_OTHER_REPLY).encode()
         body = json.loads(data) | ({"model": model} if model else {})
@@ -57,6 +59,13 @@ class Provider(HttpServer):
         lines = [f"{name}data: {json.dumps(e)}\n\n" for name, e in zip(names, events, strict=True)]
         ending = "data: [DONE]\n\n" * (api == "openai_chat")
         return 200, "text/event-stream", ("".join(lines) + ending).encode()
+
+    def _count(self, body, betas):
+        try:
+            thinking_kept(body, betas)
+        except Rejected as why:
+            return 400, "application/json", json.dumps({"message": str(why)}).encode()
+        return 200, "application/json", json.dumps({"input_tokens": text_tokens(body)}).encode()
 
     def _reply(self, api, body, betas):
         if "broken" in body["model"]:

@@ -1,7 +1,10 @@
 """Seeded conversations on each API, and options to prepare them with."""
 
+from itertools import count
+
 from ibex_context import ScoredMemory
-from tests.support.conversations import Call, Step, body_of, png
+from tests.support.blocks import say, words
+from tests.support.conversations import Call, Step, body_of, png, spell, user
 from tests.support.dialects import DIALECTS, item_from_anthropic
 from tests.support.provider_rules import ARRAY, blocks
 from tests.support.samples import SAMPLES, excerpt
@@ -63,4 +66,71 @@ def seeded_options(rng):
             for i in range(rng.randrange(5))
         ],
         "cache_breakpoints": rng.random() < 0.5,
+    }
+
+
+def any_speakers(api, rng):
+    """A body in which anyone may speak first, or twice, and the texts that it must not lose.
+
+    Each text is numbered: R for a result, U for a user's words and A for the assistant's.
+    """
+    numbers, items, request = count(), [], []
+
+    def text(kind):
+        return f"{kind}{next(numbers)} {words(rng.choice([1, 5, 60, 300, 1100]))} END"
+
+    system = [f"Rule {n}." for n in range(rng.randrange(3))]
+    body = body_of(api, "", system=" ".join(system[:1]), tools=rng.randrange(2))
+    if api.startswith("openai"):
+        items += body[ARRAY[api]][:-1] + [say("developer", one) for one in system[1:]]
+    else:
+        del system[1:]
+    kinds = [
+        "user",
+        "user",
+        "assistant",
+        "calls",
+        "calls",
+        "calls",
+        "reminder",
+        "system",
+        "summary",
+    ]
+    for kind in rng.choices(kinds, k=rng.randrange(1, 16)):
+        if kind == "user":
+            items.append(user(api, (request := [text("U")])[0], as_parts=rng.random() < 0.3))
+        elif kind == "reminder":
+            items.append(user(api, f"<system-reminder>{words(20)}</system-reminder>"))
+        elif kind == "assistant":
+            items += spell(api, Step(says=text("A")))
+        elif kind == "calls":
+            names = rng.choices(["read", "skill", "todo"], k=rng.choice([1, 1, 3]))
+            calls = [Call(f"c{next(numbers)}", text("R"), name=name) for name in names]
+            speaks = [text("U")] if rng.random() < 0.2 else []
+            thinking = rng.choice(["", "Hm."])
+            items += spell(api, Step(calls=calls, user="".join(speaks), thinking=thinking))
+            request = speaks or request
+        elif kind == "system" and api not in DIALECTS and items:
+            items.append(say("system", words(rng.choice([3, 200]))))
+        elif kind == "summary" and api == "anthropic_messages":
+            items.append(say("assistant", [{"type": "compaction", "content": "So far."}]))
+            request = []
+        elif kind == "summary" and api == "openai_responses":
+            items.append({"type": "compaction", "encrypted_content": "g" * 1400})
+    return body | {ARRAY[api]: items}, system + request
+
+
+def any_options(rng):
+    flags = ("merge_system", "hoist_system", "skip_if_present", "distinct_content", "best_effort")
+    return {
+        **seeded_options(rng),
+        **{name: rng.random() < 0.3 for name in flags},
+        "memory_placement": rng.choice(["", "turn", "end", "system"]),
+        "max_memory_tokens": rng.choice([0, 0, 150]),
+        "max_memories": rng.choice([0, 0, 2]),
+        "keep_tools": rng.choice([[], ["skill"]]),
+        "keep_latest_tools": rng.choice([[], ["todo"]]),
+        "clear_above_tokens": rng.choice([0, 0, 500]),
+        "keep_results": rng.choice([0, 0, 1, 9]),
+        "model": rng.choice(["", "", "claude-opus-5-5", "acme-chat"]),
     }

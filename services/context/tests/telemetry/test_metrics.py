@@ -13,6 +13,7 @@ def test_metrics_count_calls_and_hold_none_of_their_text():
             recent_messages=[{"role": "user", "content": text} for text in ("a " * 99, "b")],
             memories=[{"content": "s3cr3t " * 99, "category": "s3cr3t"}, {}],
             max_context_tokens=50,
+            trimming="oldest_first",
         )
         refusal(server.assemble, nonce="s3cr3t!")
         refusal(server.raw, "s3cr3t", b"")

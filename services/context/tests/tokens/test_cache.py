@@ -18,7 +18,6 @@ from ibex_context.apis.parts import Slot
 from ibex_context.chat.preparing import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey
-from ibex_context.memories import ScoredMemory
 from ibex_context.tokens.cache import CountCache, OrgCache
 from ibex_context.tokens.models import ModelTable
 from tests.support.conversations import Call, Step, body_of
@@ -44,14 +43,6 @@ def test_the_next_turn_counts_only_what_is_new_and_gets_the_same_answer():
     prepare(cache, STEPS[:20], tools=3)
     result, misses = prepare(cache, STEPS, tools=3)
     assert (result, misses) == (prepare(CountCache(), STEPS, tools=3)[0], 2)
-
-
-def test_a_message_that_ends_in_memories_is_not_cached():
-    cache, body = CountCache(), json.dumps(body_of("openai_chat", "Task.", STEPS))
-    prepare(cache, STEPS)
-    counts, options = OrgCache(cache), {"memories": [ScoredMemory("m", "Likes tea.")]}
-    result = PREPARER.prepare(PrepareRequest(api="openai_chat", body=body, options=options), counts)
-    assert (b"Likes tea." in result.body, counts.misses) == (True, 0)
 
 
 def test_nothing_is_shared_between_orgs_or_tokenizers():

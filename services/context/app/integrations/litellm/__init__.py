@@ -8,17 +8,23 @@ import os
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
+from hashlib import sha256
 from http import HTTPStatus
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
+from uuid import uuid4
 
 from fastapi import HTTPException
 from litellm import ContextWindowExceededError
 from litellm.integrations.custom_logger import CustomLogger
+from litellm.litellm_core_utils.redact_messages import should_redact_message_logging
 
 from ...apis import APIS
+from ...apis.body import Json
 from ...chat.values import PreparedChat
-from ...client import TLS, AsyncClient
+from ...client import TLS
+from ...client.gateways import GatewayClient
 from ...errors import ContextError
 from ...gateway.options import OPTION_TYPES, GatewayOptions
 from ...gateway.outcomes import Refused
@@ -62,7 +68,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         self._defaults = {name: _setting(f"LITELLM_{name.upper()}") or None for name in names}
         self._defaults |= defaults
         self._options(None)  # so that a bad one stops start-up
-        self._client: AsyncClient | None = None
+        self._client: GatewayClient | None = None
 
     def __init_subclass__(cls) -> None:
         # LiteLLM calls only a hook that the handler's own class defines, not one that it inherits.
@@ -116,12 +122,20 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
     async def async_post_call_response_headers_hook(self, *_: Any, **__: Any) -> dict[str, str]:
         return dict(call.headers) if (call := _CALL.get()) else {}
 
+    def log_pre_api_call(self, model: str, messages: Any, kwargs: dict[str, Any]) -> None:
+        _hide_the_body(kwargs)
+
+    def log_post_api_call(self, kwargs: dict[str, Any], *_: Any, **__: Any) -> None:
+        _hide_the_body(kwargs)
+
     async def _begin(self, key: Any, data: dict[str, Any], call_type: str) -> Call:
         try:
             options = self._options(key)
         except ContextError as error:
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"ibex_context.{error}") from None
-        call = Call(call_type, data.get("litellm_call_id"), options, self._prepare)
+        credential = sha256(str(getattr(key, "api_key", None) or uuid4()).encode()).hexdigest()
+        prepare = partial(self._prepare, credential)
+        call = Call(call_type, data.get("litellm_call_id"), options, prepare)
         if call_type not in API_OF_CALL and call_type != BY_PATH:
             if not (call_type == RAW and _may_be_forwarded(key.request_route or "", data)):
                 call.check_other_route()
@@ -129,7 +143,11 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             return call
         if options.expects_directive and call_type != BY_PATH:
             check_request(APIS[API_OF_CALL[call_type]], data)
-        fields = {"request_id": call.call_id, "memories": await self._memories(key, data)}
+        memories, user = await self._memories(key, data), getattr(key, "user_id", None)
+        supplies_memories = type(self).memories is not ContextHandler.memories
+        if supplies_memories and not (memories or options.fields.get("agent_id")):
+            memories = [ScoredMemory("", "")]  # which says that an earlier turn may have had some
+        fields = {"request_id": call.call_id, "memories": memories, "user_id": user}
         call.options = replace(options, fields=fields | dict(options.fields))
         _CALL.set(call)
         return call
@@ -141,16 +159,18 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             log.warning("ibex-context got no memories: %s", type(error).__name__)
             return ()
 
-    async def _prepare(self, body: dict[str, Any], **fields: Any) -> PreparedChat[dict[str, Any]]:
+    async def _prepare(
+        self, credential: str, body: Json, api: str, **fields: Any
+    ) -> PreparedChat[Json]:
         # A gRPC channel belongs to the event loop that it is made in.
-        self._client = self._client or AsyncClient(
+        self._client = self._client or GatewayClient(
             self._addr,
             timeout=self._timeout,
             token=self._token,
             tls=self._tls,
             round_robin=self._round_robin,
         )
-        return await self._client.prepare(body, **fields)
+        return await self._client.prepare_for(credential, body, api, cast(Any, fields))
 
     def _options(self, key: Any) -> GatewayOptions:
         """All from the operator. The request's own `metadata` is the end client's to write."""
@@ -164,7 +184,13 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         # An empty directive stops a lookup, whose routine misses would fail the call.
         if options.get("directive") or not options.get("directive_version_id"):
             options["directive"] = str(options.get("directive") or "")
-        return GatewayOptions.of(options, other_routes="pass")
+        return GatewayOptions.of(options)
+
+
+def _hide_the_body(for_loggers: dict[str, Any]) -> None:
+    """With messages turned off, LiteLLM still logs the body that it sent, memories and all."""
+    if (more := for_loggers.get("additional_args")) and should_redact_message_logging(for_loggers):
+        for_loggers["additional_args"] = more | {"complete_input_dict": {}}
 
 
 def _setting(name: str) -> str:
@@ -176,8 +202,9 @@ def _key_of(kwargs: Mapping[str, Any], call_type: str) -> Any:
     if call_type == BY_PATH:
         metadata = kwargs.get("litellm_metadata") or kwargs.get("metadata") or {}
         return metadata.get("user_api_key_auth")
-    own = (kwargs.get("metadata") or {}).get("user_api_key_metadata")
-    return SimpleNamespace(metadata=own, team_metadata=None)
+    given = kwargs.get("metadata") or {}
+    own, api_key = given.get("user_api_key_metadata"), given.get("user_api_key")
+    return SimpleNamespace(metadata=own, team_metadata=None, api_key=api_key)
 
 
 def _may_be_forwarded(path: str, data: Mapping[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""What each of LiteLLM's call types is to us. One that is not listed may reach a model."""
+"""What each of LiteLLM's call types is to us. One that is not listed may generate text."""
 
 API_OF_CALL = {
     "acompletion": "openai_chat",
@@ -37,15 +37,16 @@ _HARMLESS = """
     create_agent delete_agent get_agent list_agents list_agent_versions
     create_eval cancel_eval delete_eval get_eval list_evals update_eval
     cancel_run delete_run get_run list_runs
+    moderation rerank ocr speech transcription image_generation image_edit
+    create_video video_generation video_create_character video_edit video_extension video_remix
+    create_realtime_transcription_session
 """
 _REACH_A_MODEL = """
     completion responses generate_content generate_content_stream llm_passthrough_route
     text_completion compact_responses create_interaction create_batch create_run query
     run_thread run_thread_stream send_message decisions systemone
     _arealtime _aresponses_websocket realtime_calls
-    create_realtime_client_secret create_realtime_transcription_session
-    moderation rerank ocr speech transcription image_generation image_edit
-    create_video video_generation video_create_character video_edit video_extension video_remix
+    create_realtime_client_secret
 """
 
 

@@ -58,7 +58,7 @@ class Call:
         return kwargs.get("litellm_call_id") == self.call_id or "proxy_server_request" in kwargs
 
     def check_other_route(self) -> None:
-        if self.options.other_routes == "refuse":
+        if self.options.refuses_other_routes():
             raise other_route()
         log.warning("ibex-context cannot prepare this call type: %s", self.call_type)
 

@@ -9,11 +9,13 @@ from ibex.context.v1 import context_pb2 as pb
 
 from ...chat.values import PrepareRequest
 from ...errors import ContextError, Reason
+from ...gateway.counting import request_to_count
 from ...gateway.outcomes import (
     Refused,
     check_directive_arrives,
     check_fallback,
     no_directive,
+    other_route,
     refusal_for,
 )
 from ...gateway.paths import ChatPath
@@ -21,6 +23,7 @@ from ...service.calls import Call, Codec
 from ...service.service import Service
 from ...service.waiting import overloaded
 from ...sources.lookups import combine
+from ...telemetry.logs import log
 from ...text import is_blank
 from ..calls import note_failure
 from ..mapping import DirectiveOnlyCodec, PrepareCodec
@@ -34,14 +37,23 @@ class Preparation:
     def __init__(self, service: Service, call: Call, route: Route, ids: Mapping[str, str]) -> None:
         self._service, self._call, self._options = service, call, route.options
         self._template, self._ids = route.template, ids
+        self._route_name = route.name
+
+    @property
+    def has_stored_directive(self) -> bool:
+        is_named = self._ids.get("agent_id") or self._template.agent_id
+        is_given = self._template.HasField("directive")
+        return bool(is_named and not is_given and self._service.has_directives)
+
+    def check_other_route(self) -> None:
+        """For a call that may generate text, and that we can't prepare. Raises `Refused`."""
+        if self._options.refuses_other_routes(is_stored=self.has_stored_directive):
+            raise other_route()
+        log.warning("a call that we cannot prepare was passed on", route=self._route_name)
 
     async def run(self, path: ChatPath, body: str) -> pb.PrepareChatResponse:
         """Raises `Refused`."""
-        request = pb.PrepareChatRequest(model=path.model_for(body))
-        request.MergeFrom(self._template)
-        for name, value in self._ids.items():
-            setattr(request, name, value)
-        request.api, request.body = path.api, body
+        request = self._request(path.api, path.model_for(body), body)
         if request.agent_id and not request.org_id:  # or its directive would not be looked up
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway gave an agent, but no org")
         record = self._call.record
@@ -50,16 +62,34 @@ class Preparation:
             record.gateway["outcome"] = "prepared"
         except ContextError as error:
             note_failure(error, record)
-            is_stored = request.agent_id and not request.HasField("directive")
-            check_fallback(
-                self._options, error, is_stored=bool(is_stored and self._service.has_directives)
-            )
+            is_stored = self.has_stored_directive and not request.HasField("directive")
+            check_fallback(self._options, error, is_stored=is_stored)
             reply = await self._add_directive(request)
             record.gateway["outcome"] = "directive_only"
         directive = combine(record.lookups).directive or request.directive
         if not (is_blank(directive) or reply.directive_present):
             check_directive_arrives(PrepareRequest(api=path.api, body=body))
         return reply
+
+    async def run_for_count(self, path: str, body: bytes) -> tuple[bytes, Mapping[str, str]]:
+        """The body and headers to send. No model answers it, so on failure it goes as it came."""
+        try:
+            counted = request_to_count(path, body.decode())
+            request = self._request(counted.api, counted.model, counted.body)
+            reply = await self._ask(DirectiveOnlyCodec, request)
+        except (ContextError, ValueError):
+            return body, {}
+        self._call.record.gateway["outcome"] = "directive_only"
+        is_same = reply.body == counted.body
+        return body if is_same else counted.wrap(reply.body).encode(), reply.headers
+
+    def _request(self, api: str, model: str, body: str) -> pb.PrepareChatRequest:
+        request = pb.PrepareChatRequest(model=model)
+        request.MergeFrom(self._template)
+        for name, value in self._ids.items():
+            setattr(request, name, value)
+        request.api, request.body = api, body
+        return request
 
     async def _prepare(self, request: pb.PrepareChatRequest) -> pb.PrepareChatResponse:
         """An agent with no directive in the store is routine. `request` then gets an empty one."""

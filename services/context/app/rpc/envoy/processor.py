@@ -3,33 +3,39 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from hashlib import sha256
 from http import HTTPStatus
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, cast
+from urllib.parse import parse_qs, unquote
 
 import grpc
 
 from ibex.extproc.v1 import ext_proc_pb2 as envoy
 
 from ...errors import ContextError
-from ...gateway.outcomes import Refused, other_route, refusal_for, response_headers
+from ...gateway.counting import counts_tokens
+from ...gateway.outcomes import Refused, refusal_for, response_headers
 from ...gateway.paths import ChatPath, chat_path, is_harmless
 from ...service.calls import Call
 from ...service.service import Service
-from ...telemetry.logs import log
 from ...telemetry.record import CallRecord, as_id
 from ..calls import Calls, Context, note_failure
 from ..status import refuse
 from .preparing import Preparation
 from .routes import Route
-from .stream import Stream, read_event
+from .stream import AnsweredByEnvoy, Stream
 
 SERVICE, METHOD = "envoy.service.ext_proc.v3.ExternalProcessor", "Process"
 
 _UPLOAD_SECONDS = 120
 _READS = ("GET", "HEAD", "OPTIONS", "DELETE")
 _NOT_ONLY_A_READ = ("upgrade", ":protocol", "x-http-method-override")
-_IDS = {"org_id": "x-ibex-context-org-id", "agent_id": "x-ibex-context-agent-id"}
+_IDS = {
+    "org_id": "x-ibex-context-org-id",
+    "agent_id": "x-ibex-context-agent-id",
+    "user_id": "x-ibex-context-user-id",
+}
+_CREDENTIALS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
 _Rest = Callable[[], Awaitable[None]]
 """What remains to do for a stream once its request has been dealt with."""
@@ -60,16 +66,20 @@ class Processor(grpc.GenericRpcHandler):
             await rest()
 
     async def _answer(self, call: Call, context: Context) -> _Rest | None:
-        stream = Stream(context, await read_event(context))
-        if request_id := stream.header("x-request-id"):
-            call.record.header_ids.setdefault("request_id", as_id(request_id))
-        metadata: Any = context.invocation_metadata()
+        stream, metadata = Stream(context), cast(Any, context.invocation_metadata())
         try:
+            await stream.open()
+            if request_id := stream.header("x-request-id"):
+                call.record.header_ids.setdefault("request_id", as_id(request_id))
+            call.credential = _credential(stream)
             return await self._forward(call, stream, dict(metadata))
         except Refused as refusal:
             call.record.gateway |= {"outcome": "refused", "http_status": int(refusal.status)}
             await stream.refuse(refusal)
             return None
+        except AnsweredByEnvoy:
+            call.record.gateway["outcome"] = "answered_by_envoy"
+            return partial(stream.leave_alone, "response_headers")
 
     async def _forward(self, call: Call, stream: Stream, metadata: Mapping[str, str]) -> _Rest:
         name = metadata.get("x-ibex-context-route")
@@ -77,41 +87,47 @@ class Processor(grpc.GenericRpcHandler):
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway named an unknown route")
         route = self._routes.get(name or stream.route_name, self._routes["default"])
         call.record.gateway |= {"route": route.name, "outcome": "passed"}
-        path = stream.header(":path")
+        ids = {field: metadata[key] for field, key in _IDS.items() if metadata.get(key)}
+        preparation = Preparation(self._service, call, route, ids)
+        path, is_post = stream.header(":path"), stream.header(":method") == "POST"
+        if is_post and is_harmless(path) and counts_tokens(path) and stream.has_readable_body:
+            body = await self._read_body(call, stream)
+            await stream.send_body(*await preparation.run_for_count(path, body))
+            return partial(stream.follow, {}, self._calls.closing)
         if _is_read(stream) or is_harmless(path):
             return stream.leave_alone
-        if not (stream.header(":method") == "POST" and (chat := chat_path(path))):
-            _check_other_route(route)
+        if not (is_post and (chat := chat_path(path))):
+            preparation.check_other_route()
             return stream.leave_alone
-        ids = {field: metadata[key] for field, key in _IDS.items() if metadata.get(key)}
-        headers = await self._send_prepared(call, stream, chat, route, ids)
+        headers = await self._send_prepared(call, stream, chat, preparation)
         return partial(stream.follow, headers, self._calls.closing)
 
     async def _send_prepared(
-        self, call: Call, stream: Stream, chat: ChatPath, route: Route, ids: Mapping[str, str]
+        self, call: Call, stream: Stream, chat: ChatPath, preparation: Preparation
     ) -> Mapping[str, str]:
         """Returns the headers for the response."""
-        body = await self._read_body(call, stream)
-        if not chat.takes(body):
-            _check_other_route(route)
-            await stream.send_body(body.encode(), {})
-            return {}
-        reply = await Preparation(self._service, call, route, ids).run(chat, body)
-        await stream.send_body(reply.body.encode(), reply.headers)
-        return response_headers(reply) if reply.tokens_used else {}
-
-    async def _read_body(self, call: Call, stream: Stream) -> str:
-        if stream.header("content-encoding").lower() not in ("", "identity"):
+        if stream.is_compressed:
             message = "the body is compressed, and the gateway has no decompressor for its encoding"
             raise Refused(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
         try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
-                reserve = partial(self._service.reserve, call)
-                body = (await stream.read_body(reserve)).decode() if stream.has_body else ""
-        except TimeoutError:
-            raise Refused(HTTPStatus.REQUEST_TIMEOUT, "the body was sent too slowly") from None
+            body = (await self._read_body(call, stream)).decode()
         except UnicodeDecodeError:
             raise Refused(HTTPStatus.BAD_REQUEST, "the body is not UTF-8") from None
+        if not chat.takes(body):
+            preparation.check_other_route()
+            await stream.send_body(body.encode(), {})
+            return {}
+        reply = await preparation.run(chat, body)
+        await stream.send_body(reply.body.encode(), reply.headers)
+        return response_headers(reply) if reply.tokens_used else {}
+
+    async def _read_body(self, call: Call, stream: Stream) -> bytes:
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                reserve = partial(self._service.reserve, call)
+                body = await stream.read_body(reserve) if stream.has_body else b""
+        except TimeoutError:
+            raise Refused(HTTPStatus.REQUEST_TIMEOUT, "the body was sent too slowly") from None
         except ContextError as error:
             raise refusal_for(note_failure(error, call.record)) from None
         if not body:
@@ -119,14 +135,16 @@ class Processor(grpc.GenericRpcHandler):
         return body
 
 
+def _credential(stream: Stream) -> str:
+    """A digest of all that could be one."""
+    query = parse_qs(stream.header(":path").partition("?")[2])
+    # AWS signs each request anew, and names the key ahead of the signature.
+    values = [stream.header(name).partition(", SignedHeaders=")[0] for name in _CREDENTIALS]
+    return sha256(repr([values, query.get("key"), query.get("access_token")]).encode()).hexdigest()
+
+
 def _is_read(stream: Stream) -> bool:
     """Google's servers also take the method from a header, or from the query."""
     query = stream.header(":path").partition("?")[2]
     says_more = "httpmethod" in unquote(query).lower() or any(map(stream.header, _NOT_ONLY_A_READ))
     return stream.header(":method") in _READS and not says_more
-
-
-def _check_other_route(route: Route) -> None:
-    if route.options.other_routes == "refuse":
-        raise other_route()
-    log.warning("a call that we cannot prepare was passed on", route=route.name)

@@ -46,7 +46,7 @@ def _route(name: str, own: Any, default: dict[str, Any]) -> Route:
         raise ValueError(f"route {name!r} must be a table")
     try:
         given = {key: _value(key, value) for key, value in (default | own).items()}
-        options = GatewayOptions.of(given, other_routes="refuse")
+        options = GatewayOptions.of(given)
         fields: Any = options.fields
         template = prepare_request("", "", fields)
         check_options(fields)

@@ -22,18 +22,34 @@ _FILTER, _OVERWRITE = "envoy.filters.http.ext_proc", 2
 _CHUNK_BYTES = 64 * 1024
 
 
+class AnsweredByEnvoy(Exception):  # noqa: N818
+    """Envoy, or a filter ahead of ours, has made a reply of its own, such as a 401 or a 413."""
+
+
 class Stream:
-    def __init__(self, context: Context, first: envoy.ProcessingRequest) -> None:
-        if not first.HasField("request_headers"):
-            raise malformed("must start with the request's headers")
+    def __init__(self, context: Context) -> None:
         self._context, self._has_trailers = context, False
-        self._headers = first.request_headers.headers.headers
-        self.has_body = not first.request_headers.end_of_stream
+
+    async def open(self) -> None:
+        """Reads the request's headers."""
+        first = await self._read_event()
         # Older versions don't say. A part of a body is then refused, since it is not valid JSON.
         config = first.protocol_config
         self._mode = config.request_body_mode if first.HasField("protocol_config") else _BUFFERED
         self._echoes_response = config.response_body_mode == _DUPLEX
+        if not _of_the_request(first).HasField("request_headers"):
+            raise malformed("must start with the request's headers")
+        self._headers = first.request_headers.headers.headers
+        self.has_body = not first.request_headers.end_of_stream
         self.route_name = first.attributes[_FILTER].fields["xds.route_name"].string_value
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.header("content-encoding").lower() not in ("", "identity")
+
+    @property
+    def has_readable_body(self) -> bool:
+        return self.has_body and self._mode in (_BUFFERED, _DUPLEX) and not self.is_compressed
 
     def header(self, name: str) -> str:
         found = (one for one in self._headers if one.key.lower() == name)
@@ -51,7 +67,7 @@ class Stream:
             await self._write(request_headers={})
         body = bytearray()
         while True:
-            event = await read_event(self._context)
+            event = _of_the_request(await self._read_event())
             self._has_trailers = event.HasField("request_trailers")
             if not (self._has_trailers or event.HasField("request_body")):
                 raise malformed("must send the request's body")
@@ -82,10 +98,10 @@ class Stream:
             immediate_response={"status": status, "headers": edits, "body": encode(body)}
         )
 
-    async def leave_alone(self) -> None:
-        """Lets the request and its response through as they are."""
-        await self._write(request_headers={})
-        if self._mode == _DUPLEX:
+    async def leave_alone(self, event: str = "request_headers") -> None:
+        """Lets the request and its response through as they are. `event` awaits its answer."""
+        await self._write(**{event: {}})
+        if self._mode == _DUPLEX or self._echoes_response:
             await self._echo({})
 
     async def follow(self, headers: Mapping[str, str], closing: asyncio.Event) -> None:
@@ -117,13 +133,18 @@ class Stream:
             else:
                 await self._write(**{kind: {}})
 
+    async def _read_event(self) -> envoy.ProcessingRequest:
+        if not isinstance(event := await self._context.read(), envoy.ProcessingRequest):
+            raise asyncio.CancelledError  # the client has gone
+        return event
+
     async def _write(self, **answer: Any) -> None:
         await self._context.write(envoy.ProcessingResponse(**answer))
 
 
-async def read_event(context: Context) -> envoy.ProcessingRequest:
-    if not isinstance(event := await context.read(), envoy.ProcessingRequest):
-        raise asyncio.CancelledError  # the client has gone
+def _of_the_request(event: envoy.ProcessingRequest) -> envoy.ProcessingRequest:
+    if event.HasField("response_headers"):
+        raise AnsweredByEnvoy
     return event
 
 

@@ -82,7 +82,7 @@ class AssembleContextRequest(_message.Message):
     include_history: _builtins.bool
     """Whether the string shows recent_messages. Default: the server's INCLUDE_HISTORY setting."""
     trimming: _builtins.str
-    """How history is trimmed: oldest_first or stable. Default: the server's TRIMMING setting."""
+    """How history is trimmed: stable or oldest_first. Default: the server's TRIMMING setting."""
     max_output_tokens: _builtins.int
     """Above 0: the reserve for the reply, where it shares the model's window."""
     @_builtins.property
@@ -712,6 +712,7 @@ class PrepareChatRequest(_message.Message):
     CLEAR_ABOVE_TOKENS_FIELD_NUMBER: _builtins.int
     KEEP_RESULTS_FIELD_NUMBER: _builtins.int
     BEST_EFFORT_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     api: _builtins.str
     """Required: openai_chat, openai_responses, anthropic_messages, gemini or bedrock_converse."""
     body: _builtins.str
@@ -729,15 +730,17 @@ class PrepareChatRequest(_message.Message):
     max_input_tokens: _builtins.int
     """Above 0: the limit on the whole request, taken as given. Default: from the model's window."""
     max_memory_tokens: _builtins.int
-    """Above 0: the cap on memories, and the room held for them. Default: no cap, and a room of 10%
-    of the limit, up to 2,000.
+    """Above 0: the cap on memories, and the room held for them. Default: with turn, a tenth of the
+    limit. Otherwise no cap, and a room of a tenth of the limit, up to 2,000.
     """
     memory_placement: _builtins.str
-    """end, the default, for after the history; turn, for after the newest request, through its tool
-    loop; or system, for after the directive.
+    """turn, the default, for after the newest request, through its tool loop; end, for after the
+    history; or system, for after the directive.
     """
     nonce: _builtins.str
-    """As in AssembleContextRequest."""
+    """As in AssembleContextRequest, but if empty it is derived, so that a request always gives the
+    same body.
+    """
     merge_system: _builtins.bool
     """As in InjectDirectiveRequest."""
     skip_if_present: _builtins.bool
@@ -767,6 +770,10 @@ class PrepareChatRequest(_message.Message):
     best_effort: _builtins.bool
     """In place of BUDGET_TOO_SMALL, trim the task too, but never the newest request. If that is not
     enough, answer with the smallest valid body and the over_limit warning.
+    """
+    user_id: _builtins.str
+    """The end user, as any text of up to 256 bytes. Cached work is shared only within one org_id and
+    user_id. Never logged.
     """
     @_builtins.property
     def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]:
@@ -818,10 +825,11 @@ class PrepareChatRequest(_message.Message):
         clear_above_tokens: _builtins.int = ...,
         keep_results: _builtins.int = ...,
         best_effort: _builtins.bool = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "directive", b"directive", "options", b"options", "principal_context", b"principal_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "best_effort", b"best_effort", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "clear_above_tokens", b"clear_above_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "keep_latest_tools", b"keep_latest_tools", "keep_results", b"keep_results", "keep_tools", b"keep_tools", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "best_effort", b"best_effort", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "clear_above_tokens", b"clear_above_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "keep_latest_tools", b"keep_latest_tools", "keep_results", b"keep_results", "keep_tools", b"keep_tools", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__directive: _TypeAlias = _typing.Literal["directive"]  # noqa: Y015
     _WhichOneofArgType__directive: _TypeAlias = _typing.Literal["_directive", b"_directive"]  # noqa: Y015

@@ -5,7 +5,7 @@ import warnings
 
 from ibex.context.v1 import context_pb2 as ibex_dot_context_dot_v1_dot_context__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.84.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 

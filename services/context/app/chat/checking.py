@@ -1,0 +1,52 @@
+"""Confirms that a finished body still holds what no edit may take from it.
+
+The body is read again from its bytes, so the check relies on nothing that the edits believed. It
+compares lines, since whatever we add to a text goes on lines of its own.
+"""
+
+from collections.abc import Iterable
+
+from ..apis.parts import Text
+from ..errors import ContextError, Reason
+from .conversation import Conversation, Item
+from .directive import Directive
+
+
+class Essentials:
+    """The opening system text and the newest request, as the client sent them."""
+
+    def __init__(self, sent: Conversation) -> None:
+        self._system = _own_lines(sent, sent.opening)
+        self._request = _own_lines(sent, filter(None, [sent.newest_request]))
+
+    def check(self, finished: Conversation, directive: Directive) -> bool:
+        """Says whether the model will read the directive. Raises `ContextError` for any loss."""
+        system = _own_lines(finished, finished.opening)
+        inputs = [item for item in finished.read_items if item.role in ("user", "tool")]
+        users = [item for item in reversed(inputs) if item.role == "user"]
+        if not self._system <= system:
+            raise _lost("the opening system text")
+        if self._request and not _any_has(finished, users, self._request):
+            raise _lost("the newest request")
+        wanted = _lines(directive.text)
+        if directive.item and not (wanted <= system or _any_has(finished, inputs, wanted)):
+            raise _lost("the directive")
+        return bool(directive.item)
+
+
+def _any_has(conversation: Conversation, items: list[Item], lines: set[str]) -> bool:
+    return any(lines <= _own_lines(conversation, [item]) for item in items)
+
+
+def _own_lines(conversation: Conversation, items: Iterable[Item]) -> set[str]:
+    """Apart from results and documents."""
+    parts = (part for item in items for part in conversation.read(item, item.value()).parts)
+    return _lines("\n".join(str(p) for p in parts if isinstance(p, Text) and p.clippable))
+
+
+def _lines(text: str) -> set[str]:
+    return set(filter(str.strip, text.replace("&lt;", "<").split("\n")))  # forged tags are escaped
+
+
+def _lost(what: str) -> ContextError:
+    return ContextError(Reason.INTERNAL, f"internal error: the prepared body lacks {what}")

@@ -1,0 +1,155 @@
+"""Whole sessions against the stand-in provider, which checks thinking as Claude does."""
+
+import json
+from itertools import chain
+
+import pytest
+
+from ibex_context import ScoredMemory
+from tests.support.blocks import MEMORIES, exchange, result, say, text, use, words
+from tests.support.claude_state import BINDING_BETA, signature, thinking_kept
+from tests.support.conversations import png, user
+from tests.support.provider import Provider
+
+API, MODEL = "anthropic_messages", "claude-opus-5-5"
+PROFILE = "arn:aws:bedrock:us-east-1:1:application-inference-profile/a1"
+
+
+def session(prepare, requests, steps, *, answer=lambda _: words(300), fields=(), **options):
+    """For each call: whether we changed its history, and how many thoughts the model read."""
+    provider, messages, calls, before = Provider(1_000_000, steps=1), [], [], []
+    for number in range(requests * steps):
+        request, step = divmod(number, steps)
+        if step == 0:
+            messages.append(say("user", f"Request {request}."))
+        body = {"model": MODEL, "max_tokens": 1024, "messages": messages, **dict(fields)}
+        given = {name: one(request) if callable(one) else one for name, one in options.items()}
+        done = prepare(body, API, directive="Be brief.", nonce=None, **given)
+        sent = json.dumps(done.body | {"model": MODEL}).encode()
+        status, _, reply = provider.answer("/v1/messages", done.headers, sent)
+        assert status == 200, reply
+        # The provider has had nothing to drop: we have removed every block that does not match.
+        assert provider.thinking_kept[-1] == sent.count(b'"signature"')
+        history = [signature({"messages": [one]}) for one in done.body["messages"]]
+        calls.append((history[: len(before)] != before, provider.thinking_kept[-1]))
+        before, thought = history, json.loads(reply)["content"][0]
+        if step == steps - 1:
+            messages.append(say("assistant", [thought, text("Done.")]))
+        else:
+            messages.append(say("assistant", [thought, use(f"c{number}")]))
+            messages.append(say("user", [result(f"c{number}", answer(number))]))
+    return calls
+
+
+def assert_only_changes_cost_thinking(calls):
+    """The model reads every thought since the last change."""
+    since = 0
+    for number, (changed, kept) in enumerate(calls[1:], 1):
+        since = 0 if changed else since + 1
+        assert kept == since, number
+
+
+def changing(request):
+    return [ScoredMemory("m", f"Memory {request}.")]
+
+
+def test_memories_that_move_cost_only_the_earlier_turns_thinking(prepare):
+    calls = session(prepare, 3, 4, memories=changing)
+    assert [kept for _, kept in calls] == [0, 1, 2, 3] * 3
+
+
+@pytest.mark.parametrize("memories", [(), changing], ids=["no memories", "changing memories"])
+@pytest.mark.parametrize("limit", [5000, 12_000])
+def test_each_cut_costs_the_thinking_before_it_once(prepare, memories, limit):
+    calls = session(prepare, 4, 30, memories=memories, max_input_tokens=limit)
+    assert_only_changes_cost_thinking(calls)
+    assert 6 < sum(changed for changed, _ in calls) < 40
+
+
+def test_so_does_a_cut_at_the_models_own_window(prepare):
+    fields = {"max_tokens": 945_500}  # which leaves a small limit, and a smaller steady one
+    calls = session(prepare, 1, 60, answer=lambda _: words(900), fields=fields)
+    assert_only_changes_cost_thinking(calls)
+    assert any(changed for changed, _ in calls)
+
+
+def test_a_result_that_is_clipped_as_it_arrives_costs_none(prepare):
+    calls = session(
+        prepare, 1, 6, answer=lambda step: words(9000 if step == 2 else 9), max_input_tokens=8000
+    )
+    assert [kept for _, kept in calls] == list(range(6))
+
+
+def test_thinking_outlasts_a_step_that_needed_last_resorts(prepare):
+    options = {"max_input_tokens": 4000, "fields": {"system": words(1500)}}
+    calls = session(prepare, 1, 8, answer=lambda step: words(1200 if step == 2 else 9), **options)
+    assert calls[-1][1] >= 3
+
+
+def test_each_batch_of_images_that_goes_costs_the_thinking_before_it_once(prepare):
+    images = user(API, "A", image=png(8, 8))["content"][1:] * 50
+    calls = session(prepare, 1, 20, answer=lambda _: images)
+    assert_only_changes_cost_thinking(calls)
+    assert sum(changed for changed, _ in calls) == 2
+
+
+@pytest.mark.parametrize("thinking", [{}, {"thinking": {"type": "adaptive"}}])
+@pytest.mark.parametrize("model", ["smart", "claude-best", PROFILE])
+def test_a_name_that_hides_the_model_is_no_different(prepare, model, thinking):
+    calls = session(prepare, 3, 4, memories=changing, fields={"model": model, **thinking})
+    assert [kept for _, kept in calls] == [0, 1, 2, 3] * 3
+
+
+THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+HI = say("user", "Hi")
+IN_A_LOOP = [HI, say("assistant", [THOUGHT, use("c")]), say("user", [result("c", "4")])]
+
+
+def test_thinking_from_before_we_were_there_is_valid_under_an_alias(prepare):
+    done = prepare({"model": "smart", "messages": IN_A_LOOP}, API, memories=MEMORIES)
+    assert thinking_kept(done.body | {"model": MODEL}, done.headers["anthropic-beta"]) == 0
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"messages": [HI]},
+        {"messages": [HI, say("assistant", [THOUGHT, text("A")]), HI]},
+        {"messages": IN_A_LOOP, "thinking": {"type": "enabled", "budget_tokens": 2000}},
+    ],
+    ids=["no thinking", "thinking turned off", "a budget"],
+)
+@pytest.mark.parametrize("model", ["smart", "claude-best"])
+def test_an_alias_of_an_older_claude_gets_no_setting_that_it_would_refuse(prepare, model, fields):
+    done = prepare({"model": model, **fields}, API, directive="D")
+    assert (done.body.get("thinking"), done.headers) == (fields.get("thinking"), {})
+
+
+@pytest.mark.parametrize("model", ["kimi-k2-thinking", "claude-sonnet-4-6"])
+def test_a_model_that_does_not_bind_keeps_all_of_its_thinking(prepare, model):
+    body = {"model": model, "messages": [HI, say("assistant", [THOUGHT, text("A")]), HI]}
+    done = prepare(body, API, memories=MEMORIES)
+    assert (done.body["messages"][1], done.headers) == (body["messages"][1], {})
+
+
+def test_a_paused_turn_and_its_resumption_get_the_same_settings(prepare):
+    paused, resumed = (
+        prepare({"model": MODEL, "messages": messages}, API, directive="D")
+        for messages in ([HI], [HI, say("assistant", [THOUGHT, text("So far")])])
+    )
+    assert paused.body | {"messages": 0} == resumed.body | {"messages": 0}
+    assert paused.headers == resumed.headers == {"anthropic-beta": BINDING_BETA}
+    assert paused.warnings == []
+
+
+def test_results_that_were_cleared_early_stay_so_once_the_model_thinks(prepare):
+    steps = [exchange(f"c{n}", words(900)) for n in range(60)]
+    steps[30][0]["content"].insert(0, THOUGHT)
+    first, last = (
+        prepare(
+            {"model": MODEL, "messages": [HI, *chain(*steps[:count])]}, API, clear_above_tokens=1
+        )
+        for count in (30, 60)
+    )
+    assert first.edits == last.edits != []
+    assert THOUGHT in last.body["messages"][61]["content"]
