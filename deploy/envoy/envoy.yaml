@@ -27,29 +27,45 @@ static_resources:
                         # if it carries nothing that looks like another provider's credential.
                         - name: anthropic
                           match:
-                            safe_regex: { regex: "/v1/(messages|complete)(/.*)?" }
+                            safe_regex: { regex: "/v1/(messages|complete|oauth)(/.*)?" }
                             headers:
                               - &no_azure_key { name: api-key, present_match: false }
                               - &no_google_key { name: x-goog-api-key, present_match: false }
                               - &no_key_in_query
                                 name: ":path"
-                                string_match: { safe_regex: { regex: ".*[?&](key|access_token)=.*" } }
+                                string_match: { safe_regex: { regex: ".*[?&](key|access_token|X-Amz-Signature)=.*" } }
                                 invert_match: true
                               - &no_bearer_but_anthropics
                                 name: authorization
-                                string_match: { safe_regex: { regex: "AWS4-.*|(?i:bearer) +(ABSK|bedrock-|AIza|ya29[.]|sk-(proj|svcacct|admin)-).*" } }
+                                string_match: { safe_regex: { regex: &not_anthropics "(AWS4-|((?i:bearer) +)?(ABSK|bedrock-|AIza|ya29[.]|sk-(proj-|svcacct-|admin-|.*T3BlbkFJ))).*" } }
+                                invert_match: true
+                                treat_missing_header_as_empty: true
+                              - &no_key_but_anthropics
+                                name: x-api-key
+                                string_match: { safe_regex: { regex: *not_anthropics } }
                                 invert_match: true
                                 treat_missing_header_as_empty: true
                           route: &to_anthropic { cluster: anthropic, auto_host_rewrite: true, timeout: 0s }
                         - name: anthropic # other providers have some of these paths too
                           match:
-                            safe_regex: { regex: "/v1/(agents|chat|compliance|deployments?(_runs)?|dreams|environments|files|memory_stores|models|organizations|sessions|skills|tunnels|user_profiles|vaults)(/[^:]*)?" }
+                            safe_regex: { regex: "/v1/(agents|compliance|deployments?(_runs)?|dreams|environments|files|memory_stores|models|organizations|sessions|skills|tunnels|user_profiles|vaults)(/[^:]*)?" }
                             headers:
                               - { name: anthropic-version, present_match: true }
                               - *no_azure_key
                               - *no_google_key
                               - *no_key_in_query
                               - *no_bearer_but_anthropics
+                              - *no_key_but_anthropics
+                          route: *to_anthropic
+                        - name: anthropic # for OpenAI's SDK, with Anthropic's key
+                          match:
+                            safe_regex: { regex: "/v1/(chat/completions|models)" }
+                            headers:
+                              - { name: authorization, string_match: { prefix: "Bearer sk-ant-" } }
+                              - *no_azure_key
+                              - *no_google_key
+                              - *no_key_in_query
+                              - *no_key_but_anthropics
                           route: *to_anthropic
                         - name: openai
                           match:
@@ -71,9 +87,16 @@ static_resources:
                               - *no_azure_key
                               - *no_anthropic_key
                               - name: authorization
-                                string_match: { safe_regex: { regex: "AWS4-.*|(?i:bearer) +(ABSK|bedrock-|sk-).*" } }
+                                string_match: { safe_regex: { regex: &not_googles "(AWS4-|((?i:bearer) +)?(ABSK|bedrock-|sk-(ant-|proj-|svcacct-|admin-|.*T3BlbkFJ))).*" } }
                                 invert_match: true
                                 treat_missing_header_as_empty: true
+                              - name: x-goog-api-key
+                                string_match: { safe_regex: { regex: *not_googles } }
+                                invert_match: true
+                                treat_missing_header_as_empty: true
+                              - name: ":path"
+                                string_match: { contains: X-Amz-Signature= }
+                                invert_match: true
                           route: { cluster: gemini, auto_host_rewrite: true, timeout: 0s }
                         - name: none
                           match: { prefix: / }

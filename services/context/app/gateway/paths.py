@@ -18,18 +18,19 @@ _PATTERNS = [
 # These generate no text, and so have no use for a directive. Any other path may.
 _HARMLESS = re.compile(
     r"""(
-        /(embeddings | moderations | rerank | tokenize | detokenize | content_provenance_checks)
+        /(embed(dings)? | moderations | rerank | ocr | (de)?tokenize | content_provenance_checks)
         | /audio/(speech|transcriptions|translations|voices|voice_consents(/[\w-]+)?)
-        | /images/(generations|edits|variations)
+        | /realtime/transcription_sessions | /images/(generations|edits|variations)
         | :((async)?batch)?embedContents?
-        | (embed|imagen|veo-|lyria)[^/]*:(predict|predictLongRunning|fetchPredictOperation)
-        | (embed|rerank|stability\.|image-generator|nova-canvas)[^/]*/invoke
+        | (embedding|imagen|veo-|lyria)[^/]*:(predict|predictLongRunning|fetchPredictOperation)
+        | (embed(dings?)?\b|rerank|stability\.|image-generator|nova-canvas)[^/]*/invoke
         | /count[_-]tokens(:rawPredict)? | :(count|compute)Tokens | /responses/input_tokens
+        | /conversations(/[\w-]+(/items)?)? | /chat/completions/chatcmpl-[\w-]+ | [/:]cancel
         | /(v\d\w*|openai)/(
-            files | uploads | vector_stores | conversations | videos | containers | skills
-            | fine_tuning | cachedContents | fileSearchStores | memory_stores | organizations?
-        )([/:][\w.-]+){0,5}
-        | /(batches|responses|interactions)/[\w-]+[/:]cancel
+            files | uploads | vector_stores | videos | containers | skills | fine_tuning | vaults
+            | cachedContents | fileSearchStores | memory_stores | organizations? | oauth
+            | webhook_endpoints | user_profiles | tunnels
+        )([/:][\w.-]+){0,5} (?<!/completions) (?<!/responses) (?<!/messages) (?<!generateContent)
     )$""",
     re.IGNORECASE | re.VERBOSE,
 )

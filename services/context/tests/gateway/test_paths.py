@@ -43,6 +43,7 @@ def test_a_path_gives_the_api_and_the_model(path, api, model):
         "/v1/chat/completions?/v1/embeddings",
         "/v1/chat/completions%3F/v1/embeddings",
         "/v1/chat/completions#/v1/embeddings",
+        "/v1/organizations/acme/chat/completions",
     ],
 )
 def test_no_spelling_hides_a_chat_call(path):
@@ -70,6 +71,12 @@ def test_no_spelling_hides_a_chat_call(path):
         ("/v1beta/models/text-bison:predict", False),
         ("/v1/realtime/client_secrets", False),
         ("/v1/threads/runs", False),
+        ("/v1/chat/completions/chatcmpl-1", True),
+        ("/v1/threads/t/runs/r/cancel", True),
+        ("/v1/realtime/transcription_sessions", True),
+        ("/api/embed", True),
+        ("/v1/conversations/c/restart", False),
+        ("/v1/containers/c/completions", False),
         ("/v1/completions", False),
         ("/v1/files/../completions", False),
         ("/openai/deployments/files/completions", False),
@@ -84,3 +91,4 @@ def test_other_paths(path, harmless):
 def test_on_a_path_that_many_vendors_share_the_body_decides():
     path = chat_path("/model/arn:aws:bedrock:us-east-1:1:application-inference-profile%2Fa/invoke")
     assert [path.takes(body) for body in ('{"anthropic_version": 1}', "{}")] == [True, False]
+    assert not is_harmless("/model/endpoint%2Fembedded-assistant/invoke")

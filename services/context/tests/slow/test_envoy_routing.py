@@ -31,6 +31,11 @@ CREDENTIALS = [
     (GOOGLE, "?alt=sse&key=SECRET"),
     ("AWS", {"authorization": "AWS4-HMAC-SHA256 Credential=SECRET", **VERSION}),
     ("AWS", {"authorization": "Bearer ABSKSECRET"}),
+    ("AWS", {"x-api-key": "ABSKSECRET", **VERSION}),
+    ("AWS", "?X-Amz-Credential=a&X-Amz-Signature=SECRET"),
+    (OPENAI, {"authorization": "Bearer sk-SECRETT3BlbkFJ"}),
+    ("no route", {"x-api-key": "sk-proj-SECRET", **VERSION}),
+    ("no route", {"x-goog-api-key": "sk-proj-SECRET"}),
     ("Azure", {"api-key": "SECRET"}),
 ]
 ELSEWHERE = [
@@ -51,6 +56,8 @@ OWN = [
     ("/v1/files", OPENAI, {"authorization": "Bearer k"}),
     ("/v1/messages", ANTHROPIC, {"x-api-key": "k"}),
     ("/v1/messages/count_tokens", ANTHROPIC, {"authorization": "Bearer k", **VERSION}),
+    ("/v1/chat/completions", ANTHROPIC, {"authorization": "Bearer sk-ant-k"}),
+    ("/v1/oauth/token", ANTHROPIC, {}),
     ("/v1/files", ANTHROPIC, {"x-api-key": "k", **VERSION}),
     ("/v1beta/models/m:generateContent", GOOGLE, {"x-goog-api-key": "k"}),
     ("/v1beta/openai/chat/completions", GOOGLE, {"authorization": "Bearer AIzak"}),
