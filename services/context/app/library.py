@@ -3,24 +3,22 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import replace
-from importlib import import_module
 from os import PathLike
 from typing import Any, Unpack
 
 from .assembly import DEFAULT_MEMORY_SHARE, AssembledContext, Assembler, AssembleRequest
+from .cache import Cache, TenantCache
 from .chat.options import PrepareOptions, check_keywords
-from .chat.preparing import ChatPreparer
+from .chat.prepare import ChatPreparer
 from .chat.values import BodyForm, PreparedChat, PrepareRequest, body_as_text, body_like
 from .formatter import ContextFormatter
 from .markup.memory_tags import DEFAULT_NONCE_BYTES, NonceKey
-from .tokens.cache import CountCache, OrgCache
 from .tokens.models import ModelTable
 from .tokens.models_file import read_models_file
-from .tokens.tokenizers import ENCODINGS
 
 
 class ContextAssembler:
-    """Make one and keep it: it loads the tokenizers. Threads may share it."""
+    """Make one and keep it: it loads a tokenizer. Threads may share it."""
 
     def __init__(
         self,
@@ -29,22 +27,21 @@ class ContextAssembler:
         nonce_key: str = "",
         memory_share: float = DEFAULT_MEMORY_SHARE,
         models_file: str | PathLike[str] | None = None,
-        encodings: Collection[str] = ENCODINGS,
+        encodings: Collection[str] = (),
     ) -> None:
         """Each argument means what the server's setting does. Raises OSError or ValueError."""
         formatter = ContextFormatter(nonce_bytes)
-        models = ModelTable(read_models_file(models_file), encodings)
+        models = ModelTable(read_models_file(models_file))
         self._assembler = Assembler(formatter, models, memory_share)
         self._preparer = ChatPreparer(
             formatter, models, NonceKey(nonce_key or secrets.token_urlsafe(), nonce_bytes)
         )
-        self._cache = CountCache()
-        models.load_tokenizers()
-        import_module("numpy")  # or the first call that trims would wait for it
+        self._cache = Cache()
+        models.load_tokenizers(encodings)
 
     def assemble(self, request: AssembleRequest) -> AssembledContext:
         """Raises `ContextError` for a bad field, or a budget too small for what must be kept."""
-        return self._assembler.assemble(request, OrgCache(self._cache))
+        return self._assembler.assemble(request, TenantCache(self._cache))
 
     def prepare(
         self, body: BodyForm, *, api: str = "openai_chat", **options: Unpack[PrepareOptions]
@@ -53,7 +50,8 @@ class ContextAssembler:
         check_keywords(options, PrepareOptions)
         given: Any = {name: value for name, value in options.items() if value is not None}
         result: Any = self._preparer.prepare(
-            PrepareRequest(api=api, body=body_as_text(body), options=given), OrgCache(self._cache)
+            PrepareRequest(api=api, body=body_as_text(body), options=given),
+            TenantCache(self._cache),
         )
         text = result.body.decode()
         prepared: PreparedChat[BodyForm] = replace(result, body=body_like(body, text))

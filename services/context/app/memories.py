@@ -1,11 +1,14 @@
-"""Memories, which are untrusted text from earlier conversations, and their ranking."""
+"""Memories, which are untrusted text from earlier conversations, and choosing among them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
+
 from .errors import field_error
+from .packing import pack
 from .text import is_blank
 
 # Scores travel as 32-bit floats. The bound also keeps their sums finite.
@@ -67,6 +70,24 @@ def check_memories(memories: Iterable[ScoredMemory]) -> None:
             raise field_error(f"memories[{index}].score", "must be finite")
 
 
+class MemoryCosts(Struct, frozen=True):
+    """The memories that compete for room, best first, by their index in the request."""
+
+    tokens: Mapping[int, int]
+    scores: Mapping[int, float]
+    overhead: int
+    """What the first one adds besides its block: the notice, or a blank line after history."""
+
+    def choose(self, room: int) -> list[int]:
+        """The best that fit in `room`, with their overhead."""
+        indexes, room = list(self.tokens), max(0, room - self.overhead)
+        positions = pack(list(self.tokens.values()), list(self.scores.values()), room)
+        return [indexes[position] for position in positions]
+
+    def total(self, chosen: Collection[int]) -> int:
+        return self.overhead + sum(self.tokens[index] for index in chosen) if chosen else 0
+
+
 class Candidates:
     """A request's memories, ranked, less those that should not compete for room."""
 
@@ -77,6 +98,9 @@ class Candidates:
         self._ranked = sorted(range(len(scores)), key=scores.__getitem__, reverse=True)
         self.scores = {index: max(scores[index], 0) for index in self._eligible()[: most or None]}
         """Those that compete, best first, by their index in the request."""
+
+    def costs(self, tokens: Mapping[int, int], overhead: int) -> MemoryCosts:
+        return MemoryCosts({index: tokens[index] for index in self.scores}, self.scores, overhead)
 
     def account(self, tokens: Mapping[int, int], included: Iterable[int]) -> list[MemoryUsed]:
         """Every memory's fate: those `included`, in that order, then the rest by rank."""

@@ -4,20 +4,7 @@ import os
 import platform
 from pathlib import Path
 
-BENCHMARKS = [
-    "caching",
-    "latency",
-    "next_turn",
-    "each_api",
-    "crowding",
-    "behind_envoy",
-    "isolation",
-    "overload",
-    "restarts",
-    "soak",
-    "limits",
-    "slow_stores",
-]
+BENCHMARKS = ["caching", "next_turn", "behind_envoy", "latency", "overload"]
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}")

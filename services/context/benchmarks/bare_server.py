@@ -70,5 +70,4 @@ async def _serve(answer: Callable[[bytes], bytes]) -> None:
 
 
 if __name__ == "__main__":
-    bytes(8 * 1024 * 1024)  # as our server does, so that glibc reuses the memory of large requests
     uvloop.run(_serve({"floor": _floor, "langchain": _langchain}[sys.argv[1]](sys.argv[2])))

@@ -17,7 +17,7 @@ from matplotlib import pyplot
 from benchmarks import workload
 from benchmarks.litellm_peer import litellm, remember_counts
 from benchmarks.measuring import table
-from ibex_context.replay.caches import PromptCache, Usage
+from ibex_context.replay.prompt_cache import PromptCache, Usage
 from tests.support.conversations import MODELS, Step, body_of
 from tests.support.provider_rules import problems
 from tests.support.servers import ROOT

@@ -17,8 +17,8 @@ from langchain_core.messages.utils import count_tokens_approximately
 from benchmarks import workload
 from benchmarks.litellm_peer import clear_tool_uses, remember_counts
 from benchmarks.measuring import table
-from ibex_context.replay.caches import READ_PRICE, WRITE_PRICE, Usage
 from ibex_context.replay.comparing import Comparison, Replayer
+from ibex_context.replay.prompt_cache import READ_PRICE, WRITE_PRICE, Usage
 from ibex_context.service.operations import Operations
 
 # Each is a trigger, how many results to keep, and how many tokens to clear at least.
@@ -30,7 +30,7 @@ _LITELLMS = [_DEFAULTS, *product([1], [1, 3], [4000, 8000, 16_000])]
 def main(runs: Path) -> None:
     remember_counts()
     bodies = runs.read_text("utf-8").splitlines()
-    operations = Operations(workload.SETTINGS, ())
+    operations = Operations(workload.SETTINGS)
 
     def row(name: str, settings: object, peer: Callable | None = None, **options: int) -> list:
         replayer = Replayer(operations.preparer, operations.models, "openai_chat", options)

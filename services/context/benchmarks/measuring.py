@@ -3,25 +3,13 @@
 import random
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from tests.support.release import Release
-from tests.support.servers import DEFAULTS, SERVICE, Server
+from tests.support.servers import SERVICE, Server
 
 OURS = "ibex-context"
 _TURN = 10  # calls in a row for one contestant
-
-
-@contextmanager
-def versions() -> Iterator[dict[str, Callable[[], Server]]]:
-    """Ways to start the checkout and the last release, each with its defaults."""
-    with TemporaryDirectory() as folder:
-        released = partial(Server, command=Release(Path(folder)).command)
-        yield {OURS: partial(Server, **DEFAULTS), "last release": released}
 
 
 def interleave(

@@ -1,10 +1,7 @@
 """Several times capacity, under the proxy's deadline. The load shares the server's machine."""
 
 import asyncio
-import random
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack
 from math import sqrt
 from statistics import mean, stdev
 
@@ -13,12 +10,12 @@ import uvloop
 
 from benchmarks import h2load, workload
 from benchmarks.load import Outcomes, capacity, closed_loop, open_loop, sender
-from benchmarks.measuring import OURS, table, versions
-from tests.support.servers import Server
+from benchmarks.measuring import table
+from tests.support.servers import DEFAULTS, Server
 
 DEADLINE = 0.045
-# A machine's speed drifts, so the versions take turns, and capacity is measured before each one.
-_ROUNDS, _CLIENT_ROUNDS, _SECONDS = 4, 20, 2
+# A machine's speed drifts, so capacity is measured before each round.
+_ROUNDS, _CLIENT_ROUNDS, _SECONDS = 4, 8, 2
 _HEALTH_DEADLINE = 1  # Kubernetes' default
 
 
@@ -26,34 +23,27 @@ def main() -> None:
     requests = workload.assemble_requests(2000)
     payloads = workload.payloads(requests)
     requests[0].nonce = "n" * 22  # so that every reply has the same size
-    with versions() as starts, ExitStack() as stack:
-        servers = {name: stack.enter_context(start()) for name, start in starts.items()}
-        longer = {"a queue of 40": stack.enter_context(starts[OURS](max_pending_calls=40))}
-        rows = [row for n in (2, 3, 5, 10) for row in _on_four(servers | longer, requests[0], n)]
+    with Server(**DEFAULTS) as server:
+        rows = [_on_four(server, requests[0], times) for times in (2, 3, 5, 10)]
         table("Overload on four connections", list(rows[0]), [list(r.values()) for r in rows])
-        header = ["", "in time at 2 times", "at 3", "at 5", "then 300 patient calls"]
-        table("Overload from a gRPC client on one connection", header, _on_one(servers, payloads))
+        header = ["in time at 2 times", "at 3", "at 5", "then 300 patient calls"]
+        table("Overload from a gRPC client on one connection", header, [_on_one(server, payloads)])
 
 
-def _on_four(servers: dict[str, Server], request: object, times: int) -> Iterator[dict]:
-    sums = {name: Counter() for name in servers}
-    checks = {name: Outcomes() for name in servers}
+def _on_four(server: Server, request: object, times: int) -> dict:
+    total, checks, seconds = Counter(), Outcomes(), _ROUNDS * _SECONDS
     for _ in range(_ROUNDS):
-        for name, server in servers.items():
-            sums[name] += uvloop.run(_by_h2load(server, request, times, checks[name]))
-    seconds = _ROUNDS * _SECONDS
-    for name, total in sums.items():
-        yield {
-            "times": times,
-            "": name,
-            "capacity/s": total["capacity"] // seconds,
-            "offered/s": total["offered"] // seconds,
-            "in time/s": total["in_time"] // seconds,
-            "of capacity": f"{total['in_time'] / total['capacity']:.0%}",
-            "health checks failed": f"{checks[name].failed} of {checks[name].codes.total()}",
-            "slowest check, ms": round(max(checks[name].seconds, default=_HEALTH_DEADLINE) * 1000),
-            "in time just after": f"{total['after_in_time'] / total['after']:.0%}",
-        }
+        total += uvloop.run(_by_h2load(server, request, times, checks))
+    return {
+        "times": times,
+        "capacity/s": total["capacity"] // seconds,
+        "offered/s": total["offered"] // seconds,
+        "in time/s": total["in_time"] // seconds,
+        "of capacity": f"{total['in_time'] / total['capacity']:.0%}",
+        "health checks failed": f"{checks.failed} of {checks.codes.total()}",
+        "slowest check, ms": round(max(checks.seconds, default=_HEALTH_DEADLINE) * 1000),
+        "in time just after": f"{total['after_in_time'] / total['after']:.0%}",
+    }
 
 
 async def _by_h2load(server: Server, request: object, times: int, checks: Outcomes) -> Counter:
@@ -71,27 +61,20 @@ async def _by_h2load(server: Server, request: object, times: int, checks: Outcom
     return figures + Counter(after=after.calls, after_in_time=after.in_time)
 
 
-def _on_one(servers: dict[str, Server], payloads: list[bytes]) -> list[list[str]]:
+def _on_one(server: Server, payloads: list[bytes]) -> list[str]:
     """Unlike h2load, a real client runs a call's clock while the call waits for a stream.
 
-    It also takes a quarter of the machine, and rounds vary widely. So there are many, in each of
-    which the versions get the same calls: a multiple of the mean of their capacities.
+    It also takes a quarter of the machine, and rounds vary widely, so there are more of them.
     """
-    rows, rng = {name: [name] for name in servers}, random.Random(0)
-    rates = []
+    row, rates = [], []
     for times in (2, 3, 5):
-        shares = {name: [] for name in servers}
+        shares = []
         for _ in range(_CLIENT_ROUNDS):
-            order = rng.sample(list(servers), len(servers))
-            rate = mean(uvloop.run(_capacity(servers[name].addr, payloads)) for name in order)
-            rates.append(rate)
-            for name in order:
-                in_time = uvloop.run(_by_grpc(servers[name].addr, payloads, times * rate))
-                shares[name].append(in_time / rate)
-        for name, found in shares.items():
-            rows[name].append(f"{mean(found):.0%} ± {100 * stdev(found) / sqrt(len(found)):.0f}")
+            rates.append(rate := uvloop.run(_capacity(server.addr, payloads)))
+            shares.append(uvloop.run(_by_grpc(server.addr, payloads, times * rate)) / rate)
+        row.append(f"{mean(shares):.0%} ± {100 * stdev(shares) / sqrt(len(shares)):.0f}")
     print(f"\nCapacity for a gRPC client: {min(rates):.0f} to {max(rates):.0f} calls a second")
-    return [[*rows[name], uvloop.run(_patient(s.addr, payloads))] for name, s in servers.items()]
+    return [*row, uvloop.run(_patient(server.addr, payloads))]
 
 
 async def _capacity(addr: str, payloads: list[bytes]) -> float:

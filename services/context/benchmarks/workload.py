@@ -12,11 +12,12 @@ from pydoc_data.topics import topics
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context import CATEGORY_ORDER, ContextAssembler, ScoredMemory
 from ibex_context.rpc.mapping import read_assemble_request
+from ibex_context.service.job_settings import JobSettings
 from ibex_context.settings import Settings
 from ibex_context.tokens.models import ModelTable
 from tests.support.conversations import Call, Step, body_of
 
-SETTINGS, MODEL_TABLE = Settings(), ModelTable()
+SETTINGS, MODEL_TABLE = JobSettings.of(Settings()), ModelTable()
 _PROSE = " ".join(" ".join(topics.values()).split())
 _CODE = "".join(
     path.read_text("utf-8") for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))

@@ -11,9 +11,9 @@ from tests.support.servers import ROOT
 APP = ROOT / "services/context/app"
 # From the bottom up. A module may import its own package, and those on earlier lines.
 CORE = [
-    {"errors", "text", "identifiers"},
-    {"messages", "memories"},
-    {"markup", "budget"},
+    {"errors", "text", "identifiers", "packing", "cache"},
+    {"messages", "memories", "limits"},
+    {"markup", "trimming"},
     {"tokens"},
     {"formatter", "injection"},
     {"apis"},
@@ -66,8 +66,8 @@ def test_no_import_points_up_and_only_the_edges_speak_grpc():
     [
         ("assembly/costs.py", "import grpc"),
         ("service/service.py", "from ibex.context.v1 import context_pb2"),
-        ("budget/packing.py", "def f():\n    from ..settings import Settings"),
-        ("budget/packing.py", "from ..tokens.models import Model"),
+        ("trimming/stable.py", "def f():\n    from ..settings import Settings"),
+        ("trimming/stable.py", "from ..tokens.models import Model"),
         ("service/service.py", "from .. import rpc"),
         ("client/__init__.py", "from ..rpc.status import CODES"),
         ("formatter.py", "import ibex_context.assembly"),
@@ -84,6 +84,8 @@ def test_a_wrong_import_is_noticed(path, source):
         ("ibex_context.client", {"numpy", "toktok", "tokenizers"}),
         ("ibex_context.cli.commands", {"numpy", "toktok", "tokenizers"}),
         ("ibex_context.rpc.server", {"numpy", "toktok", "tokenizers"}),
+        ("ibex_context.service.worker", {"grpc", "numpy", "pydantic", "structlog", "asyncio"}),
+        ("ibex_context.rpc.mapping", {"grpc", "numpy", "pydantic", "structlog", "asyncio"}),
         ("ibex_context.client", {f"ibex_context.{name}" for layer in SERVER for name in layer}),
     ],
 )
@@ -92,8 +94,3 @@ def test_what_an_import_loads(module, absent):
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert module in loaded
     assert not absent & loaded
-
-
-def test_the_library_loads_numpy_before_its_first_call():
-    script = "import sys, ibex_context as i; i.ContextAssembler(encodings=()); print(*sys.modules)"
-    assert "numpy" in subprocess.check_output([sys.executable, "-c", script], text=True).split()

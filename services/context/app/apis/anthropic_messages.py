@@ -5,29 +5,36 @@ from ..tokens.families import Caching, Family
 from . import claude
 from .api import Api, Layout, content_of, message_role
 from .body import Body, Json, inner, objects, objects_under, string_at, type_of
-from .common_parts import CLAUDE_MARK, COMMON, marks_on
+from .common_parts import CLAUDE_BREAKPOINT, COMMON, breakpoints_on
 from .parts import (
     BUILT_IN_TOKENS,
-    Call,
+    Breakpoint,
     Citation,
+    Document,
     Loaded,
-    Mark,
     Opaque,
     Part,
     Reading,
     Result,
     Slot,
-    Source,
     Summary,
     Tool,
     Tools,
+    ToolUse,
     find,
 )
 from .signs import Signs
 from .vocabulary import PartReader, Vocabulary, clips, opaque, unread
 
 _TOOLSET_TOKENS = {"computer_toolset": 4150, "browser_toolset": 6250}
-_CARRY_MARKS = ("text", "image", "document", "search_result", "compaction", "container_upload")
+_CARRY_BREAKPOINTS = (
+    "text",
+    "image",
+    "document",
+    "search_result",
+    "compaction",
+    "container_upload",
+)
 _RUN_BY_PROVIDER = (
     *("mcp", "web_search", "web_fetch", "advisor", "tool_search"),
     *("code_execution", "bash_code_execution", "text_editor_code_execution"),
@@ -48,7 +55,7 @@ def _compaction(reader: PartReader, block: Json) -> list[Part]:
 
 
 def _search_result(reader: PartReader, block: Json) -> list[Part]:
-    return [Source(reader.fields(block, ["content"]))]
+    return [Document(reader.fields(block, ["content"]))]
 
 
 def _tool_reference(reader: PartReader, block: Json) -> list[Part]:
@@ -81,13 +88,8 @@ class AnthropicMessages(Api):
     reply_keys = ("max_tokens",)
     tool_keys = ("tools", "tool_choice", "output_config", "output_format")
     other_keys = (
-        *("thinking", "thread", "container", CLAUDE_MARK, "context_management"),
+        *("thinking", "thread", "container", CLAUDE_BREAKPOINT, "context_management"),
         *("anthropic_version", claude.BETAS),
-    )
-    tool_types = (
-        *("custom", "bash", "computer", "text_editor", "memory", "wait", "advisor"),
-        *("web_search", "web_fetch", "code_execution", "mcp_toolset", *_TOOLSET_TOKENS),
-        *("tool_search_tool_bm25", "tool_search_tool_regex"),
     )
     vocabulary = COMMON | Vocabulary(
         types={
@@ -124,7 +126,7 @@ class AnthropicMessages(Api):
         layout.history_on_provider = layout.system_on_provider = continues
         layout.takes_system = not continues
         layout.code_may_read = continues and "container" in body
-        layout.mark = body.get(CLAUDE_MARK, dict)
+        layout.breakpoint = body.get(CLAUDE_BREAKPOINT, dict)
         return layout
 
     def tools(self, body: Body) -> Tools:
@@ -139,7 +141,7 @@ class AnthropicMessages(Api):
             deferred=[_tool(tool) for tool in tools if tool.get("defer_loading")],
             forced=type_of(body.get("tool_choice")) in ("any", "tool"),
             output_schema=inner(output, "schema"),
-            marks=sum(len(marks_on(tool)) for tool in tools),
+            breakpoints=sum(len(breakpoints_on(tool)) for tool in tools),
         )
 
     def read(self, item: Json, path: str) -> Reading:
@@ -156,7 +158,7 @@ class AnthropicMessages(Api):
         only_results = bool(blocks) and all(type_of(block) == "tool_result" for block in blocks)
         reading = Reading(
             "tool" if only_results else role or "tool",
-            [*find(Mark, parts[:start]), *parts[start:]],
+            [*find(Breakpoint, parts[:start]), *parts[start:]],
             expires=item.get("clear_at") == "next_user_message",
         )
         if blocks and type_of(blocks[-1]) == "tool_result" and reading.results:
@@ -178,11 +180,13 @@ class AnthropicMessages(Api):
         return self.is_plain_system(item)
 
     def caching(self, family: Family) -> Caching:
-        return "marked"
+        return "explicit"
 
-    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
+    def add_breakpoint(
+        self, item: Json, family: Family, point: Json | None, *, before_end: bool
+    ) -> bool:
         blocks = self.as_parts(Slot(item, "content"))[: -1 if before_end else None]
-        return claude.mark_last(list(filter(_can_carry_mark, blocks)), mark)
+        return claude.put_breakpoint_on_last(list(filter(_can_carry_breakpoint, blocks)), point)
 
     def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
         on_bedrock = str(body.get("anthropic_version")).startswith("bedrock")
@@ -208,15 +212,15 @@ def _read_block(reader: PartReader, content: list[object], index: int, path: str
         return reader.value(content, index, ["content"])
     if type_of(block) == "tool_result":
         content_of(block, f"{path}.content[]")
-        found = reader.value(block, "content", ["content"]) + marks_on(block)
+        found = reader.value(block, "content", ["content"]) + breakpoints_on(block)
         result = Result.at(Slot(block, "content"), found, string_at(block, "tool_use_id"))
-        return [*reader.fields(block, but=["content", CLAUDE_MARK]), result]
+        return [*reader.fields(block, but=["content", CLAUDE_BREAKPOINT]), result]
     found = reader.part(block)
     if type_of(block).endswith("tool_use"):
-        call = Call(found, string_at(block, "id"), string_at(block, "name"))
+        call = ToolUse(found, string_at(block, "id"), string_at(block, "name"))
         call.hosted = type_of(block) != "tool_use"
         if type_of(caller := block.get("caller")).startswith("code_execution"):
-            call.content, call.by_code = marks_on(block), string_at(caller, "tool_id")
+            call.content, call.by_code = breakpoints_on(block), string_at(caller, "tool_id")
         return [call]
     if "tool_use_id" in block:
         return [Result.in_fields(found, string_at(block, "tool_use_id"))]
@@ -231,5 +235,7 @@ def _end_of(result: Result, block: Json, message: Json) -> Slot | None:
     return result.end
 
 
-def _can_carry_mark(block: Json) -> bool:
-    return type_of(block) in _CARRY_MARKS or type_of(block).endswith(("tool_use", "tool_result"))
+def _can_carry_breakpoint(block: Json) -> bool:
+    return type_of(block) in _CARRY_BREAKPOINTS or type_of(block).endswith(
+        ("tool_use", "tool_result")
+    )

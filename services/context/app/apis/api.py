@@ -3,17 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 
-from ..injection import Splice
-from ..messages import ROLES, ContentPart, Message, Role, label_of
+from ..messages import ROLES, Role, label_of
 from ..text import is_blank
 from ..tokens.families import Caching, Family
-from .body import Body, Json, as_count, compact, inner, objects, string_at, type_of, wrong_type
-from .claude import BILLING_HEADER, Binding
-from .common_parts import CLAUDE_MARK, REASONING_TYPES, TEXT_TYPES
+from .body import Body, Json, as_count, inner, objects, type_of, wrong_type
+from .claude import Binding
+from .common_parts import CLAUDE_BREAKPOINT, REASONING_TYPES, TEXT_TYPES
 from .parts import Reading, Slot, Tools
 from .signs import Signs
 from .vocabulary import Vocabulary
@@ -48,9 +47,9 @@ class Layout:
     """Whether the model's turn may pause, and must then be resumed with the same settings."""
     code_may_read: bool = False
     """Whether a result may be for code, and not for the model, if its call is not in the body."""
-    mark: Json | None = None
-    """A cache mark on the body as a whole, which stands for one at its end."""
-    places_own_marks: bool = False
+    breakpoint: Json | None = None
+    """A cache breakpoint on the body as a whole, which stands for one at its end."""
+    places_own_breakpoints: bool = False
     manages_context: bool = False
     """Whether the body asks the provider to clear or compact its history."""
 
@@ -74,15 +73,13 @@ class Api(ABC):
     other_keys: tuple[str, ...]
     sdk_names: ClassVar[Mapping[str, str]] = {}
     """The keyword by which its SDK takes a key, where the two differ. We only read those keys."""
-    tool_types: tuple[str, ...]
-    """Less their dates. Any but a function is opaque: charged for its text, and a flat sum."""
     part_keys: tuple[str, ...] = ("content",)
     """Where an item has lists of parts."""
     text_type: str | None = "text"
-    clearing_words: tuple[str, ...] = ("type", "text")
-    """The keys and types that `clear` may write around a placeholder."""
     takes_strings = True
     """Whether a message's content may be a string, and not only a list of parts."""
+    takes_text_after_results = True
+    """Whether a new text part may follow results in one message."""
 
     @property
     def prompt_keys(self) -> tuple[str, ...]:
@@ -185,82 +182,29 @@ class Api(ABC):
         """Whether a leading system message goes in `system_key`. `is_new`: the injector made it."""
         return False
 
-    def for_injector(self, item: Json) -> Message | None:
-        """A user message, or a plain system message, as the injector sees it."""
-        if not ((role := self.role_of(item)) == "user" or self.is_plain_system(item)):
-            return None
-        content = item.get(self.content_key)
-        # Messages that are merged may differ in these. The first one's are kept.
-        incidental = ("role", self.content_key, "type", "id", "status")
-        extras = {k: v for k, v in sorted(item.items()) if k not in incidental and v is not None}
-        return Message(
-            str(role),
-            content if isinstance(content, str) else None,
-            self._for_injector(content if isinstance(content, list) else []),
-            name=compact(extras.pop("name", "")),
-            extra_json=compact(extras) if extras else "",
-        )
-
-    def _for_injector(self, parts: list[object]) -> list[ContentPart]:
-        """It keeps leading results first, so whatever must precede new text passes for one."""
-        ahead = max((n + 1 for n, part in enumerate(parts) if self.precedes_text(part)), default=0)
-        texts = map(self.text_of, parts[ahead:])
-        others = [ContentPart("other") if t is None else ContentPart("text", t) for t in texts]
-        return [ContentPart("tool_result")] * ahead + others
-
     def precedes_text(self, part: object) -> bool:
         """Whether text that is added to a user message must come after this part of it."""
         return False
 
-    def spliced(self, splice: Splice, replaced: Sequence[Json]) -> Json:
-        """The message that the injector asks for."""
-        item: Json = {}
-        for old in replaced:
-            item |= {key: field for key, field in old.items() if item.get(key) is None}
-        contents = (old.get(self.content_key) for old in replaced)
-        parts = [part for one in contents if isinstance(one, list) for part in one]
-        content: Any = splice.content
-        if not isinstance(content, str):
-            content = [parts[p] if isinstance(p, int) else self.text_part(p) for p in content]
-        own_role = item.get("role") if splice.role != "system" else None
-        return item | self.message(own_role or splice.role, content)
-
-    def joined(self, messages: Sequence[Json]) -> Json:
-        """One system message with the content of all of these."""
-        contents = list(filter(None, (message.get(self.content_key) for message in messages)))
-        if all(isinstance(one, str) for one in contents):
-            return self.message("system", BLANK_LINE.join(contents))
-        parts = (part for one in contents for part in ([one] if isinstance(one, str) else one))
-        return self.message(
-            "system", [self.text_part(p) if isinstance(p, str) else p for p in parts]
-        )
-
-    def take_preamble(self, item: Json) -> object:
-        """Removes and returns a first part that must stay first in the system prompt."""
-        slot = Slot(item, self.content_key)
-        if isinstance(slot.value, str) and slot.value.startswith(BILLING_HEADER):
-            header, _, slot.value = slot.value.partition("\n")
-            return self.text_part(header)
-        first = slot.value[0] if slot.value and isinstance(slot.value, list) else None
-        return slot.value.pop(0) if string_at(first, "text").startswith(BILLING_HEADER) else None
-
     # The model's rules
 
     def caching(self, family: Family) -> Caching:
-        """The family's rule, or `prefix` if this API can't spell its marks."""
+        """The family's rule, or `prefix` if this API can't spell its breakpoints."""
         return "prefix"
 
-    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
-        """Marks the last part that can carry one, and says whether there was any.
+    def add_breakpoint(
+        self, item: Json, family: Family, point: Json | None, *, before_end: bool
+    ) -> bool:
+        """Puts one on the last part that can carry it, and says whether there was such a part.
 
-        `mark` is one that was taken from elsewhere. `before_end`: pass over the last result,
-        since text will be added inside it.
+        `point` is a breakpoint that was taken from elsewhere. `before_end` passes over the last
+        result, since text will be added inside it.
         """
         return False
 
-    def remove_mark(self, body: Body) -> None:
-        """The one on the body as a whole."""
-        body.set(CLAUDE_MARK, None)
+    def remove_breakpoint(self, body: Body) -> None:
+        """Removes the one that is on the body as a whole."""
+        body.set(CLAUDE_BREAKPOINT, None)
 
     def bind_loosely(self, body: Body, *, may_edit: bool) -> Binding:
         """Asks the provider to drop bound thinking that no longer matches, not to answer 400."""

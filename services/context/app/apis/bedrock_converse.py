@@ -21,20 +21,20 @@ from .body import (
 )
 from .common_parts import reasoning
 from .parts import (
-    Call,
+    Breakpoint,
     Citation,
+    Document,
     Guard,
-    Mark,
     Media,
     Opaque,
     Part,
     Reading,
     Result,
     Slot,
-    Source,
     Text,
     Tool,
     Tools,
+    ToolUse,
 )
 from .signs import Signs
 from .vocabulary import (
@@ -47,9 +47,10 @@ from .vocabulary import (
     unread,
 )
 
-_MARK, _MODEL_FIELDS = "cachePoint", "additionalModelRequestFields"
+_BREAKPOINT, _MODEL_FIELDS = "cachePoint", "additionalModelRequestFields"
+_NO_REPLY = "[No reply]"
 _TEXT_FORMATS = ("txt", "md", "csv", "html")
-_CARRY_MARKS = {"image", "toolUse", "toolResult", "searchResult", "guardContent"}
+_CARRY_BREAKPOINTS = {"image", "toolUse", "toolResult", "searchResult", "guardContent"}
 
 
 def _object(read: ReadField) -> ReadField:
@@ -82,11 +83,11 @@ def _document(reader: PartReader, block: Json, key: str) -> list[Part]:
         start = "data:text/plain;base64," if document.get("format") in _TEXT_FORMATS else ""
         data = string_at(source, "bytes")
         content = [Media("document", data and start + data)]
-    return [Source(reader.fields(document, but=["citations"], own={"source": content}))]
+    return [Document(reader.fields(document, but=["citations"], own={"source": content}))]
 
 
 def _search_result(reader: PartReader, block: Json, key: str) -> list[Part]:
-    return [Source(reader.fields(block[key], ["content", "text"], but=["citations"]))]
+    return [Document(reader.fields(block[key], ["content", "text"], but=["citations"]))]
 
 
 def _cited_text(reader: PartReader, block: Json, key: str) -> list[Part]:
@@ -105,7 +106,9 @@ def _guarded(reader: PartReader, block: Json, key: str) -> list[Part]:
 
 def _call(reader: PartReader, block: Json, key: str) -> list[Part]:
     use = block[key]
-    call = Call(reader.fields(use, ["input"]), string_at(use, "toolUseId"), string_at(use, "name"))
+    call = ToolUse(
+        reader.fields(use, ["input"]), string_at(use, "toolUseId"), string_at(use, "name")
+    )
     call.hosted = type_of(use) == "server_tool_use"
     return [call]
 
@@ -140,7 +143,6 @@ class BedrockConverse(Api):
     reply_keys = ()
     tool_keys = ("toolConfig", "outputConfig")
     other_keys = ("inferenceConfig", _MODEL_FIELDS)
-    tool_types = ("toolSpec", "systemTool", _MARK)
     vocabulary = Vocabulary(
         untyped={
             "text": lambda reader, block, key: reader.value(block, key, [key]),
@@ -153,7 +155,7 @@ class BedrockConverse(Api):
             "toolUse": _object(_call),
             "toolResult": _object(_result),
             "reasoningContent": lambda _, block, key: [reasoning(block[key], "redactedContent")],
-            _MARK: unread,  # `read` finds these, since a mark is a place in the list
+            _BREAKPOINT: unread,  # `read` finds these, since a breakpoint is a place in the list
             **dict.fromkeys(["toolAddition", "toolRemoval"], opaque_field),
         }
     )
@@ -176,22 +178,22 @@ class BedrockConverse(Api):
         entries, choice = objects(inner(config, "tools")), inner(config, "toolChoice")
         output = inner(inner(body.get("outputConfig"), "textFormat"), "structure")
         return Tools(
-            tools=[_tool(entry) for entry in entries if _MARK not in entry],
+            tools=[_tool(entry) for entry in entries if _BREAKPOINT not in entry],
             forced=isinstance(choice, dict) and "auto" not in choice,
             output_schema=inner(inner(output, "jsonSchema"), "schema"),
             enforces_schema=True,
-            marks=sum(_MARK in entry for entry in entries),
+            breakpoints=sum(_BREAKPOINT in entry for entry in entries),
         )
 
     def read(self, item: Json, path: str) -> Reading:
         content, reader = _content_of(item, path), PartReader(self.vocabulary)
         parts = reader.fields(item, but=["content"])
         for index, block in enumerate(content):
-            if inner(block, _MARK):
-                parts.append(Mark(content, index))
+            if inner(block, _BREAKPOINT):
+                parts.append(Breakpoint(content, index))
             elif isinstance(block, dict):
                 parts += reader.part(block)
-        blocks = [block for block in objects(content) if _MARK not in block]
+        blocks = [block for block in objects(content) if _BREAKPOINT not in block]
         role = message_role(item) or "tool"
         if role == "user" and blocks and all("toolResult" in block for block in blocks):
             role = "tool"
@@ -219,15 +221,17 @@ class BedrockConverse(Api):
         return self.is_plain_system(item)
 
     def caching(self, family: Family) -> Caching:
-        return "marked" if family.caching == "marked" else "prefix"
+        return "explicit" if family.caching == "explicit" else "prefix"
 
-    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
+    def add_breakpoint(
+        self, item: Json, family: Family, point: Json | None, *, before_end: bool
+    ) -> bool:
         content = item["content"]
-        blocks = [at for at, block in enumerate(content) if not inner(block, _MARK)]
+        blocks = [at for at, block in enumerate(content) if not inner(block, _BREAKPOINT)]
         for at in reversed(blocks[:-1] if before_end else blocks):
-            if _can_precede_mark(content[at], family):
-                if not any(inner(block, _MARK) for block in content[at + 1 : at + 2]):
-                    content.insert(at + 1, mark or {_MARK: {"type": "default"}})
+            if _can_precede_breakpoint(content[at], family):
+                if not any(inner(block, _BREAKPOINT) for block in content[at + 1 : at + 2]):
+                    content.insert(at + 1, point or {_BREAKPOINT: {"type": "default"}})
                 return True
         return False
 
@@ -240,8 +244,9 @@ class BedrockConverse(Api):
 
     def without_reasoning(self, item: Json) -> Json | None:
         content = [block for block in item["content"] if not inner(block, "reasoningContent")]
-        has_more = any(not inner(block, _MARK) for block in content)
-        return item | {"content": content} if has_more else None
+        if all(inner(block, _BREAKPOINT) for block in content):  # its roles must still alternate
+            content.insert(0, self.text_part(_NO_REPLY))
+        return item | {"content": content}
 
 
 def _content_of(item: Json, path: str) -> Sequence[object]:
@@ -262,9 +267,11 @@ def _tool(entry: Json) -> Tool:
     return Tool(shown | {"input_schema": schema}, spec.get("name"), spec.get("description"), schema)
 
 
-def _can_precede_mark(block: object, family: Family) -> bool:
+def _can_precede_breakpoint(block: object, family: Family) -> bool:
     if not is_blank(string_at(block, "text")):
         return True
-    if family.marks_only_text or not isinstance(block, dict):
+    if family.breakpoints_follow_text or not isinstance(block, dict):
         return False
-    return inner(block.get("document"), "format") == "pdf" or not _CARRY_MARKS.isdisjoint(block)
+    return inner(block.get("document"), "format") == "pdf" or not _CARRY_BREAKPOINTS.isdisjoint(
+        block
+    )

@@ -1,24 +1,21 @@
 """A provider's request body as JSON. What is not edited is written back as the bytes it came as."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any
 
 import msgspec
 
 from ..errors import ContextError, Reason, field_error
-from ..tokens.cache import OrgCache
-from .arrays import EMPTY, take_array
-from .spans import STRING, starts_of
 
 Json = dict[str, Any]
 JsonText = str | bytes
 """Bytes must be valid UTF-8."""
 
 MAX_DEPTH = 128
-ITEM_DEPTH = MAX_DEPTH - 2  # what is left of that inside the body's array
+_ITEM_DEPTH = MAX_DEPTH - 2  # what is left of that inside the body's array
 # Three bytes of JSON can decode to a hundred in memory, so the body's size alone is no bound.
 MAX_VALUES = 1_000_000
 
@@ -29,6 +26,8 @@ _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
 _NULL = msgspec.Raw(b"null")
 
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_BEFORE_A_VALUE = re.compile(rb"\s*[{,]\s*" + _STRING.pattern + rb"\s*:\s*", re.DOTALL)
 _EVERY_BYTE = bytes(range(256))
 _DEPTH_CHANGE = {**dict.fromkeys(b"[{", 1), **dict.fromkeys(b"]}", -1)}
 _TYPE_NAMES = {
@@ -40,25 +39,36 @@ _TYPE_NAMES = {
 }
 
 
-class Body:
-    def __init__(self, text: JsonText, items_key: str = "", cache: OrgCache | None = None) -> None:
-        """Raises `ContextError` for anything but a JSON object within the bounds above.
+class _Repeating(dict[str, Any]):
+    """An object that had a key twice."""
 
-        `items_key` is that of its long array. Naming it only saves time, as does `cache`.
-        """
-        self._items: dict[str, list[bytes]] = {}
+
+# Only the standard library can show a repeated key. Its numbers come out as those of `_ANY` do.
+_SHOWS_REPEATS = json.JSONDecoder(
+    object_pairs_hook=lambda pairs: (
+        one if len(one := dict(pairs)) == len(pairs) else _Repeating(one)
+    ),
+    parse_int=msgspec.json.decode,
+    parse_float=msgspec.Raw,
+)
+
+
+class Body:
+    def __init__(self, text: JsonText) -> None:
+        """Raises `ContextError` for anything but a JSON object within the bounds above."""
         try:
             data = self.as_sent = text if isinstance(text, bytes) else text.encode()
             # Each value takes two bytes or more.
             if len(data) > 2 * MAX_VALUES and _has_more_than(data, b"[{,", MAX_VALUES):
                 rule = f"has more than {MAX_VALUES:,} JSON values"
                 raise field_error("body", rule, Reason.LIMIT_EXCEEDED)
-            if not (items_key and self._read_around(data, items_key, cache)):
-                self._read(data)
+            self._fields = _FIELDS.decode(data)
         except RecursionError:
             raise _too_deep("body") from None
         except ValueError:
             raise field_error("body", _why_not_an_object(text)) from None
+        # Parsers disagree on which of two equal keys counts, so such a body is sent as we read it.
+        self.edited = _repeats_a_key(data, self._fields)
 
     def check_case(self, keys: Collection[str]) -> None:
         """Go's parser would take `Messages` for `messages`, and so read what we did not prepare."""
@@ -70,7 +80,7 @@ class Body:
         """The keys `but` are large, and are checked only when they are decoded."""
         for key, value in self._fields.items():
             if key not in but:
-                check_depth(bytes(value), "body", MAX_DEPTH - 1)
+                _check_depth(bytes(value), "body", MAX_DEPTH - 1)
 
     def __contains__(self, key: str) -> bool:
         """A key that is null counts as absent."""
@@ -94,8 +104,6 @@ class Body:
 
     def items(self, key: str) -> list[bytes] | None:
         """An array's items, still encoded. None if the value is not an array."""
-        if key in self._items:
-            return self._items[key]
         try:
             return list(map(bytes, _ITEMS.decode(self._fields.get(key, b"null"))))
         except msgspec.ValidationError:
@@ -103,7 +111,6 @@ class Body:
 
     def set(self, key: str, value: object) -> None:
         """None removes the key."""
-        self._items.pop(key, None)
         if value is None:
             del self._fields[key]
         else:
@@ -113,39 +120,36 @@ class Body:
     def encoded(self) -> bytes:
         return encode(self._fields)
 
-    def _read(self, data: bytes) -> None:
-        self._fields: dict[str, Any] = _FIELDS.decode(data)
-        # Parsers disagree on which of two equal keys counts, so such a body is sent as we read it.
-        self.edited = starts_of(self._fields, data) is None
 
-    def _read_around(self, data: bytes, key: str, cache: OrgCache | None) -> bool:
-        """A quicker `_read`, which finds the items too. After False, `_read` must follow."""
-        if (array := take_array(data, key, cache)) is None:
-            return False
-        with suppress(ValueError):
-            self._read(array.rest)
-            if self.raw(key) == EMPTY:
-                self._fields[key], self._items[key] = array.as_sent, array.items
-        return key in self._items
-
-
-def decode(data: bytes, path: str, depth: int = ITEM_DEPTH) -> Any:
+def decode(data: bytes, path: str, depth: int = _ITEM_DEPTH) -> Any:
     """`depth` is how deep the value may nest."""
-    check_depth(data, path, depth)
+    _check_depth(data, path, depth)
     try:
         return _ANY.decode(data)
     except msgspec.ValidationError:
-        raise too_many_digits(path) from None
+        raise _too_many_digits(path) from None
     except ValueError:
         raise field_error(path, "is not valid JSON") from None
 
 
-def check_depth(data: bytes, path: str, depth: int) -> None:
-    # This counts the opening brackets, in less than half the time that `count` takes.
-    if len(data) - len(data.replace(b"[", b"").replace(b"{", b"")) > depth:
-        brackets = _only(STRING.sub(b"", data), b"[]{}")
+def _check_depth(data: bytes, path: str, depth: int) -> None:
+    if data.count(b"[") + data.count(b"{") > depth:
+        brackets = _only(_STRING.sub(b"", data), b"[]{}")
         if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > depth:
             raise _too_deep(path)
+
+
+def decode_item(data: bytes, path: str, part_keys: Collection[str]) -> Json:
+    """Refuses an item that a provider could read differently. Its parts are under `part_keys`."""
+    _check_depth(data, path, _ITEM_DEPTH)
+    try:
+        item = _SHOWS_REPEATS.decode(data.decode())
+    except msgspec.ValidationError:
+        raise _too_many_digits(path) from None
+    if not isinstance(item, dict):
+        raise wrong_type(path, item, dict)
+    _check_keys(item, path, part_keys)
+    return item
 
 
 def decode_again(data: bytes) -> Json:
@@ -217,8 +221,35 @@ def wrong_type(path: str, value: object, *kinds: type) -> ContextError:
     return field_error(path, f"must be {expected}, not {type_name(value)}")
 
 
-def too_many_digits(path: str) -> ContextError:
-    return field_error(path, "has a number with too many digits")
+def _repeats_a_key(data: bytes, fields: Mapping[str, msgspec.Raw]) -> bool:
+    """If none is repeated, the values that were decoded follow one another to the object's end."""
+    at = 0
+    for value in fields.values():
+        if not ((key := _BEFORE_A_VALUE.match(data, at)) and data.startswith(value, key.end())):
+            return True
+        at = key.end() + len(value)
+    return bool(fields) and data[at:].strip() != b"}"
+
+
+def _check_keys(item: Json, path: str, part_keys: Collection[str]) -> None:
+    """Refuses an item, or a part of one, with two keys that a parser could take for the same.
+
+    One of the two may be a key that we would add.
+    """
+    pending: list[object] = [item]
+    for value in pending:  # which grows as parts are found
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            seen = set()
+            for key in value:
+                seen.add(known := key.casefold())
+                if key in part_keys:
+                    pending.append(value[key])
+                elif value is item and known in part_keys:
+                    raise field_error(path, f"has a key that differs from `{known}` only in case")
+            if len(seen) < len(value) or isinstance(value, _Repeating):
+                raise field_error(path, "has two keys that are equal, or differ only in case")
 
 
 def _why_not_an_object(text: JsonText) -> str:
@@ -238,11 +269,15 @@ def _why_not_an_object(text: JsonText) -> str:
 
 def _has_more_than(data: bytes, marks: bytes, most: int) -> bool:
     """Outside strings. Most bodies pass without the slower step of finding those."""
-    return len(_only(data, marks)) > most and len(_only(STRING.sub(b"", data), marks)) > most
+    return len(_only(data, marks)) > most and len(_only(_STRING.sub(b"", data), marks)) > most
 
 
 def _only(data: bytes, kept: bytes) -> bytes:
     return data.translate(None, _EVERY_BYTE.translate(None, kept))
+
+
+def _too_many_digits(path: str) -> ContextError:
+    return field_error(path, "has a number with too many digits")
 
 
 def _too_deep(path: str) -> ContextError:

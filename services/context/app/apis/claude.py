@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from ..text import is_blank
 from .body import Body, Json, inner, type_of
-from .common_parts import CLAUDE_MARK
+from .common_parts import CLAUDE_BREAKPOINT
 
 BILLING_HEADER = "x-anthropic-billing-header:"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -46,19 +46,19 @@ def bind_loosely(
     return Binding("drops", fields={THINKING: loose, BETAS: [*others, BINDING_BETA]})
 
 
-def most_marks_in(body: str) -> int:
+def most_breakpoints_in(body: str) -> int:
     """Too many rather than too few, and also in a body that no adapter can read."""
-    return body.count(f'"{CLAUDE_MARK}"')
+    return body.count(f'"{CLAUDE_BREAKPOINT}"')
 
 
 def manages_context(field: Callable[[str], object]) -> bool:
     return bool(inner(field("context_management"), "edits"))
 
 
-def mark_last(carriers: list[Json], mark: Json | None) -> bool:
-    """Of these parts, which can all carry a mark unless they are blank text."""
+def put_breakpoint_on_last(carriers: list[Json], point: Json | None) -> bool:
+    """Any of `carriers` can take one, unless it is blank text. Says whether one did."""
     for part in reversed(carriers):
         if type_of(part) != "text" or not is_blank(str(part.get("text") or "")):
-            part[CLAUDE_MARK] = part.get(CLAUDE_MARK) or mark or {"type": "ephemeral"}
+            part[CLAUDE_BREAKPOINT] = part.get(CLAUDE_BREAKPOINT) or point or {"type": "ephemeral"}
             return True
     return False

@@ -1,4 +1,4 @@
-"""Text, media, reasoning and cache marks, as OpenAI and Anthropic spell them.
+"""Text, media, reasoning and cache breakpoints, as OpenAI and Anthropic spell them.
 
 Gateways pass one vendor's parts through the other's API, so each of those adapters knows them all.
 """
@@ -6,12 +6,12 @@ Gateways pass one vendor's parts through the other's API, so each of those adapt
 from typing import Literal
 
 from .body import Json, inner, type_of
-from .parts import Mark, Media, Part, Reasoning, Source, Text
+from .parts import Breakpoint, Document, Media, Part, Reasoning, Text
 from .vocabulary import PartReader, ReadPart, Vocabulary, clips
 
 TEXT_TYPES = ("text", "input_text", "output_text")
 REASONING_TYPES = ("thinking", "redacted_thinking", "reasoning")
-CLAUDE_MARK, OPENAI_MARK = "cache_control", "prompt_cache_breakpoint"
+CLAUDE_BREAKPOINT, OPENAI_BREAKPOINT = "cache_control", "prompt_cache_breakpoint"
 
 _CLAUDES_SEALS = ("signature", "redactedContent")
 _MEDIA_DATA_KEYS = ("image_url", "audio_url", "video_url", "file_data", "file_url", "url", "data")
@@ -26,7 +26,7 @@ def media(kind: Literal["image", "document", "recording"]) -> ReadPart:
                 fields |= node[wrapper]
         found = (fields.get(key) for key in (*_MEDIA_DATA_KEYS, "image"))
         data = next((value for value in found if isinstance(value, str)), "")
-        return [Media(kind, data, fields.get("detail"), part=node), *marks_on(node)]
+        return [Media(kind, data, fields.get("detail"), part=node), *breakpoints_on(node)]
 
     return read
 
@@ -49,10 +49,12 @@ def reasoning(value: object, *encrypted_keys: str) -> Reasoning:
     return Reasoning("\n".join(texts), encrypted, is_claudes)
 
 
-def marks_on(node: Json) -> list[Part]:
-    if CLAUDE_MARK not in node and OPENAI_MARK not in node:
+def breakpoints_on(node: Json) -> list[Part]:
+    if CLAUDE_BREAKPOINT not in node and OPENAI_BREAKPOINT not in node:
         return []
-    return [Mark(node, key) for key in (CLAUDE_MARK, OPENAI_MARK) if node.get(key)]
+    return [
+        Breakpoint(node, key) for key in (CLAUDE_BREAKPOINT, OPENAI_BREAKPOINT) if node.get(key)
+    ]
 
 
 def _document(reader: PartReader, node: Json) -> list[Part]:
@@ -73,7 +75,7 @@ def _document(reader: PartReader, node: Json) -> list[Part]:
         found += reader.value(node, "text", ["text"])
     else:
         found += (one for one in media("document")(reader, node) if isinstance(one, Media))
-    return [Source(found), *marks_on(node)]
+    return [Document(found), *breakpoints_on(node)]
 
 
 COMMON = Vocabulary(
@@ -87,7 +89,9 @@ COMMON = Vocabulary(
         **dict.fromkeys(REASONING_TYPES, lambda _, node: [reasoning(node)]),
     },
     keys={
-        **dict.fromkeys([CLAUDE_MARK, OPENAI_MARK], lambda _, node, key: [Mark(node, key)]),
+        **dict.fromkeys(
+            [CLAUDE_BREAKPOINT, OPENAI_BREAKPOINT], lambda _, node, key: [Breakpoint(node, key)]
+        ),
         **dict.fromkeys(["annotations", "citations", "logprobs"], lambda *_: []),
     },
 )

@@ -4,12 +4,10 @@ Its parser takes any key in camelCase or snake_case, and one object in place of 
 """
 
 import re
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ..errors import field_error
-from ..injection import Splice
-from ..messages import Message, Role
+from ..messages import Role
 from .api import BLANK_LINE, Api, Layout, message_role
 from .body import (
     Body,
@@ -23,7 +21,6 @@ from .body import (
     wrong_type,
 )
 from .parts import (
-    Call,
     Media,
     Part,
     Reading,
@@ -33,6 +30,7 @@ from .parts import (
     Text,
     Tool,
     Tools,
+    ToolUse,
 )
 from .signs import Signs
 from .vocabulary import (
@@ -100,7 +98,7 @@ def _call(reader: PartReader, part: Json, key: str) -> list[Part]:
         return opaque_field(reader, part, key)
     arguments = Text(call, "args", clippable=not _is_signed(part), is_arguments=True)
     found = reader.fields(call, own={"args": [arguments]})
-    return [Call(found, string_at(call, "id"), string_at(call, "name"))]
+    return [ToolUse(found, string_at(call, "id"), string_at(call, "name"))]
 
 
 def _response(reader: PartReader, part: Json, key: str) -> list[Part]:
@@ -145,19 +143,13 @@ _READERS: dict[str, ReadField] = {
 class Gemini(Api):
     name, vendor = "gemini", "google"
     items_key, content_key, system_key = "contents", "parts", _SYSTEM[0]
-    text_type, takes_strings = None, False
-    clearing_words = ("response", "output")
+    text_type, takes_strings, takes_text_after_results = None, False, False
     signs = Signs(name, "Gemini", ("contents",), tolerated=_TOOL_CONFIG)
     paths = (r"/(?P<model>[^/]+):(stream)?generateContent",)
     reply_keys = ()
     tool_keys = ("tools", *_TOOL_CONFIG, *_CONFIG)
     other_keys = _CACHED
     sdk_names: ClassVar = {_CONFIG[0]: "config"}
-    tool_types = (
-        *("function_declarations", "code_execution", "computer_use", "mcp_servers", "url_context"),
-        *("google_search", "google_search_retrieval", "enterprise_web_search", "google_maps"),
-        *("retrieval", "file_search", "parallel_ai_search", "exa_ai_search"),
-    )
     part_keys = ("parts",)
     vocabulary = Vocabulary(
         untyped={key: read for name, read in _READERS.items() for key in _spellings(name)}
@@ -254,15 +246,6 @@ class Gemini(Api):
 
     def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
         return self.is_plain_system(item)
-
-    def for_injector(self, item: Json) -> Message | None:
-        parts = _parts_of(item, "body")
-        return None if any(map(_is_response, parts)) else super().for_injector(item)
-
-    def spliced(self, splice: Splice, replaced: Sequence[Json]) -> Json:
-        for item in replaced:
-            _parts_of(item, "body")
-        return super().spliced(splice, replaced)
 
 
 def _parts_of(item: Json, path: str) -> list[Json]:

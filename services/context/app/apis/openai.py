@@ -1,9 +1,9 @@
-"""What OpenAI's two APIs share: their tools and their cache marks."""
+"""What OpenAI's two APIs share: their tools and their cache breakpoints."""
 
 from ..tokens.families import Caching, Family
 from .api import Api, Layout
 from .body import Body, Json, inner, type_of
-from .common_parts import CLAUDE_MARK, OPENAI_MARK
+from .common_parts import CLAUDE_BREAKPOINT, OPENAI_BREAKPOINT
 from .parts import Tool
 
 
@@ -12,19 +12,25 @@ class OpenAIApi(Api):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.places_own_marks = inner(body.get("prompt_cache_options"), "mode") == "explicit"
-        layout.mark = mark if isinstance(mark := body.get(CLAUDE_MARK), dict) else None
+        layout.places_own_breakpoints = (
+            inner(body.get("prompt_cache_options"), "mode") == "explicit"
+        )
+        layout.breakpoint = (
+            point if isinstance(point := body.get(CLAUDE_BREAKPOINT), dict) else None
+        )
         layout.manages_context = bool(body.get("context_management"))
         return layout
 
     def caching(self, family: Family) -> Caching:
-        return "breakpoints" if family.caching == "breakpoints" else "prefix"
+        return "implied" if family.caching == "implied" else "prefix"
 
-    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
+    def add_breakpoint(
+        self, item: Json, family: Family, point: Json | None, *, before_end: bool
+    ) -> bool:
         # The legacy function role takes only a string.
         end = None if item.get("role") == "function" else self.read(item, "body").end
         if parts := self.as_parts(end) if end else []:
-            parts[-1][OPENAI_MARK] = {"mode": "explicit"}
+            parts[-1][OPENAI_BREAKPOINT] = {"mode": "explicit"}
         return bool(parts)
 
 

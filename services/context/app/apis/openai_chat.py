@@ -4,18 +4,18 @@ from ..tokens.families import Caching, Family
 from . import claude
 from .api import Layout, content_of, message_role
 from .body import Body, Json, inner, objects, string_at, type_of
-from .common_parts import CLAUDE_MARK, COMMON, marks_on, reasoning
+from .common_parts import CLAUDE_BREAKPOINT, COMMON, breakpoints_on, reasoning
 from .openai import OpenAIApi, forces_a_call, read_tool
-from .parts import Call, Part, Reading, Result, Slot, Tools
+from .parts import Part, Reading, Result, Slot, Tools, ToolUse
 from .signs import Signs
 from .vocabulary import PartReader, Vocabulary
 
 # As gateways and other servers send it back. Some send two of these, and the model reads one.
 _REASONING_KEYS = ("thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")
-_CARRY_MARKS = ("text", "image_url", "file", "image", "document")
+_CARRY_BREAKPOINTS = ("text", "image_url", "file", "image", "document")
 _IN_CALLS = ("function", "custom", "arguments", "input")
 # A message's keys that `read` sees to itself. The vocabulary reads the rest.
-_OWN_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call", CLAUDE_MARK}
+_OWN_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call", CLAUDE_BREAKPOINT}
 
 
 def _reasoning(_: PartReader, item: Json, key: str) -> list[Part]:
@@ -44,9 +44,8 @@ class OpenAIChat(OpenAIApi):
         "reasoning_effort",
         "context_management",
         "prompt_cache_options",
-        CLAUDE_MARK,
+        CLAUDE_BREAKPOINT,
     )
-    tool_types = ("function", "custom")
     part_keys = ("content", "tool_calls")
     vocabulary = COMMON | Vocabulary(keys=dict.fromkeys(_REASONING_KEYS, _reasoning))
 
@@ -62,7 +61,10 @@ class OpenAIChat(OpenAIApi):
             tools=list(map(read_tool, flat + objects(body.get("functions", list)))),
             forced=forces_a_call(body),
             output_schema=inner(body.get("response_format"), "json_schema"),
-            marks=sum(bool(marks_on(a) or marks_on(b)) for a, b in zip(tools, flat, strict=False)),
+            breakpoints=sum(
+                bool(breakpoints_on(a) or breakpoints_on(b))
+                for a, b in zip(tools, flat, strict=False)
+            ),
             has_openai_prompt=True,
         )
 
@@ -70,7 +72,7 @@ class OpenAIChat(OpenAIApi):
         content_of(item, path)
         reader, role, slot = PartReader(self.vocabulary), message_role(item), Slot(item, "content")
         parts = reader.fields(item, ["refusal"], but=_OWN_KEYS)
-        content = reader.value(item, "content", ["content"]) + marks_on(item)
+        content = reader.value(item, "content", ["content"]) + breakpoints_on(item)
         end = slot if role == "user" else None
         if role == "tool":
             result = Result.at(
@@ -79,22 +81,26 @@ class OpenAIChat(OpenAIApi):
             content, end = [result], result.end
         for call in _calls(item):
             tool = string_at(call.get(type_of(call), call), "name")
-            content.append(Call(reader.fields(call, _IN_CALLS), string_at(call, "id"), tool))
+            content.append(ToolUse(reader.fields(call, _IN_CALLS), string_at(call, "id"), tool))
         return Reading(role or "tool", parts + content, end)
 
     def caching(self, family: Family) -> Caching:
-        return "prefix" if family.marks_only_text else family.caching
+        return "prefix" if family.breakpoints_follow_text else family.caching
 
-    def add_mark(self, item: Json, family: Family, mark: Json | None, *, before_end: bool) -> bool:
-        """For Claude, a tool message becomes a result, whose own parts can't carry a mark."""
-        if family.caching != "marked":
-            return super().add_mark(item, family, mark, before_end=before_end)
+    def add_breakpoint(
+        self, item: Json, family: Family, point: Json | None, *, before_end: bool
+    ) -> bool:
+        """For Claude, a tool message becomes a result, whose own parts can't carry a breakpoint."""
+        if family.caching != "explicit":
+            return super().add_breakpoint(item, family, point, before_end=before_end)
         if message_role(item) == "tool":
-            return not before_end and claude.mark_last([item], mark)
+            return not before_end and claude.put_breakpoint_on_last([item], point)
         if calls := objects(item.get("tool_calls")):
-            return claude.mark_last(calls, mark)
+            return claude.put_breakpoint_on_last(calls, point)
         parts = self.as_parts(Slot(item, "content"))
-        return claude.mark_last([part for part in parts if type_of(part) in _CARRY_MARKS], mark)
+        return claude.put_breakpoint_on_last(
+            [part for part in parts if type_of(part) in _CARRY_BREAKPOINTS], point
+        )
 
     def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
         is_off = body.get("reasoning_effort") == "none"

@@ -2,9 +2,9 @@
 
 from .api import Layout, content_of, message_role
 from .body import Body, Json, decode_again, encode, inner, objects, string_at, type_of, wrong_type
-from .common_parts import CLAUDE_MARK, COMMON, media
+from .common_parts import CLAUDE_BREAKPOINT, COMMON, media
 from .openai import OpenAIApi, forces_a_call, read_tool
-from .parts import Call, Loaded, Opaque, Part, Reading, Result, Slot, Summary, Text, Tool, Tools
+from .parts import Loaded, Opaque, Part, Reading, Result, Slot, Summary, Text, Tool, Tools, ToolUse
 from .signs import Signs
 from .vocabulary import PartReader, Vocabulary, clips, opaque, unread
 
@@ -43,18 +43,11 @@ class OpenAIResponses(OpenAIApi):
     reply_keys = ("max_output_tokens",)
     tool_keys = ("tools", "tool_choice", "text")
     other_keys = (
-        *("reasoning", "prompt_cache_options", CLAUDE_MARK),
+        *("reasoning", "prompt_cache_options", CLAUDE_BREAKPOINT),
         *("previous_response_id", "conversation", "context_management"),
-    )
-    tool_types = (
-        *("function", "custom", "namespace", "tool_search", "mcp", "programmatic_tool_calling"),
-        *("file_search", "web_search", "web_search_preview", "image_generation", "video_read"),
-        *("computer", "computer_use_preview", "code_interpreter", "shell", "local_shell"),
-        *("apply_patch", "clock"),
     )
     part_keys = ("content", "output", "outputs", "results")
     text_type = "input_text"
-    clearing_words = ("type", "text", "input_text")
     vocabulary = COMMON | Vocabulary(
         types={
             "message": clips("content"),
@@ -159,8 +152,8 @@ def _shown(tool: Json) -> list[Tool]:
     return loaded + [about] * (len(loaded) < len(members))
 
 
-def _call(item: Json, call_id: str, content: list[Part]) -> Call:
-    call = Call(content, call_id, string_at(item, "name", "type"), hosted=None)
+def _call(item: Json, call_id: str, content: list[Part]) -> ToolUse:
+    call = ToolUse(content, call_id, string_at(item, "name", "type"), hosted=None)
     if type_of(caller := item.get("caller")) == "program":
         call.content, call.by_code = [], string_at(caller, "caller_id")
     if environment := type_of(item.get("environment")):

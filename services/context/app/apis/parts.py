@@ -1,10 +1,6 @@
 """What an adapter finds in a body, in terms that are the same for every API.
 
 A part points into the decoded item that it was read from, so editing the part edits that item.
-Parts are structs, which are several times quicker to make than dataclasses. A body can have a
-million slots, and none is ever in a cycle, so they go without the garbage collector's header.
-`isinstance` is slow for structs, so code that sees every part compares exact types where it can.
-Of the parts, only `Group` and `Opaque` may have subclasses.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -15,12 +11,12 @@ from msgspec import Struct
 
 from ..messages import Role
 from ..text import without_reminders
-from .body import Json, encode
+from .body import Json, compact
 
 BUILT_IN_TOKENS = 700
 
 
-class Slot(Struct, eq=False, gc=False):
+class Slot(Struct, eq=False):
     """A place in an object or a list."""
 
     holder: Any
@@ -60,8 +56,7 @@ class Text(Slot, Leaf):
         return self.key == "name"
 
     def __str__(self) -> str:
-        value = self.holder[self.key]  # this repeats `compact`, to save a call for each text
-        return value if isinstance(value, str) else encode(value).decode()
+        return compact(self.value)
 
 
 class Media(Struct, Leaf):
@@ -90,8 +85,8 @@ class Reasoning(Struct, Leaf):
     """Whether it is signed in the way that Claude's is."""
 
 
-class Mark(Slot, Leaf):
-    """A breakpoint for the prompt cache."""
+class Breakpoint(Slot, Leaf):
+    """Where the provider is asked to store the prompt so far in its cache."""
 
 
 class Guard(Struct, Leaf):
@@ -99,7 +94,7 @@ class Guard(Struct, Leaf):
 
 
 class Citation(Slot, Leaf):
-    """A text's citations, which name each `Source` by its position in the request."""
+    """A text's citations, which name each `Document` by its position in the request."""
 
 
 class Loaded(Struct, Leaf):
@@ -123,11 +118,11 @@ class Summary(Opaque):
     """Whether the provider ignores whatever the body still has ahead of it."""
 
 
-class Source(Group):
+class Document(Group):
     """A document or a search result, which a later answer may cite."""
 
 
-class Call(Group):
+class ToolUse(Group):
     id: str
     tool: str
     by_code: str | None = None
@@ -162,7 +157,7 @@ class Result(Group):
         return cls(content, call, slots, tool=tool)
 
 
-Part = Text | Media | Encrypted | Reasoning | Mark | Guard | Citation | Loaded | Group
+Part = Text | Media | Encrypted | Reasoning | Breakpoint | Guard | Citation | Loaded | Group
 P = TypeVar("P", bound=Part)
 
 
@@ -178,7 +173,7 @@ class Reading(Struct):
     """Whether the model stops reading it once a user message follows."""
 
     # These follow from `parts`.
-    calls: list[Call] = []
+    calls: list[ToolUse] = []
     results: list[Result] = []
     by_type: dict[type, list[Any]] = {}
     """All but the texts, by exact type, at any depth."""
@@ -187,9 +182,9 @@ class Reading(Struct):
 
     def __post_init__(self) -> None:
         for part in self.parts:
-            if type(part) is Call:
+            if isinstance(part, ToolUse):
                 self.calls.append(part)
-            elif type(part) is Result:
+            elif isinstance(part, Result):
                 self.results.append(part)
         self._index(self.parts, may_clip=True)
         if self.role == "user" and self.results:  # beside those, a user's own text is never clipped
@@ -197,7 +192,7 @@ class Reading(Struct):
 
     def _index(self, parts: Iterable[Part], *, may_clip: bool) -> None:
         for part in parts:
-            if type(part) is Text:
+            if isinstance(part, Text):
                 self.texts.append(part)
                 if may_clip and part.clippable:
                     self.clippable.append(part)
@@ -205,11 +200,11 @@ class Reading(Struct):
                 self.by_type.setdefault(type(part), []).append(part)
                 self._index(part.content, may_clip=may_clip and not isinstance(part, Opaque))
 
-    def without(self, calls: Collection[int]) -> "Reading":
-        """Less the results of calls whose ids have these digests. They take no text either."""
+    def without(self, calls: Collection[str]) -> "Reading":
+        """Less the results of the calls with these ids. They take no text either."""
         if not calls:
             return self
-        unread = {id(result) for result in self.results if hash(result.call) in calls}
+        unread = {id(result) for result in self.results if result.call in calls}
         parts = [part for part in self.parts if id(part) not in unread]
         reading = Reading(self.role, parts, self.end, self.expires)
         if unread and self.role != "user" and not reading.ending:
@@ -242,7 +237,7 @@ class Reading(Struct):
         """The texts that a user or a tool may have written."""
         if self.role in ("user", "tool"):
             return find(Text, self.parts, but=Summary)
-        groups = [part for part in self.parts if type(part) in (Result, Source, Opaque)]
+        groups = [part for part in self.parts if type(part) in (Result, Document, Opaque)]
         return [text for text in find(Text, groups, but=Summary) if not text.is_signed]
 
     @property
@@ -252,9 +247,9 @@ class Reading(Struct):
         return "\n".join(filter(str.strip, map(without_reminders, texts)))
 
     @property
-    def is_request(self) -> bool:
+    def is_user_request(self) -> bool:
         """Whether a person wrote it."""
-        has_more = any(isinstance(part, (Media, Source, Opaque)) for part in self.parts)
+        has_more = any(isinstance(part, (Media, Document, Opaque)) for part in self.parts)
         return self.role == "user" and bool(has_more or self.own_words)
 
     @property
@@ -284,7 +279,7 @@ class Tools(Struct, frozen=True, kw_only=True):
     output_schema: Json | str | None
     enforces_schema: bool = False
     """Whether the host applies that while decoding, so that most models are not shown it."""
-    marks: int = 0
+    breakpoints: int = 0
     has_openai_prompt: bool = False
     """Whether OpenAI adds its hidden prompt about tools on this API."""
 

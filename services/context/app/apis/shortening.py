@@ -1,27 +1,49 @@
-"""Clips a message's texts without breaking it: their middles go, and JSON stays JSON."""
+"""The two ways to shorten a message without breaking it, and what the model reads in their place.
+
+To clear a result is to put a placeholder where it was. To clip a text is to take out its middle.
+"""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import groupby
 from typing import Any
 
 from ..errors import ContextError
+from ..identifiers import identifiers_in
 from .api import Api
 from .body import Json, compact, decode
-from .parts import Reading, Slot, Text
-from .placeholders import clip_marker
+from .parts import Reading, Result, Slot, Text, find
 
 DROPPED = "[Some earlier messages were left out to fit the context window.]"
 CLIPPED_TOKENS = 36
 """More than a marker costs with any tokenizer."""
 
 MANY_PARTS = 8
+_MOST_NAMES = 60  # in a placeholder
 _SHORTEST_VALUE = 100  # characters: an argument this short, such as a path, stays whole
 
 Marker = Callable[[int], str]
 """Given how many characters went."""
-_IN_TEXT = partial(clip_marker, in_arguments=False)
-_IN_ARGUMENTS = partial(clip_marker, in_arguments=True)
+_IN_TEXT: Marker = "\n[… clipped {} characters to fit the context window …]\n".format
+# A model that finds a bare marker in one of its own calls copies it into the next.
+_IN_ARGUMENTS: Marker = (
+    "\n[… clipped {} characters to fit the context window; this note was not in the original …]\n"
+).format
+
+
+def clear(
+    result: Result, tokens: int, count: Callable[[str], int], write: Callable[[Slot, str], None]
+) -> int:
+    """Returns what that saves of the result's `tokens`. A value stays unless half is saved."""
+    saved = 0
+    for slot in result.slots:
+        texts = [slot] if isinstance(slot, Text) else find(Text, result.content)
+        size = count(str(slot)) if isinstance(slot, Text) else tokens
+        text = _placeholder("\n".join(map(str, texts)), size)
+        cost = count(text) + count(result.frame)
+        if 2 * cost <= size:
+            write(slot, text)
+            saved += size - cost
+    return saved
 
 
 def clip(
@@ -31,7 +53,7 @@ def clip(
     cost: Callable[[], int],
     protected: str = "",
 ) -> None:
-    """Shorten the longest of `texts` until `cost()`, which is now `tokens`, is at most `most`.
+    """Shortens the longest of `texts` until `cost()`, which is now `tokens`, is at most `most`.
 
     It stops early if nothing is left of them. A text that starts with `protected` keeps that
     start whole.
@@ -66,6 +88,17 @@ def join_texts(api: Api, item: Json, reading: Reading) -> bool:
         if isinstance(parts := slot.value, list) and len(parts) > MANY_PARTS:
             slot.value, has_many = _joined(api, parts), True
     return has_many
+
+
+def _placeholder(text: str, tokens: int) -> str:
+    """It depends on nothing but its own result, so that it is the same on every turn."""
+    names, room = [], len(text) // 10
+    for name, _ in identifiers_in(text).most_common(_MOST_NAMES):
+        if len(name) < room:
+            names.append(name)
+            room -= len(name) + 1
+    mentioned = f" It mentioned: {' '.join(names)}" if names else ""
+    return f"[Result cleared: {tokens} tokens. Call the tool again if you need it.{mentioned}]"
 
 
 def _joined(api: Api, parts: list[object]) -> list[object]:

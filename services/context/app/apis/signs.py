@@ -35,9 +35,9 @@ class SignCheck:
             likely = max(self._others, key=lambda signs: self._likeness(body, signs))
             raise self._refusal("body", f"`{key}`", likely)
 
-    def check_items(self, items: list[Json], path: str) -> None:
+    def check_item(self, item: Json, path: str) -> None:
         for signs in self._lookalikes:
-            if what := signs.in_items(items):
+            if what := signs.in_items([item]):
                 raise self._refusal(path, what, signs)
 
     def _foreign_keys(self, body: Body, of: Signs) -> list[str]:

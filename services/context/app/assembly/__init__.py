@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from math import ceil
 from time import perf_counter
 
-from ..apis.plain_messages import as_sent
 from ..billing import Billing
-from ..budget.sharing import UNLIMITED
+from ..cache import TenantCache
 from ..errors import WarningName, check_caps, field_error
 from ..formatter import ContextFormatter, FormatRequest
 from ..memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory
 from ..messages import Message, MessageEdit
 from ..text import canonical
-from ..tokens.cache import OrgCache
 from ..tokens.models import Model, ModelTable
+from ..trimming.room import UNLIMITED
 from .costs import PieceCosts
 from .fitting import Fitting
+from .plain_messages import as_sent
 
 DEFAULT_MEMORY_SHARE = 0.3
 
@@ -86,11 +86,11 @@ class Assembler:
         self._formatter, self._models, self._memory_share = formatter, models, memory_share
 
     def assemble(
-        self, request: AssembleRequest, counts: OrgCache, memories_looked_up: bool = False
+        self, request: AssembleRequest, cache: TenantCache, memories_looked_up: bool = False
     ) -> AssembledContext:
         started = perf_counter()
         _check(request)
-        model = counts.for_model(self._models.resolve(request.model))
+        model = self._models.resolve(request.model)
         pieces = self._formatter.render(
             FormatRequest(
                 directive=request.directive,
@@ -109,14 +109,14 @@ class Assembler:
 
         window = model.prompt_limit(request.max_output_tokens)
         limit = request.max_context_tokens or window
-        costs = PieceCosts(pieces, model.tokenizer)
+        costs = PieceCosts(pieces, model.tokenizer, cache)
         elsewhere, warnings = _history_sent_elsewhere(request, model, window)
         counted = perf_counter()
 
         fitting = Fitting(
             messages=request.recent_messages,
             costs=costs,
-            scores=candidates.scores,
+            candidates=candidates,
             limit=UNLIMITED if limit is None else limit,
             limit_field="max_context_tokens" if request.max_context_tokens else "model",
             memory_cap=request.available_tokens,
@@ -179,7 +179,7 @@ def _history_sent_elsewhere(
     for reading in map(as_sent, reversed(request.recent_messages)):
         cost = billing.item(reading)
         billed += cost.tokens + cost.reasoning * keeps_reasoning
-        unseen_media |= cost.unseen_media
+        unseen_media |= cost.has_unseen_media
         if billed > window * billing.factor:
             break
         if reading.role == "user" and not reading.results:

@@ -9,9 +9,12 @@ counts only guide the choice, and `sections` counts the string itself.
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..cache import TenantCache
 from ..formatter import PIECE_BREAK, SECTION_BREAK, Pieces
 from ..markup.memory_tags import block_start
 from ..tokens.tokenizers import Tokenizer
+
+_SHORTEST_CACHED = 512  # characters: counting a shorter text is no slower than looking it up
 
 
 class SectionTokens(NamedTuple):
@@ -24,19 +27,26 @@ class SectionTokens(NamedTuple):
 
 
 class PieceCosts:
-    def __init__(self, pieces: Pieces, tokenizer: Tokenizer) -> None:
-        self.pieces, self.tokenizer, self._count = pieces, tokenizer, tokenizer.count
-        self._head = self._count(pieces.head)
-        self._tools = self._count(pieces.tools)
+    def __init__(self, pieces: Pieces, tokenizer: Tokenizer, cache: TenantCache) -> None:
+        self.pieces, self.tokenizer, self._cache = pieces, tokenizer, cache
+        self._head = self.count(pieces.head)
+        self._tools = self.count(pieces.tools)
         self._lines: dict[str, int] = {}
         self._last = max(pieces.history, default=None)
         # The start, with its fresh nonce, is counted apart, so that the rest can be cached.
         start = block_start(pieces.nonce)
-        start_tokens, ending = self._count(start), "" if tokenizer.adds_up else PIECE_BREAK
+        start_tokens, ending = self.count(start), "" if tokenizer.adds_up else PIECE_BREAK
         self.memories = {
-            index: start_tokens + self._count(block[len(start) :] + ending)
+            index: start_tokens + self.count(block[len(start) :] + ending)
             for index, block in pieces.memories.items()
         }
+
+    def count(self, text: str) -> int:
+        if len(text) < _SHORTEST_CACHED:
+            return self.tokenizer.count(text)
+        # A string's hash is of its bytes in memory, which two of different lengths can share.
+        inputs = self.tokenizer, text, len(text)
+        return self._cache.find(int, inputs, lambda: self.tokenizer.count(text))
 
     @property
     def memory_overhead(self) -> int:
@@ -60,7 +70,7 @@ class PieceCosts:
             return 0
         # At worst each character is a token, and so is the quote on either side.
         before, _, after = head.rpartition(f'"{nonce}"')
-        return max(0, self._count(before) + len(nonce) + 2 + self._count(after) - self._head)
+        return max(0, self.count(before) + len(nonce) + 2 + self.count(after) - self._head)
 
     def of_messages(self, indexes: Iterable[int]) -> int:
         """Each with the newline after it."""
@@ -84,7 +94,7 @@ class PieceCosts:
 
     def _line(self, piece: str, ending: str) -> int:
         if (text := piece + ending) not in self._lines:
-            self._lines[text] = self._count(text)
+            self._lines[text] = self.count(text)
         return self._lines[text]
 
     def _recount(self, kept: Pieces) -> SectionTokens:
@@ -93,5 +103,5 @@ class PieceCosts:
         for index, section in enumerate(sections):
             if section:
                 text += section + (SECTION_BREAK if any(sections[index + 1 :]) else "")
-                tokens[index] = self._count(text) - sum(tokens)
+                tokens[index] = self.count(text) - sum(tokens)
         return SectionTokens(*tokens)

@@ -1,21 +1,21 @@
 """Chooses which pieces of a string to keep, under either trimming policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..budget.oldest_first import History
-from ..budget.replay import Room
-from ..budget.sharing import UNLIMITED, MemoryCosts, share_room, until_it_fits
-from ..budget.stable import Cut, held_for_memories, trim
 from ..errors import ContextError, budget_too_small
 from ..formatter import Pieces, render_message
+from ..memories import Candidates, MemoryCosts
 from ..messages import Message, MessageEdit
+from ..trimming.room import UNLIMITED, Room, held_for_memories, until_it_fits
+from ..trimming.stable import Cut, Policy, plan_cut
 from .costs import PieceCosts, SectionTokens
-from .history import StableHistory, as_turns
+from .history import StableHistory, links_of
+from .oldest_first import History, share_room
 
 
 class Fitted(NamedTuple):
@@ -27,8 +27,7 @@ class Fitted(NamedTuple):
 class Fitting(Struct, frozen=True, kw_only=True):
     messages: Sequence[Message]
     costs: PieceCosts
-    scores: Mapping[int, float]
-    """Of the memories that compete, best first."""
+    candidates: Candidates
     limit: int
     limit_field: str
     """The field that set the limit, for the error when it is too small."""
@@ -39,15 +38,15 @@ class Fitting(Struct, frozen=True, kw_only=True):
 
     def oldest_first(self, memory_share: float) -> Fitted:
         costs, pieces = self.costs, self.costs.pieces
-        turns = as_turns(self.messages, pieces.history)
+        links = links_of(self.messages, pieces.history)
 
         def attempt(slack: int) -> tuple[Fitted, int]:
-            history = History(turns, costs.of_messages)
+            history = History(links, costs.of_messages)
             needed = sum(costs.sections(pieces.only(set(history.kept), ())))
             if needed > self.limit:
                 raise self._too_small(needed)
             room = self.limit - needed - self.taken_elsewhere - slack
-            chosen = share_room(room, history, self._memories(slack), memory_share)
+            chosen = share_room(room, history, self._memories, self._most(slack), memory_share)
             kept = pieces.only(set(history.kept), set(chosen))
             dropped = (index for index in pieces.history if index not in kept.history)
             edits = [MessageEdit(index, "dropped", costs.of_messages([index])) for index in dropped]
@@ -58,7 +57,7 @@ class Fitting(Struct, frozen=True, kw_only=True):
     def stable(self, *, hold_room: bool) -> Fitted:
         costs, pieces = self.costs, self.costs.pieces
         render = partial(render_message, control=costs.tokenizer.control_tokens)
-        history = StableHistory(self.messages, pieces.history, render, costs.tokenizer.count)
+        history = StableHistory(self.messages, pieces.history, render, costs.count)
         held = held_for_memories(self.limit, self.memory_cap) if hold_room else 0
         indexes, free = list(pieces.history), self.limit - costs.besides_history
         whole = costs.of_messages(indexes)
@@ -68,7 +67,9 @@ class Fitting(Struct, frozen=True, kw_only=True):
             most = free + 1 - slack
             preferred = min(most, free + 1 - held)
             room = Room(limit=self.limit, most=most, preferred=preferred, marker=history.marker)
-            cut = trim(history.entries, room, history.savings) if whole > preferred else Cut()
+            cut = Cut()
+            if whole > preferred:  # only then are the outlines worked out
+                cut = plan_cut(history.outlines, room, Policy(), history.savings)
             if cut.needed is not None:
                 # That is from the pieces' counts. Trying it raises a higher number if it is short.
                 needed = max(cut.needed - 1 + costs.besides_history + slack, self.limit + 1)
@@ -81,7 +82,7 @@ class Fitting(Struct, frozen=True, kw_only=True):
             ]
             trimmed = replace(pieces, history=history.with_marker(texts))
             alone = costs.sections(trimmed.only(texts, ()))
-            chosen = self._memories(slack).choose(self.limit - sum(alone) - slack)
+            chosen = self._memories.choose(min(self.limit - sum(alone) - slack, self._most(slack)))
             kept = trimmed.only(texts, set(chosen))
             return self._with_excess(kept, costs.sections(kept) if chosen else alone, edits)
 
@@ -93,13 +94,13 @@ class Fitting(Struct, frozen=True, kw_only=True):
         over_cap = tokens.memories - (self.memory_cap or UNLIMITED)
         return Fitted(kept, tokens, edits), max(sum(tokens) - self.limit, over_cap)
 
-    def _memories(self, slack: int) -> MemoryCosts:
-        return MemoryCosts(
-            tokens={index: self.costs.memories[index] for index in self.scores},
-            scores=self.scores,
-            cap=(self.memory_cap or UNLIMITED) - slack,
-            section_overhead=self.costs.memory_overhead,
-        )
+    @property
+    def _memories(self) -> MemoryCosts:
+        return self.candidates.costs(self.costs.memories, self.costs.memory_overhead)
+
+    def _most(self, slack: int) -> int:
+        """What memories may cost. Their cap is on their blocks alone."""
+        return (self.memory_cap or UNLIMITED) + self.costs.memory_overhead - slack
 
     def _too_small(self, needed: int) -> ContextError:
         """A retry draws another nonce, which may cost more than this one."""

@@ -3,21 +3,20 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 
-from ..apis.parts import Result
-from ..apis.placeholders import placeholder
-from ..apis.plain_messages import PlainMessage
-from ..apis.shortening import DROPPED, clip
-from ..budget.entries import Entry, ResultEntry, task_of
-from ..budget.oldest_first import Turn
-from ..budget.stable import Cut
+from ..apis.parts import Result, Text, find
+from ..apis.shortening import DROPPED, clear, clip
 from ..formatter import PIECE_BREAK
 from ..messages import Message, role_of
+from ..trimming.outlines import CallOutline, Outline, ResultOutline, task_of
+from ..trimming.stable import Cut
+from .oldest_first import Link
+from .plain_messages import PlainMessage
 
 _WORTH_CLIPPING = 48  # tokens
 
 
-def as_turns(messages: Sequence[Message], indexes: Iterable[int]) -> dict[int, Turn]:
-    turns = {}
+def links_of(messages: Sequence[Message], indexes: Iterable[int]) -> dict[int, Link]:
+    links = {}
     # A tool that the provider runs may give its result in a later assistant message. The ids of
     # such calls are in `extra_json`, so each gets an id of ours, and a result takes the latest.
     unanswered: list[int] = []  # for each such call, the index of its message
@@ -37,12 +36,12 @@ def as_turns(messages: Sequence[Message], indexes: Iterable[int]) -> dict[int, T
             elif part.type.endswith("_tool_result") and unanswered:
                 caller = unanswered.pop()
                 answers = answers if caller == index else f"\0{caller}"
-        turns[index] = Turn(role, calls, answers)
-    return turns
+        links[index] = Link(role, calls, answers)
+    return links
 
 
 class StableHistory:
-    """The messages that have a piece, as `Entry` values, and their pieces once a cut is applied."""
+    """The messages that have a piece, as outlines, and their pieces once a cut is applied."""
 
     def __init__(
         self,
@@ -57,8 +56,8 @@ class StableHistory:
         self.savings = cache(self._savings)
 
     @cached_property
-    def entries(self) -> list[Entry]:
-        return [self._entry(*pair) for pair in as_turns(self._messages, self._pieces).items()]
+    def outlines(self) -> list[Outline]:
+        return [self._outline(*pair) for pair in links_of(self._messages, self._pieces).items()]
 
     def apply(self, cut: Cut) -> dict[int, str]:
         pieces = dict(self._pieces)
@@ -78,44 +77,42 @@ class StableHistory:
 
     def saved(self, position: int, pieces: dict[int, str]) -> int:
         piece = pieces.get(self._indexes[position])
-        return self.entries[position].tokens - (self._count(piece + PIECE_BREAK) if piece else 0)
+        return self.outlines[position].tokens - (self._count(piece + PIECE_BREAK) if piece else 0)
 
     def with_marker(self, pieces: dict[int, str]) -> dict[int, str]:
         """After the task, or else ahead of all that is left."""
         if len(pieces) == len(self._pieces):
             return pieces
-        if task := task_of(self.entries):
+        if task := task_of(self.outlines):
             last = self._indexes[task[-1]]
             return pieces | {last: pieces[last] + PIECE_BREAK + DROPPED}
         first = next(iter(pieces))
         return pieces | {first: DROPPED + PIECE_BREAK + pieces[first]}
 
-    def _entry(self, index: int, turn: Turn) -> Entry:
+    def _outline(self, index: int, link: Link) -> Outline:
         sent, tokens = self._messages[index], self._count(self._pieces[index] + PIECE_BREAK)
         reading = (message := PlainMessage(sent)).read()
-        entry = Entry(reading.role, tokens, tokens, answers=[turn.answers])
-        entry.calls = dict.fromkeys(turn.calls)
-        entry.results = [ResultEntry()] * len(reading.results)
-        entry.is_reminder = bool(reading.texts) and not reading.own_words
-        entry.pinned = any(part.type == "compaction" for part in sent.parts)
-        if tokens > _WORTH_CLIPPING and turn.role != "system":
+        is_reminder = bool(reading.texts) and not reading.own_words
+        if is_worth_clipping := tokens > _WORTH_CLIPPING and link.role != "system":
             self._clip(message, 0)
-            entry.unclippable = self._cost(message)
-        return entry
+        return Outline(
+            role=reading.role,
+            tokens=tokens,
+            unclippable=self._cost(message) if is_worth_clipping else tokens,
+            calls=tuple(map(CallOutline, link.calls)),
+            results=(ResultOutline(),) * len(reading.results),
+            answers=(link.answers,) if link.answers else (),
+            is_reminder=is_reminder,
+            is_pinned=any(part.type == "compaction" for part in sent.parts),
+        )
 
     def _savings(self, position: int) -> list[int]:
         message = PlainMessage(self._messages[self._indexes[position]])
         return [self._clear(message, result) for result in message.read().results]
 
     def _clear(self, message: PlainMessage, result: Result) -> int:
-        """Returns the tokens saved. A result that is hardly larger than its placeholder stays."""
-        text = "\n".join(map(str, result.content))
-        size = self._count(text)
-        cost = self._count(note := placeholder(text, size))
-        if 2 * cost > size:
-            return 0
-        message.clear(result.slots[0], note)
-        return size - cost
+        tokens = self._count("\n".join(map(str, find(Text, result.content))))
+        return clear(result, tokens, self._count, message.clear)
 
     def _clip(self, message: PlainMessage, most: int) -> None:
         clip(message.read().clippable, self._cost(message), most, lambda: self._cost(message))

@@ -9,7 +9,6 @@ import msgspec
 
 from ..apis.body import Json, compact, encode
 from ..apis.parts import (
-    Call,
     Encrypted,
     Group,
     Media,
@@ -20,6 +19,7 @@ from ..apis.parts import (
     Text,
     Tool,
     Tools,
+    ToolUse,
     find,
 )
 from ..apis.shortening import CLIPPED_TOKENS
@@ -57,17 +57,17 @@ _OVERHEADS = {
 }
 
 
-class Cost(msgspec.Struct, gc=False):
+class Cost(msgspec.Struct):
+    results: list[int] = []
+    """Of `tokens`, each result's content."""
     tokens: int = 0
     clippable: int = 0
     """Of `tokens`, what clipping could save."""
-    results: tuple[int, ...] = ()
-    """Of `tokens`, each result's content."""
     reasoning: int = 0
     """Apart from `tokens`, since many models are billed only for the current turn's."""
-    estimated: bool = False
+    is_estimate: bool = False
     """Whether anything but plain text went into it."""
-    unseen_media: bool = False
+    has_unseen_media: bool = False
 
 
 class Billing:
@@ -82,21 +82,31 @@ class Billing:
         self.family, self.overheads = family, _OVERHEADS[family.vendor]
         self._count = model.tokenizer.count
         self.factor = 1.0 if model.exact else family.factor
+        self.rules = (model.tokenizer, model.exact, family)
+        """All that its counts depend on."""
         self._clipped = ceil(CLIPPED_TOKENS * self.factor)
 
     def text(self, text: str) -> int:
         return ceil(self._count(text) * self.factor)
 
-    def reply_overhead(self, *, has_thinking_budget: bool) -> int:
-        return self.family.reply_overhead + _THINKING_PROMPT * has_thinking_budget
+    def reply_overhead(self, thinking: str) -> int:
+        """`thinking` is the type that the body asks for."""
+        return self.family.reply_overhead + _THINKING_PROMPT * (thinking == "enabled")
 
     def item(self, reading: Reading) -> Cost:
-        return self._item(reading, self._counts(reading.texts))
-
-    def items(self, readings: list[Reading]) -> list[Cost]:
-        """All texts are counted first, while the tokenizer's tables stay in the CPU's cache."""
-        counts = self._counts([text for reading in readings for text in reading.texts])
-        return [self._item(reading, counts) for reading in readings]
+        counts, overheads = self._counts(reading.texts), self.overheads
+        cost = Cost(is_estimate=bool(reading.calls or reading.results))
+        for part in reading.parts:
+            tokens = self._tokens(part, counts, cost)
+            if isinstance(part, Result):
+                cost.results.append(tokens)
+                tokens += overheads.result
+            elif isinstance(part, ToolUse) and part.by_code is None:
+                tokens += overheads.call
+            cost.tokens += tokens
+        cost.tokens += overheads.message * bool(cost.tokens or not reading.calls)
+        cost.clippable = sum(max(0, counts[text] - self._clipped) for text in reading.clippable)
+        return cost
 
     def parts(self, parts: list[Part]) -> int:
         """Without any overheads, or reasoning."""
@@ -128,40 +138,19 @@ class Billing:
     def _counts(self, texts: Iterable[Text]) -> dict[Text, int]:
         return {text: self.text(str(text)) + text.is_name for text in texts}
 
-    def _item(self, reading: Reading, counts: Mapping[Text, int]) -> Cost:
-        calls, overheads = reading.calls, self.overheads
-        cost, of_results = Cost(estimated=bool(calls or reading.results)), []
-        for part in reading.parts:
-            tokens = self._tokens(part, counts, cost)
-            if type(part) is Result:
-                of_results.append(tokens)
-                tokens += overheads.result
-            elif type(part) is Call and part.by_code is None:
-                tokens += overheads.call
-            cost.tokens += tokens
-        cost.results = tuple(of_results)
-        cost.tokens += overheads.message * bool(cost.tokens or not calls)
-        for text in reading.clippable:
-            if counts[text] > self._clipped:
-                cost.clippable += counts[text] - self._clipped
-        return cost
-
     def _tokens(self, part: Part, counts: Mapping[Text, int], cost: Cost) -> int:
         """Returns its tokens, and notes anything else in `cost`."""
-        if type(part) is Text:
+        if isinstance(part, Text):
             return counts[part]
-        if not part.content and isinstance(part, (Media, Encrypted, Reasoning)):
+        if isinstance(part, (Media, Encrypted, Reasoning)):
             return self._estimate(part, cost)
-        tokens = 0
-        for inner in part.content:
-            tokens += self._tokens(inner, counts, cost)
-        return tokens
+        return sum(self._tokens(inner, counts, cost) for inner in part.content)
 
     def _estimate(self, leaf: Media | Encrypted | Reasoning, cost: Cost) -> int:
-        cost.estimated = True
+        cost.is_estimate = True
         if isinstance(leaf, Media):
             tokens, seen = media_tokens(leaf, self.family, self.text)
-            cost.unseen_media |= not seen
+            cost.has_unseen_media |= not seen
             return tokens
         if isinstance(leaf, Reasoning):  # its readable form may be only a summary
             cost.reasoning += max(self.text(leaf.text), self._decrypted(leaf.encrypted_length))

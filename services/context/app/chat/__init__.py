@@ -1,1 +1,1 @@
-"""PrepareChat. `preparing.py` has its four steps: read, plan, apply and account."""
+"""PrepareChat. Start at `prepare.py`, which has its steps."""

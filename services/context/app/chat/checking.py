@@ -13,16 +13,16 @@ from .directive import Directive
 
 
 class Essentials:
-    """The opening system text and the newest request, as the client sent them."""
+    """The opening system text and the newest user request, as the client sent them."""
 
     def __init__(self, sent: Conversation) -> None:
         self._system = _own_lines(sent, sent.opening)
-        self._request = _own_lines(sent, filter(None, [sent.newest_request]))
+        self._request = _own_lines(sent, filter(None, [sent.user_request]))
 
     def check(self, finished: Conversation, directive: Directive) -> bool:
         """Says whether the model will read the directive. Raises `ContextError` for any loss."""
         system = _own_lines(finished, finished.opening)
-        inputs = [item for item in finished.read_items if item.role in ("user", "tool")]
+        inputs = [item for item in finished.visible if item.role in ("user", "tool")]
         users = [item for item in reversed(inputs) if item.role == "user"]
         if not self._system <= system:
             raise _lost("the opening system text")
@@ -40,7 +40,7 @@ def _any_has(conversation: Conversation, items: list[Item], lines: set[str]) -> 
 
 def _own_lines(conversation: Conversation, items: Iterable[Item]) -> set[str]:
     """Apart from results and documents."""
-    parts = (part for item in items for part in conversation.read(item, item.value()).parts)
+    parts = (part for item in items for part in conversation.read(item).parts)
     return _lines("\n".join(str(p) for p in parts if isinstance(p, Text) and p.clippable))
 
 

@@ -1,60 +1,51 @@
-"""A provider's body as one list of items that can be edited and written back.
+"""A provider's body as one list of items, which can be edited and written back.
 
-A system prompt that the API keeps outside its array is the first item here, so that injection and
-trimming treat every API alike. An item stays encoded, and is decoded only to be edited.
+A system prompt that the API keeps outside its array is the first item here, so that every step
+treats all APIs alike. An item stays encoded, and is decoded only to be read closely or edited.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..apis.api import Layout
 from ..apis.body import Body, Json, decode_again, encode
 from ..apis.parts import Citation, Reading, Slot, find
+from ..limits import NO_LIMITS, Limits
 from ..messages import Role
-from .measuring import Outliner
-from .outlines import Outline
+from ..trimming.outlines import Outline
+from .outlining import Outliner
 
 
 class Item(Struct, eq=False):
+    """A message, or a call or a result that stands alone."""
+
     data: bytes
     outline: Outline
     index: int | None = None
     """In the array as it was sent."""
     in_system_field: bool = False
 
-    # What the model makes of it depends on the items around it. `context.py` sets these.
-    is_read: bool = True
-    results_for_code: frozenset[int] = frozenset()
+    # These depend on the items around it.
+    is_visible: bool = True
+    """Whether the model reads it."""
+    results_for_code: frozenset[str] = frozenset()
     may_be_for_code: bool = False
-    is_hosted: bool | None = None
-    """For a result: whether the provider ran the tool, if its call says."""
+    role_by_call: Role | None = None
+    """A result is part of the assistant's own turn if its call says that the provider ran it."""
     awaits_provider: bool = False
     """Whether one of the provider's own tools may have yet to give its result."""
-    reasoning_tokens: int = 0
-    loaded_tokens: int = 0
 
     @property
     def role(self) -> Role:
-        if self.is_hosted is None:
-            return self.outline.entry.role
-        return "assistant" if self.is_hosted else "tool"
-
-    @property
-    def tokens(self) -> int:
-        if not self.is_read:
-            return 0
-        return self.outline.entry.tokens + self.reasoning_tokens + self.loaded_tokens
-
-    @property
-    def is_request(self) -> bool:
-        return self.role == "user" and self.is_read and not self.outline.entry.is_reminder
+        return self.outline.role
 
     @property
     def takes_text(self) -> bool:
-        if not self.is_read or self.may_be_for_code or self.outline.end is None:
+        if self.may_be_for_code or self.outline.end is None:
             return False
         return not (self.awaits_provider and self.outline.end == "after results")
 
@@ -64,30 +55,22 @@ class Item(Struct, eq=False):
 
 
 class Conversation:
-    def __init__(self, layout: Layout, outliner: Outliner) -> None:
-        self.api, self.body = outliner.api, outliner.body
-        self.layout, self._outliner = layout, outliner
-        self.items: list[Item] = []
-        self.has_unread = False
-        """Whether the model skips any item. `context.py` sets it, as it does `Item.is_read`."""
-        if layout.system:
-            data = encode(layout.system)
-            [outline] = outliner.read_all([data], f"body.{self.api.system_key}")
-            self.items.append(Item(data, outline, in_system_field=True))
-        outlines = outliner.read_all(layout.items, f"body.{self.api.items_key}")
-        self.items += map(Item, layout.items, outlines, range(len(outlines)))
+    def __init__(
+        self, body: Body, layout: Layout, outliner: Outliner, limits: Limits = NO_LIMITS
+    ) -> None:
+        """Raises `ContextError` for an item that is malformed, and for too many."""
+        self.api, self.body, self.layout, self._outliner = outliner.api, body, layout, outliner
+        self.items = self._read_items(limits)
+        if layout.history_on_provider or any(item.outline.affects_others for item in self.items):
+            self._hide_what_the_model_skips()
+            self._match_results_with_calls()
         self._as_sent = self._encoded()
-        self.had_reasoning = any(item.outline.has_reasoning for item in self.items)
-        """As it was sent, whether or not the model reads it. No edit adds any."""
+
+    # Looking
 
     @property
-    def tokens(self) -> int:
-        read = self.read_items
-        return sum([i.outline.entry.tokens + i.reasoning_tokens + i.loaded_tokens for i in read])
-
-    @property
-    def read_items(self) -> list[Item]:
-        return [item for item in self.items if item.is_read] if self.has_unread else self.items[:]
+    def visible(self) -> list[Item]:
+        return [item for item in self.items if item.is_visible]
 
     @property
     def opening(self) -> list[Item]:
@@ -95,77 +78,132 @@ class Conversation:
         return list(takewhile(lambda item: item.role == "system", self.items))
 
     @property
-    def newest_request(self) -> Item | None:
-        return next((item for item in reversed(self.items) if item.is_request), None)
-
-    @property
-    def before_the_turn(self) -> list[Item]:
-        items, request = self.read_items, self.newest_request
-        return items[: items.index(request)] if request else []
+    def user_request(self) -> Item | None:
+        """The newest."""
+        requests = (item for item in reversed(self.items) if item.outline.is_user_request)
+        return next((item for item in requests if item.is_visible), None)
 
     @property
     def has_reasoning(self) -> bool:
-        return self.had_reasoning and any(item.outline.has_reasoning for item in self.read_items)
+        return any(item.outline.has_reasoning for item in self.visible)
 
     @property
     def changed(self) -> bool:
         return self._encoded() != self._as_sent
 
-    def new_item(self, value: Json, *, in_system_field: bool = False) -> Item:
-        data = encode(value)
-        return Item(data, self._outliner.read(data), in_system_field=in_system_field)
+    def before(self, item: Item | None) -> list[Item]:
+        """The visible items ahead of this one."""
+        visible = self.visible
+        return visible[: visible.index(item)] if item else []
 
-    def read(self, item: Item, value: Json) -> Reading:
-        """What the model reads of it. Nothing else is edited."""
+    def read(self, item: Item, value: Json | None = None) -> Reading:
+        """What the model reads of it. Its parts point into `value`, if that is given."""
+        value = item.value() if value is None else value
         return self.api.read(value, "body").without(item.results_for_code)
 
-    def leave_to_code(self, item: Item, calls: frozenset[int]) -> None:
-        item.results_for_code = calls
-        item.outline = self._outliner.read(item.data, unread=calls)
+    # Editing
+
+    def new_item(self, value: Json, *, in_system_field: bool = False) -> Item:
+        data = encode(value)
+        return Item(data, self._outliner.outline(data, "body"), in_system_field=in_system_field)
 
     @contextmanager
     def editing(self, item: Item) -> Iterator[Json]:
         """Gives the item's value to edit. If that is left as it was, so are the item's bytes."""
-        value = item.value()
-        before = encode(value)
+        before = encode(value := item.value())
         yield value
-        if encode(value) != before:
-            self.replace(item, value)
+        if (after := encode(value)) != before:
+            self.replace(item, after)
 
-    def replace(self, item: Item, value: Json) -> None:
-        self.replace_bytes(item, encode(value))
-
-    def replace_bytes(self, item: Item, data: bytes) -> None:
-        item.data, item.outline = data, self._outliner.read(data, unread=item.results_for_code)
+    def replace(self, item: Item, new: Json | bytes) -> None:
+        item.data = new if isinstance(new, bytes) else encode(new)
+        item.outline = self._outliner.outline(item.data, "body", item.results_for_code)
+        if item.role_by_call:
+            item.outline = replace(item.outline, role=item.role_by_call)
 
     def append(self, item: Item, text: str) -> None:
-        end = self.read(item, value := item.value()).end
-        self.api.append(end or Slot(value, self.api.content_key), text)
-        self.replace(item, value)
+        with self.editing(item) as value:
+            self.api.append(self.read(item, value).end or Slot(value, self.api.content_key), text)
+
+    def remove(self, gone: Collection[Item]) -> None:
+        self.items = [item for item in self.items if item not in gone]
 
     def remove_citations(self, items: list[Item]) -> None:
-        """They give a source's position and an offset in it, which any edit to one can move."""
+        """They give a document's position and an offset in it, which any edit to one can move."""
         for item in items:
             if item.outline.has_citation:
                 with self.editing(item) as value:
                     for citation in reversed(find(Citation, self.read(item, value).parts)):
                         citation.remove()
 
-    def write(self) -> bytes | None:
-        """The body as JSON, or None if nothing has changed."""
+    # Writing
+
+    def write(self) -> bytes:
+        """The body as JSON. If nothing has changed, that is the very bytes that were sent."""
         (system, array), (sent_system, sent_array) = self._encoded(), self._as_sent
         if system != sent_system:
             self.api.write_system(self.body, self.items[0].value() if system else None)
         if array != sent_array:
             self.api.write_items(self.body, array)
-        return self.body.encoded() if self.body.edited else None
+        return self.body.encoded() if self.body.edited else self.body.as_sent
 
     def read_again(self, written: bytes, model: str) -> "Conversation":
-        """What `write` gave, as the provider will find it. The limits are not for that."""
-        body = Body(written, self.api.items_key)
-        return Conversation(self.api.layout(body, model), self._outliner.for_body(body))
+        """What `write` gave, as the provider will find it."""
+        body = Body(written)
+        return Conversation(body, self.api.layout(body, model), self._outliner)
 
     def _encoded(self) -> tuple[list[bytes], list[bytes]]:
         data = [item.data for item in self.items]
         in_field = bool(self.items and self.items[0].in_system_field)
         return data[:in_field], data[in_field:]
+
+    # Reading
+
+    def _read_items(self, limits: Limits) -> list[Item]:
+        layout, outline, path = self.layout, self._outliner.outline, f"body.{self.api.items_key}"
+        limits.check("max_messages", len(layout.items), path)
+        items = []
+        if layout.system:
+            data = encode(layout.system)
+            items.append(Item(data, outline(data, f"body.{self.api.system_key}"), None, True))
+        items += (
+            Item(data, outline(data, f"{path}[{n}]"), n) for n, data in enumerate(layout.items)
+        )
+        parts = sum(item.outline.parts for item in items)
+        limits.check("max_parts", parts, "body parts and tool calls")
+        return items
+
+    def _hide_what_the_model_skips(self) -> None:
+        """That is history which a summary has replaced, and system messages that have expired."""
+        is_compacted = user_follows = False
+        for item in reversed(self.items[len(self.opening) :]):
+            item.is_visible = not (is_compacted or (item.outline.expires and user_follows))
+            is_compacted |= item.outline.hides_earlier
+            user_follows |= item.role in ("user", "tool")
+
+    def _match_results_with_calls(self) -> None:
+        """Only its call tells who ran a result's tool, and who reads the result."""
+        by_code, hosted, local, pending = (set[str]() for _ in range(4))
+        for item in self.items:
+            outline, answers = item.outline, item.outline.answers
+            for call in (call for call in outline.calls if call.id):
+                if call.by_code is not None:
+                    by_code.add(call.id)
+                if call.hosted:
+                    hosted.add(call.id)
+                    pending.add(call.id)
+                elif call.hosted is False:
+                    local.add(call.id)
+            if not answers:
+                continue
+            pending.difference_update(answers)
+            is_unseen = self.layout.history_on_provider and not local.issuperset(answers)
+            item.awaits_provider = is_unseen or bool(pending)
+            item.may_be_for_code = is_unseen and self.layout.code_may_read and item.role == "tool"
+            if item.role == "tool" and hosted.issuperset(answers):
+                item.role_by_call = "assistant"
+            elif item.role == "assistant" and outline.results and local.issuperset(answers):
+                item.role_by_call = "tool"
+            item.results_for_code = frozenset(by_code.intersection(answers))
+            if item.role_by_call or item.results_for_code:
+                self.replace(item, item.data)

@@ -1,18 +1,24 @@
-"""Which memories go in a conversation, and where."""
+"""Which memories go in a conversation and where, with no other text forging their tags."""
 
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from ..apis.api import BLANK_LINE
-from ..apis.body import encode
+from ..apis.body import decode, encode
+from ..apis.claude import BILLING_HEADER
 from ..apis.parts import Text, find
-from ..billing import Billing
-from ..budget.sharing import UNLIMITED, MemoryCosts
-from ..formatter import PIECE_BREAK, SECTION_BREAK, Pieces
+from ..formatter import PIECE_BREAK, SECTION_BREAK, ContextFormatter, FormatRequest, Pieces
 from ..injection import Mode
-from ..memories import Candidates, MemoryUsed
+from ..markup.defusing import escape_memory_tags
+from ..markup.memory_tags import NonceKey
+from ..memories import Candidates, MemoryCosts, MemoryUsed, PackedMemories, check_memories
+from ..trimming.room import UNLIMITED, held_for_memories
+from .budget import Budget
 from .conversation import Conversation, Item
 from .directive import Directive, inject_directive
-from .options import PrepareOptions
+from .options import PrepareOptions, placement
+from .values import PrepareRequest
 
 
 class Place(NamedTuple):
@@ -20,112 +26,168 @@ class Place(NamedTuple):
     item: Item | None = None
     """That they will end. None if they go with the directive, or need a message of their own."""
 
+
+class MemoryPlan(Struct, frozen=True, kw_only=True):
+    """All that is settled before trimming. What they get depends on the room that it leaves."""
+
+    place: Place | None
+    """None if the model would read them nowhere."""
+    held: int
+    """The room that trimming leaves for them."""
+    cap: int
+    pieces: Pieces
+    candidates: Candidates
+    costs: MemoryCosts
+    tokens: dict[int, int]
+    """Of each one's block, whether or not it competes."""
+
     @property
     def needs_keeping(self) -> Item | None:
-        """Trimming keeps the newest request and the newest step, which are all the others."""
-        is_other = self.placement == "turn" and self.item and not self.item.is_request
-        return self.item if is_other else None
+        """Trimming keeps the newest user request and the newest step, which are all the others."""
+        item = self.place.item if self.place and self.place.placement == "turn" else None
+        return item if item and not item.outline.is_user_request else None
+
+    def choose(self, room: int, slack: int) -> tuple[str, list[MemoryUsed]]:
+        """Returns their text, and every candidate's fate."""
+        kept = self.pieces.only((), set(self.costs.choose(min(self.cap, room) - slack)))
+        return kept.joined(), self.candidates.account(self.tokens, kept.memories)
+
+    def stale(self, conversation: Conversation) -> list[Item]:
+        """The items that an earlier call had memories ahead of, which this one does not."""
+        if self.place and self.place.placement == "system":
+            return []
+        if self.place and self.place.placement == "turn":
+            places = (conversation.user_request, self.place.item)
+            return max(map(conversation.before, places), key=len)
+        return conversation.visible
 
 
-def choose(
-    options: PrepareOptions, pieces: Pieces, room: int, billing: Billing
-) -> tuple[str, list[MemoryUsed]]:
-    candidates = Candidates(
-        options.get("memories", ()),
-        options.get("max_memories", 0),
-        options.get("distinct_content", False),
-    )
-    tokens = {index: billing.text(block + PIECE_BREAK) for index, block in pieces.memories.items()}
-    costs = MemoryCosts(
-        tokens={index: tokens[index] for index in candidates.scores},
-        scores=candidates.scores,
-        cap=UNLIMITED,
-        section_overhead=billing.text(SECTION_BREAK + pieces.head + SECTION_BREAK),
-    )
-    kept = pieces.only((), set(costs.choose(room)))
-    return kept.joined(), candidates.account(tokens, kept.memories)
+class MemoryPlanner(Struct, frozen=True):
+    formatter: ContextFormatter
+    key: NonceKey
+
+    def plan(
+        self,
+        conversation: Conversation,
+        budget: Budget,
+        directive: Directive,
+        request: PrepareRequest,
+        *,
+        binds_thinking: bool,
+    ) -> MemoryPlan:
+        options, memories = request.options, request.options.get("memories", ())
+        check_memories(memories)
+        place = _find_place(conversation, directive, placement(options))
+        nonce = options.get("nonce") or self.key.derive(_nonce_seed(conversation, place, options))
+        pieces = self.formatter.render(
+            FormatRequest(memories=PackedMemories(memories), nonce=nonce),
+            budget.model.tokenizer.control_tokens,
+        )
+        count = budget.billing.text
+        tokens = {index: count(block + PIECE_BREAK) for index, block in pieces.memories.items()}
+        candidates = Candidates(
+            memories, options.get("max_memories", 0), options.get("distinct_content", False)
+        )
+
+        cap = options.get("max_memory_tokens", 0)
+        held, where = held_for_memories(budget.steady_limit, cap), place and place.placement
+        if "turn" in (placement(options), where) or (where == "system" and binds_thinking):
+            # They must be the same on every step, so they can't take what history happens to leave.
+            held, cap = cap or (budget.steady_limit or 0) // 10, cap or (budget.limit or 0) // 10
+        elif conversation.layout.history_on_provider:
+            cap = held
+        return MemoryPlan(
+            place=place,
+            held=held if request.memories_in_use else 0,
+            cap=(cap or UNLIMITED) if place else 0,
+            pieces=pieces,
+            candidates=candidates,
+            costs=candidates.costs(tokens, count(SECTION_BREAK + pieces.head + SECTION_BREAK)),
+            tokens=tokens,
+        )
 
 
-def find_place(conversation: Conversation, directive: Directive, placement: str) -> Place | None:
-    """None if the model would read them nowhere."""
-    items, layout = conversation.read_items, conversation.layout
-    request = conversation.newest_request
+def _find_place(conversation: Conversation, directive: Directive, asked: str) -> Place | None:
+    items, layout, request = conversation.visible, conversation.layout, conversation.user_request
     request = request if request and request.takes_text else None
-    if is_guarded(conversation):  # a guardrail assesses neither results nor plain system text
+    if _is_guarded(conversation):  # a guardrail assesses neither results nor plain system text
         return Place("turn", request) if request else None
-    if placement == "system":
+    if asked == "system":
         return Place("system") if directive.item or layout.takes_system else None
-    if placement == "turn" and request:
+    if asked == "turn" and request:
         return Place("turn", request)
-    if placement == "turn" and layout.history_on_provider:
+    if asked == "turn" and layout.history_on_provider:
         return None  # the provider has the request, with the memories that it was given
     # A summary may have replaced the request. The first place after it stays put too.
-    if placement == "turn" and (first := next((one for one in items if one.takes_text), None)):
+    if asked == "turn" and (first := next((one for one in items if one.takes_text), None)):
         return Place("turn", first)
     last = next((item for item in reversed(items) if item.role in ("user", "tool")), None)
     if last is None:
         return Place("end") if layout.takes_system else None
-    place = last if last.takes_text else request
-    return Place("end", place) if place else None
+    item = last if last.takes_text else request
+    return Place("end", item) if item else None
 
 
-def is_guarded(conversation: Conversation) -> bool:
+def _is_guarded(conversation: Conversation) -> bool:
     """Whether a guardrail assesses only those parts of its messages that ask for that."""
-    return any(item.outline.has_guard for item in conversation.items if item.role != "system")
+    return any(item.outline.has_guard and item.role != "system" for item in conversation.items)
 
 
-def nonce_seed(conversation: Conversation, place: Place | None, options: PrepareOptions) -> bytes:
+def _nonce_seed(conversation: Conversation, place: Place | None, options: PrepareOptions) -> bytes:
     """What the nonce is derived from: nothing that changes while the memories stay in place."""
     memories = sorted((one.memory_id, one.content) for one in options.get("memories", ()))
     request = place.item if place and place.placement == "turn" and memories else None
-    return encode(
-        [conversation.read(request, request.value()).own_words if request else "", memories]
-    )
+    return encode([conversation.read(request).own_words if request else "", memories])
 
 
-def made_stale(conversation: Conversation, place: Place | None) -> list[Item]:
-    """The items that an earlier request had memories ahead of, which this one does not."""
-    items = conversation.read_items
-    if place and place.placement == "system":
-        return []
-    if place and place.placement == "turn" and place.item:
-        return max(conversation.before_the_turn, items[: items.index(place.item)], key=len)
-    return items
+def escape_forged_tags(conversation: Conversation, directive: Directive) -> None:
+    items = conversation.visible
+    forged = [item for item in items if item.outline.has_memory_tag]
+    for item in forged:
+        with conversation.editing(item) as value:
+            texts, trusted = conversation.read(item, value).untrusted, directive.start_of(item)
+            olds = list(map(str, texts))
+            starts = [trusted if old.startswith(trusted) else "" for old in olds]
+            rests = escape_memory_tags(list(map(str.removeprefix, olds, starts)))
+            for text, old, new in zip(texts, olds, map(str.__add__, starts, rests), strict=True):
+                if new != old:
+                    is_json = not isinstance(text.value, str)
+                    text.value = decode(new.encode(), "body") if is_json else new
+    if document := next((item for item in forged if item.outline.has_document), None):
+        conversation.remove_citations(items[items.index(document) :])
 
 
 def add_user_message(conversation: Conversation) -> Item:
-    """For a body that has none. It goes ahead of a prefill."""
+    """An empty one, for a body that has none. It goes ahead of a prefill."""
     items = conversation.items
-    turns = (n for n, item in enumerate(items) if item.role == "assistant" and item.is_read)
+    turns = (n for n, item in enumerate(items) if item.role == "assistant" and item.is_visible)
     position = next((n for n in turns if not items[n].outline.hides_earlier), len(items))
     items.insert(position, conversation.new_item(conversation.api.message("user", "")))
     return items[position]
 
 
-def add_to_request(conversation: Conversation, request: Item, memories: str) -> None:
-    """Clients send one text as a string on one step and as a part on the next, to mark it.
+def add_to_user_request(conversation: Conversation, request: Item, memories: str) -> None:
+    """Clients send one text as a string on one step, and as a part with a breakpoint on the next.
 
     So that both give the model the same, memories go inside a lone text, in either form.
     """
+    api = conversation.api
     with conversation.editing(request) as value:
-        reading = conversation.read(request, value)
-        assert reading.end
-        content = reading.end.value
-        if is_guarded(conversation):
-            value[conversation.api.content_key].append(conversation.api.guarded_part(memories))
-        elif (
-            isinstance(content, list) and len(content) == 1 and conversation.api.text_of(content[0])
-        ):
-            content[0]["text"] += BLANK_LINE + memories
+        end = conversation.read(request, value).end
+        assert end
+        if _is_guarded(conversation):
+            value[api.content_key].append(api.guarded_part(memories))
+        elif isinstance(end.value, list) and len(end.value) == 1 and api.text_of(end.value[0]):
+            end.value[0]["text"] += BLANK_LINE + memories
         else:
-            conversation.api.append(reading.end, memories)
+            api.append(end, memories)
 
 
 def add_after_directive(
     conversation: Conversation, directive: Directive, options: PrepareOptions, memories: str
 ) -> None:
     """With no directive, they take its place, as a system message."""
-    mode = directive.injection.mode
+    mode = directive.mode
     if not directive.item:
         options = options | {"directive": memories, "skip_if_present": False}
         if mode is Mode.USER_PREPEND:
@@ -135,6 +197,7 @@ def add_after_directive(
     with conversation.editing(directive.item) as value:
         texts = find(Text, conversation.read(directive.item, value).parts)
         holders = [text for text in texts if directive.text in str(text)]
+        holders = [text for text in holders if not str(text).startswith(BILLING_HEADER)] or holders
         if mode is Mode.SYSTEM_APPEND:
             before, _, after = str(text := holders[-1]).rpartition(directive.text)
         else:

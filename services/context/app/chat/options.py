@@ -3,13 +3,15 @@
 Each has the name of its field in the proto, and a line of help. To add one, declare it in both.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, NamedTuple, TypedDict
+from functools import cache
+from typing import Annotated, TypedDict
 
 from ..errors import check_caps, field_error
 from ..memories import ScoredMemory
 from ..text import canonical, has_lone_surrogate
+from ..trimming.stable import Keeping
 
 _PLACEMENTS = ("turn", "end", "system")
 _MOST_PATTERNS = _LONGEST_NAME = 256
@@ -53,19 +55,16 @@ class ServerOptions(TypedDict, total=False):
     request_id: Annotated[str, "logged and echoed"]
 
 
-class KeptTools(NamedTuple):
-    """Patterns of names."""
+def kept_tools(options: PrepareOptions) -> Callable[[str], Keeping]:
+    """Given a tool's name, which of its results the options keep."""
 
-    always: tuple[str, ...]
-    latest: tuple[str, ...]
+    @cache
+    def keeping(tool: str) -> Keeping:
+        if _matches(tool, options.get("keep_tools", ())):
+            return "all"
+        return "latest" if _matches(tool, options.get("keep_latest_tools", ())) else None
 
-    def of(self, name: str) -> tuple[bool, bool]:
-        return _matches(name, self.always), _matches(name, self.latest)
-
-
-def kept_tools(options: PrepareOptions) -> KeptTools:
-    always, latest = options.get("keep_tools", ()), options.get("keep_latest_tools", ())
-    return KeptTools(tuple(always), tuple(latest))
+    return keeping
 
 
 def _check_patterns(field: str, patterns: Sequence[str]) -> None:
@@ -76,10 +75,8 @@ def _check_patterns(field: str, patterns: Sequence[str]) -> None:
         raise field_error(field, rule)
 
 
-def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+def _matches(name: str, patterns: Sequence[str]) -> bool:
     """Only `*` is special."""
-    if not patterns:
-        return False
     escaped = (pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns)
     return any(fnmatchcase(name[:_LONGEST_NAME], pattern) for pattern in escaped)
 

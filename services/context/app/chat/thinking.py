@@ -7,7 +7,7 @@ our last change, and ask the provider to drop any others only for changes that w
 as a new directive.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 from ..tokens.families import Family
@@ -23,13 +23,13 @@ def binding_of(conversation: Conversation, families: Iterable[Family]) -> Bindin
         return "certain"
     if False in binds or conversation.layout.thinking == "enabled":  # no binding model takes that
         return None
-    is_claudes = any(item.outline.has_claudes_reasoning for item in conversation.read_items)
+    is_claudes = any(item.outline.has_claudes_reasoning for item in conversation.visible)
     return "suspected" if is_claudes else None
 
 
 def protect_thinking(
-    conversation: Conversation, binding: Binding, stale: Sequence[Item]
-) -> tuple[Mapping[str, str], bool]:
+    conversation: Conversation, binding: Binding, stale: set[Item]
+) -> tuple[dict[str, str], bool]:
     """`stale` are the items from before our last change.
 
     Returns the headers to send, and whether the model may lose any thinking.
@@ -37,27 +37,26 @@ def protect_thinking(
     had_any, layout = conversation.has_reasoning, conversation.layout
     if not (had_any or layout.may_pause):
         return {}, False
-    removed = _remove_thinking(conversation, stale)
+    removed = _remove_thinking(conversation, filter(stale.__contains__, conversation.items))
     if binding == "suspected" and not layout.thinking:
         # Asking turns thinking on, which an older Claude would refuse. Only thinking in this very
         # turn shows that it is on already.
-        _remove_thinking(conversation, conversation.before_the_turn)
+        _remove_thinking(conversation, conversation.before(conversation.user_request))
         if not conversation.has_reasoning:
             return {}, had_any
     asked = conversation.api.bind_loosely(conversation.body, may_edit=not layout.is_thread)
     if asked.outcome == "cannot ask":  # so one block that did not match would fail the request
-        _remove_thinking(conversation, conversation.read_items)
-    return asked.headers, removed if asked.outcome == "client wants an error" else had_any
+        _remove_thinking(conversation, conversation.visible)
+    return dict(asked.headers), removed if asked.outcome == "client wants an error" else had_any
 
 
-def _remove_thinking(conversation: Conversation, items: Sequence[Item]) -> bool:
+def _remove_thinking(conversation: Conversation, items: Iterable[Item]) -> bool:
     """Says whether they had any."""
     thoughtful, emptied = [item for item in items if item.outline.has_reasoning], set()
     for item in thoughtful:
         if value := conversation.api.without_reasoning(item.value()):
             conversation.replace(item, value)
-            item.reasoning_tokens = 0
         else:
             emptied.add(item)
-    conversation.items[:] = [item for item in conversation.items if item not in emptied]
+    conversation.remove(emptied)
     return bool(thoughtful)

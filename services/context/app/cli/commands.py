@@ -23,6 +23,7 @@ from ..protocol import SERVICE
 from ..replay.comparing import Replayer
 from ..rpc.mapping import CODECS, read_scored_memories
 from ..service.calls import Job
+from ..service.job_settings import JobSettings
 from ..service.operations import Operations
 from ..settings import Settings
 from .explain import describe_models, explain, notes
@@ -79,7 +80,7 @@ def _replay(args: Namespace, settings: Settings) -> None:
     if args.memories:
         options["memories"] = read_scored_memories(read_memories(args.memories))
     check_options(options)
-    operations = Operations(settings, settings.read_models())
+    operations = Operations(JobSettings.of(settings))
     replayer = Replayer(operations.preparer, operations.models, args.api, options)
     results = []
     with closing(Progress()) as progress:
@@ -93,7 +94,7 @@ def _replay(args: Namespace, settings: Settings) -> None:
 
 
 def _models(args: Namespace, settings: Settings) -> None:
-    table = settings.model_table(settings.read_models())
+    table = JobSettings.of(settings).model_table()
     _print(describe_models([(name, table.resolve(name)) for name in args.names]))
 
 
@@ -113,7 +114,7 @@ def _run(args: Namespace, settings: Settings, method: str, request: Message, kin
     if args.addr:
         return _call(args, settings, f"{SERVICE}/{method}", request, kind)
     job = Job(CODECS[method], request.SerializeToString(), time.monotonic())
-    result = Operations(settings, settings.read_models()).run(job).answer
+    result = Operations(JobSettings.of(settings)).run(job).answer
     if isinstance(result, ContextError):
         raise result
     assert isinstance(result, bytes)

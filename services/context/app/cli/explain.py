@@ -40,7 +40,7 @@ def describe_models(models: Sequence[tuple[str, Model]]) -> str:
             model.entry or "unknown",
             f"{model.window:,}" if model.window else "-",
             f"{model.prompt_limit():,}" if model.window else "none",
-            f"{model.request_limit(0):,}" if model.window else "none",
+            f"{model.body_limit(0):,}" if model.window else "none",
             model.tokenizer.name,
             "exact" if model.exact else "estimate",
         )

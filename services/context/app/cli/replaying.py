@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..replay.caches import READ_PRICE, WRITE_PRICE, Usage
 from ..replay.comparing import Comparison
+from ..replay.prompt_cache import READ_PRICE, WRITE_PRICE, Usage
 from .explain import table
 
+_PROGRESS_SECONDS = 0.2
 _ACTIONS = ("cleared", "clipped", "dropped")
 _NOTE = (
     f"The cache is simulated: a read costs {READ_PRICE} of the base price, a write {WRITE_PRICE} "
@@ -18,25 +19,22 @@ _NOTE = (
 
 
 class Progress:
-    """On standard error, once the work has taken a while. A terminal's line is rewritten."""
+    """One line on standard error, if that is a terminal, once the work has taken a while."""
 
     def __init__(self) -> None:
-        self._on_terminal = sys.stderr.isatty()
-        self._seconds = 0.2 if self._on_terminal else 2
-        self._due = time.monotonic() + self._seconds
+        self._due = time.monotonic() + _PROGRESS_SECONDS
 
     def show(self, name: str, done: int, requests: int) -> None:
         if time.monotonic() >= self._due:
-            self._due = time.monotonic() + self._seconds
-            line = f"{name}: request {done + 1:,} of {requests:,}"
-            self._write(f"\r\x1b[K{line}" if self._on_terminal else f"{line}\n")
+            self._due = time.monotonic() + _PROGRESS_SECONDS
+            self._write(f"{name}: request {done + 1:,} of {requests:,}")
 
     def close(self) -> None:
-        if self._on_terminal:
-            self._write("\r\x1b[K")
+        self._write("")
 
-    def _write(self, text: str) -> None:
-        print(text, end="", file=sys.stderr, flush=True)
+    def _write(self, line: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
 
 def as_json(results: Sequence[tuple[str, Comparison]]) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -82,8 +81,16 @@ def _is_object(line: str) -> bool:
 
 
 def _parse(document: Any, kind: type[M]) -> M:
-    _check(document, kind, "")
-    return json_format.ParseDict(document, kind())
+    if (message := _parsed(document, kind)) is None:
+        raise CommandError(_fault_in(document, kind, ""))
+    return message
+
+
+def _parsed(document: Any, kind: type[M]) -> M | None:
+    try:
+        return json_format.ParseDict(document, kind()) if isinstance(document, dict) else None
+    except (json_format.ParseError, OverflowError):
+        return None
 
 
 @contextmanager
@@ -107,53 +114,35 @@ def _reading(file: str) -> Iterator[None]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    result = dict(pairs)
-    if len(result) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise CommandError(f"{_shown(key)} is given twice in one object")
-    return result
+    """`memory_id` and `memoryId` are one field."""
+    names = set()
+    for key, _ in pairs:
+        if (name := key.replace("_", "").lower()) in names:
+            raise CommandError(f"{_shown(key)} is given twice in one object")
+        names.add(name)
+    return dict(pairs)
 
 
-def _check(document: object, kind: type[Message], path: str) -> None:
-    """Find what json_format would refuse. Its own errors quote values and run over lines."""
+def _fault_in(document: object, kind: type[Message], path: str) -> str:
+    """Narrows down what protobuf has refused, since its own errors quote values."""
     if not isinstance(document, dict):
-        raise CommandError(
-            f"{path or 'the request'} must be a JSON object, not {type_name(document)}"
-        )
-    fields = _field_names(kind)
-    seen = set()
-    for key, value in document.items():
-        where = f"{path}.{_shown(key)}".removeprefix(".")
-        if not (field := fields.get(key)):
-            raise CommandError(f"{where} is not a field of {kind.DESCRIPTOR.name}")
-        if field.name in seen:
-            raise CommandError(f"{where} is given twice, in two spellings")
-        seen.add(field.name)
-        if value is None:
-            continue
-        if field.is_repeated and not isinstance(value, list):
-            raise CommandError(f"{where} must be a list, not {type_name(value)}")
-        for index, item in enumerate(value if field.is_repeated else [value]):
-            at = f"{where}[{index}]" if field.is_repeated else where
-            if field.message_type:
-                _check(item, GetMessageClass(field.message_type), at)
-            elif not _fits(item, field.name, kind):
-                raise CommandError(f"{at} must be {_EXPECTED[field.type]}; found {type_name(item)}")
+        return f"{path or 'the request'} must be a JSON object, not {type_name(document)}"
+    key, value = next(pair for pair in document.items() if _parsed(dict([pair]), kind) is None)
+    path = f"{path}.{_shown(key)}".removeprefix(".")
+    if not (field := _field_names(kind).get(key)):
+        return f"{path} is not a field of {kind.DESCRIPTOR.name}"
+    if field.is_repeated:
+        if not isinstance(value, list):
+            return f"{path} must be a list, not {type_name(value)}"
+        at = next(at for at, one in enumerate(value) if _parsed({key: [one]}, kind) is None)
+        path, value = f"{path}[{at}]", value[at]
+    if field.message_type:
+        return _fault_in(value, GetMessageClass(field.message_type), path)
+    return f"{path} must be {_EXPECTED[field.type]}; found {type_name(value)}"
 
 
 def _field_names(kind: type[Message]) -> dict[str, Any]:
     return {name: f for f in kind.DESCRIPTOR.fields for name in (f.name, f.json_name)}
-
-
-def _fits(item: object, name: str, kind: type[Message]) -> bool:
-    field = kind.DESCRIPTOR.fields_by_name[name]
-    if isinstance(item, bool):  # json_format would take it for a number
-        return field.type == FieldDescriptor.TYPE_BOOL
-    try:
-        json_format.ParseDict({name: [item] if field.is_repeated else item}, kind())
-    except (json_format.ParseError, OverflowError):
-        return False
-    return True
 
 
 def _shown(key: str) -> str:

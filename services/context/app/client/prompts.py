@@ -5,14 +5,13 @@ A part that is not plain text goes along in `extra_json`, so that the server can
 
 from ibex.context.v1 import context_pb2 as pb
 
-from ..apis import APIS
+from ..apis import APIS, any_reader
 from ..apis.body import Json, compact, inner, objects, string_at, type_of, wrong_type
 from ..apis.common_parts import TEXT_TYPES
-from ..apis.describing import describe, words
 from ..apis.parts import Text, find
-from ..apis.plain_messages import any_reader
 from ..errors import field_error
 from ..messages import ROLES
+from .describing import describe, words
 from .dicts import as_dict
 
 _TEXT_KEYS = {"text", "message", "value", "body"}

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from ..cache import Cache, TenantCache
 from ..chat.options import PrepareOptions
-from ..chat.preparing import ChatPreparer
+from ..chat.prepare import ChatPreparer
 from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import ContextError, Reason
 from ..messages import MessageEdit
-from ..tokens.cache import CountCache, OrgCache
 from ..tokens.models import ModelTable
-from .caches import PromptCache, Usage
+from .prompt_cache import PromptCache, Usage
 from .requests import Recording
 
 _NO_LIMIT = 2**31 - 1
@@ -48,7 +48,7 @@ class Replayer:
         self, preparer: ChatPreparer, models: ModelTable, api: str, options: PrepareOptions
     ) -> None:
         self._preparer, self._models, self._api, self._options = preparer, models, api, options
-        self._model, self._counts = options.get("model", ""), OrgCache(CountCache())
+        self._model, self._cache = options.get("model", ""), TenantCache(Cache())
 
     def compare(
         self,
@@ -62,7 +62,7 @@ class Replayer:
         before, after = (PromptCache(self._models, self._api, self._model) for _ in range(2))
         for done, (body, next_names) in enumerate(recording):
             on_request(done, len(recording))
-            sent = self._marked(body) if recording.uses_marks else body
+            sent = self._with_breakpoints(body) if recording.uses_breakpoints else body
             try:
                 prepared, edits = (prepare or self._prepare)(sent)
                 result.edits = Counter(edit.action for edit in edits)
@@ -82,7 +82,7 @@ class Replayer:
         done = self._run(body, self._options)
         return done.body.decode(), done.edits
 
-    def _marked(self, body: str) -> str:
+    def _with_breakpoints(self, body: str) -> str:
         """As most clients do it: on the system prompt, and at the end."""
         options = PrepareOptions(
             model=self._model, cache_breakpoints=True, max_input_tokens=_NO_LIMIT
@@ -91,4 +91,4 @@ class Replayer:
 
     def _run(self, body: str, options: PrepareOptions) -> PreparedChat[bytes]:
         request = PrepareRequest(api=self._api, body=body, options=options)
-        return self._preparer.prepare(request, self._counts)
+        return self._preparer.prepare(request, self._cache)

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..apis import read_body
-from ..apis.parts import Mark, Text, find
-from ..chat.context import settle
+from ..apis.parts import Breakpoint, Text, find
 from ..chat.conversation import Conversation, Item
-from ..chat.measuring import Outliner
+from ..chat.outlining import Outliner
 from ..identifiers import identifiers_in
 
 
@@ -22,15 +21,14 @@ class Recording:
 
     def __init__(self, text: str, api: str, model: str) -> None:
         self._api, self._body, layout = read_body(api, text, model)
-        self._conversation = conversation = Conversation(layout, Outliner(self._api, self._body))
-        settle(conversation)
-        marked = [item for item in conversation.items if item.outline.marks]
-        self.uses_marks = bool(marked or layout.mark)
-        """A client moves its marks on every request, so those in the last one are taken out."""
+        self._conversation = conversation = Conversation(self._body, layout, Outliner(self._api))
+        marked = [item for item in conversation.items if item.outline.breakpoints]
+        self.uses_breakpoints = bool(marked or layout.breakpoint)
+        """A client moves them on every request, so those in the last one are taken out."""
         for item in marked:
             with conversation.editing(item) as value:
-                for mark in reversed(find(Mark, conversation.read(item, value).parts)):
-                    mark.remove()
+                for point in reversed(find(Breakpoint, conversation.read(item, value).parts)):
+                    point.remove()
         conversation.write()
         self._items = items = [item for item in conversation.items if not item.in_system_field]
         unknown = (item for item in items if self._api.lacks_role(item.value()))
@@ -50,7 +48,7 @@ class Recording:
             yield Request(text, self._names_in(self._items[stop:next_stop]))
 
     def _names_in(self, items: list[Item]) -> list[str]:
-        readings = (self._conversation.read(item, item.value()) for item in items)
+        readings = (self._conversation.read(item) for item in items)
         texts = find(Text, (call for reading in readings for call in reading.calls))
         arguments = (str(text) for text in texts if text.is_arguments)
         return list(identifiers_in(" ".join(arguments)))

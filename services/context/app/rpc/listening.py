@@ -9,7 +9,8 @@ import grpc
 from prometheus_client import CollectorRegistry, start_http_server
 
 from ..errors import CommandError
-from ..settings import PREFIX, Settings
+from ..limits import PREFIX
+from ..settings import Settings
 from ..settings.addresses import Address
 from .tls import server_credentials
 

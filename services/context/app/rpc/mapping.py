@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
-from google.protobuf import any_pb2
 from msgspec import structs
 
 from ibex.context.v1 import context_pb2 as pb
@@ -16,7 +15,7 @@ from ..injection import Injection, InjectRequest, Splice
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, MessageEdit, ToolCall
 from ..service.calls import Codec, Envelope, Job
-from ..settings import Settings
+from ..service.job_settings import JobSettings
 from ..sources.lookups import Lookup, LookupOptions
 from ..telemetry.record import Ids, Sizes
 from ..text import canonical, is_blank
@@ -27,9 +26,9 @@ _Budgeted = pb.AssembleContextRequest | pb.PrepareChatRequest
 
 
 class AssembleCodec:
-    def __init__(self, payload: bytes, settings: Settings) -> None:
+    def __init__(self, payload: bytes, settings: JobSettings) -> None:
         self._settings = settings
-        request = self._request = decode(pb.AssembleContextRequest, payload, settings)
+        request = self._request = decode(pb.AssembleContextRequest, payload, settings.limits)
         self.envelope = Envelope(
             ids=Ids(
                 request_id=request.request_id,
@@ -92,8 +91,8 @@ class AssembleCodec:
 
 
 class InjectCodec:
-    def __init__(self, payload: bytes, settings: Settings) -> None:
-        request = self._request = decode(pb.InjectDirectiveRequest, payload, settings)
+    def __init__(self, payload: bytes, settings: JobSettings) -> None:
+        request = self._request = decode(pb.InjectDirectiveRequest, payload, settings.limits)
         self.envelope = Envelope(
             ids=Ids(request_id=request.request_id), counts=Sizes(messages=len(request.messages))
         )
@@ -122,12 +121,8 @@ class InjectCodec:
 
 
 class PrepareCodec:
-    def __init__(self, payload: bytes, settings: Settings) -> None:
-        request = self._request = decode(pb.PrepareChatRequest, payload, settings)
-        # To make a `str` of a large body, and encode that again, is slow unless it is all ASCII.
-        # `Any` has a field of bytes with the same number, which gives us the UTF-8 as it is.
-        self._body = any_pb2.Any.FromString(payload).value
-        request.ClearField("body")  # or `ListFields` would make that `str`
+    def __init__(self, payload: bytes, settings: JobSettings) -> None:
+        request = self._request = decode(pb.PrepareChatRequest, payload, settings.limits)
         self.envelope = Envelope(
             ids=Ids(
                 request_id=request.request_id,
@@ -147,7 +142,7 @@ class PrepareCodec:
         given = {field.name: value for field, value in fields}
         options: Any = {name: given[name] for name in given.keys() & PrepareOptions.__annotations__}
         options["memories"] = read_scored_memories(request.memories)
-        return PrepareRequest(api=request.api, body=self._body, options=options)
+        return PrepareRequest(api=request.api, body=given.get("body", ""), options=options)
 
     def reply(self, result: PreparedChat[bytes], job: Job) -> bytes:
         reply = pb.PrepareChatResponse(
@@ -178,7 +173,7 @@ class PrepareCodec:
 class DirectiveOnlyCodec(PrepareCodec):
     """A PrepareChat request that gets only its directive, which may be looked up."""
 
-    def __init__(self, payload: bytes, settings: Settings) -> None:
+    def __init__(self, payload: bytes, settings: JobSettings) -> None:
         super().__init__(payload, settings)
         lookups = structs.replace(self.envelope.lookups, has_memories=True)
         self.envelope = Envelope(
@@ -197,7 +192,7 @@ CODECS: dict[str, type[Codec]] = {
 
 
 def read_assemble_request(
-    request: pb.AssembleContextRequest, settings: Settings
+    request: pb.AssembleContextRequest, settings: JobSettings
 ) -> AssembleRequest:
     return AssembleRequest(
         directive=request.directive,

@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from ..protocol import SERVICE
 from ..service.admission import Admission
+from ..service.job_settings import JobSettings
 from ..service.service import Service
 from ..service.workers import Workers
 from ..settings import Settings
@@ -36,15 +37,11 @@ _UNREAD_BYTES = 64 * 1024
 _LONGEST_ANSWER_SECONDS = 3600
 _FEWEST_STREAMS = 8  # a client's watch on health takes one
 _NO_LIMIT = 2**31 - 1
-_REUSED_BYTES = 8 * 1024 * 1024
 
 
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, and then end the process."""
     lines = configure_logging(settings.log_level)
-    # Once a block this large has been freed, glibc reuses the memory of smaller ones. Until then
-    # it asks the kernel for new pages for each large request.
-    bytes(_REUSED_BYTES)
     try:
         uvloop.run(_run(settings, lines))
     finally:
@@ -56,7 +53,8 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     routes = read_routes(settings.routes_file) if settings.routes_file else None
-    workers = Workers(settings, list(CODECS.values()))
+    for_jobs = JobSettings.of(settings)
+    workers = Workers(settings, for_jobs, list(CODECS.values()))
     admission = Admission(workers)
     methods = (*METHODS, processor.METHOD) if routes else METHODS
     metrics = Metrics(methods, STATUSES, lambda: admission.calls, lambda: lines.dropped)
@@ -67,7 +65,7 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
         server = grpc.aio.server(options=_options(settings))
         status = _add_open_services(server)
         workers.on_change = lambda: status.set_serving(workers.any_alive)
-        service = Service(admission, stores, settings)
+        service = Service(admission, stores, for_jobs.limits)
         calls = Calls(service, settings, reporter)
         if routes:
             server.add_generic_rpc_handlers([processor.Processor(service, calls, routes)])

@@ -6,7 +6,8 @@ from pathlib import Path
 import grpc
 
 from ..errors import CommandError
-from ..settings import PREFIX, Settings
+from ..limits import PREFIX
+from ..settings import Settings
 from ..telemetry.logs import log
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from ..errors import ContextError, Reason, field_error
-from ..settings import Settings
+from ..limits import Limits
 
 M = TypeVar("M", bound=Message)
 
@@ -22,9 +22,9 @@ _FIELDS_PER_MESSAGE = 8  # itself, its five strings, and two that a newer client
 _OTHER_FIELDS = 1000
 
 
-def decode(kind: type[M], payload: bytes, settings: Settings) -> M:
+def decode(kind: type[M], payload: bytes, limits: Limits) -> M:
     if len(payload) > _COUNT_FIELDS_ABOVE_BYTES:
-        _check_field_count(kind, payload, settings)
+        _check_field_count(kind, payload, limits)
     try:
         return kind.FromString(payload)
     except DecodeError:
@@ -35,9 +35,9 @@ def malformed(rule: str) -> ContextError:
     return field_error("request", rule, Reason.MALFORMED_REQUEST)
 
 
-def _check_field_count(kind: type[Message], payload: bytes, settings: Settings) -> None:
-    most = settings.max_messages * _FIELDS_PER_MESSAGE + settings.max_parts
-    most += settings.max_memories + settings.max_tool_schemas + _OTHER_FIELDS
+def _check_field_count(kind: type[Message], payload: bytes, limits: Limits) -> None:
+    most = limits.max_messages * _FIELDS_PER_MESSAGE + limits.max_parts
+    most += limits.max_memories + limits.max_tool_schemas + _OTHER_FIELDS
     messages = next((f.number for f in kind.DESCRIPTOR.fields if f.name.endswith("messages")), 0)
     with suppress(IndexError):  # cut short: the decoder will say so
         if next(islice(_field_tags(payload, messages), most, None), None) is not None:

@@ -59,7 +59,7 @@ class Admission:
             self.calls -= 1
 
     async def run(self, call: Call, job: Job) -> JobResult:
-        """A job that has started runs to its end, and so still fills the worker's count cache."""
+        """A job that has started runs to its end, and so still fills the worker's cache."""
         self._hurried_unread.discard(call)
         fetched = sum(lookup.result.characters for lookup in job.lookups)
         queue, left = self._queue_for(call.size + fetched), call.time_left()

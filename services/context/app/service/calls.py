@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from ..assembly import AssembleRequest
 from ..chat.values import PrepareRequest
 from ..errors import ContextError
 from ..injection import InjectRequest
-from ..settings import Settings
 from ..sources.lookups import Lookup, LookupKeys, LookupOptions, Source
 from ..telemetry.record import CallRecord, Facts, Ids, Sizes
+from .job_settings import JobSettings
 
 
 @dataclass(slots=True, eq=False)
@@ -54,7 +54,7 @@ class Codec(Protocol):
 
     envelope: Envelope
 
-    def __init__(self, payload: bytes, settings: Settings) -> None: ...
+    def __init__(self, payload: bytes, settings: JobSettings) -> None: ...
     def request(self) -> AssembleRequest | InjectRequest | PrepareRequest: ...
     def reply(self, result: Any, job: "Job") -> bytes: ...
 
@@ -75,11 +75,3 @@ class JobResult(Struct):
     facts: Facts
     answer: bytes | LookupKeys | ContextError
     """The reply, or what to look up before the job is run again, or the refusal."""
-
-    def packed(self) -> tuple[bytes, object]:
-        """For its way out of a worker. Pickle is slow to look up each class that it meets."""
-        return msgpack.encode(self.facts), self.answer
-
-    @classmethod
-    def unpacked(cls, facts: bytes, answer: Any) -> "JobResult":
-        return cls(msgpack.decode(facts, type=Facts), answer)

@@ -3,59 +3,30 @@
 from collections.abc import Iterator, Sequence
 
 from ..assembly import AssembleRequest
-from ..chat.measuring import LimitCheck
-from ..chat.values import PrepareRequest
-from ..errors import ContextError, Reason, field_error
+from ..errors import Reason, field_error
+from ..limits import Limits
 from ..messages import Message
-from ..settings import PREFIX, Settings
 from .calls import Envelope
 
 _LONGEST_USER_ID = 256
 
 
-def check_envelope(envelope: Envelope, settings: Settings) -> None:
+def check_envelope(envelope: Envelope, limits: Limits) -> None:
     _check_principal(envelope)
     if len(envelope.user_id.encode()) > _LONGEST_USER_ID:
         raise field_error("user_id", f"may have up to {_LONGEST_USER_ID} bytes")
-    for count, path, setting in (
-        (envelope.counts.messages, envelope.messages_path, "max_messages"),
-        (envelope.counts.memories, "memories", "max_memories"),
-        (envelope.counts.tool_schemas, "tool_schemas", "max_tool_schemas"),
-    ):
-        if count and count > getattr(settings, setting):
-            raise over_limit(path, setting, settings)
+    limits.check("max_messages", envelope.counts.messages or 0, envelope.messages_path)
+    limits.check("max_memories", envelope.counts.memories or 0, "memories")
+    limits.check("max_tool_schemas", envelope.counts.tool_schemas or 0, "tool_schemas")
 
 
-def check_parts(messages: Sequence[Message], path: str, settings: Settings) -> None:
-    if sum(len(m.parts) + len(m.tool_calls) for m in messages) > settings.max_parts:
-        raise over_limit(f"{path}[].parts and tool_calls", "max_parts", settings)
+def check_parts(messages: Sequence[Message], path: str, limits: Limits) -> None:
+    count = sum(len(message.parts) + len(message.tool_calls) for message in messages)
+    limits.check("max_parts", count, f"{path}[].parts and tool_calls")
 
 
-def check_text(request: AssembleRequest, size: int, settings: Settings) -> None:
-    """`size` is that of the encoded request, which its text cannot exceed."""
-    limit = settings.max_text_bytes
-    if size > limit and sum(len(text.encode()) for text in _texts(request)) > limit:
-        raise over_limit("request text", "max_text_bytes", settings)
-
-
-def body_limits(request: PrepareRequest, settings: Settings, for_bodies: Settings) -> LimitCheck:
-    """The limits on a provider's body, which can be checked only as it is read."""
-    texts = [m.memory_id + m.content + m.category for m in request.options.get("memories", ())]
-    texts.append(request.options.get("directive") or "")
-    other_text = sum(len(text.encode()) for text in texts)
-    if other_text > settings.max_text_bytes:
-        raise over_limit("request text", "max_text_bytes", settings)
-
-    def check(path: str, setting: str, amount: int) -> None:
-        if amount + other_text * (setting == "max_text_bytes") > getattr(for_bodies, setting):
-            raise over_limit(path, setting, for_bodies)
-
-    return check
-
-
-def over_limit(path: str, setting: str, settings: Settings) -> ContextError:
-    rule = f"is over the limit of {getattr(settings, setting):,} ({PREFIX}{setting.upper()})"
-    return field_error(path, rule, Reason.LIMIT_EXCEEDED)
+def check_text(request: AssembleRequest, limits: Limits) -> None:
+    limits.check("max_text_bytes", len("".join(_texts(request)).encode()), "request text")
 
 
 def _check_principal(envelope: Envelope) -> None:

@@ -3,38 +3,33 @@
 A worker process runs this for the server, and the commands run it themselves.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
-from ..chat.preparing import ChatPreparer
-from ..chat.uncounted import inject_only, search_query
+from ..cache import Cache, TenantCache
+from ..chat.prepare import ChatPreparer, add_directive_only, search_query
 from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
 from ..injection import InjectRequest, plan_injection
 from ..markup.memory_tags import NonceKey
-from ..settings import Settings
 from ..sources.lookups import LookupKeys, LookupResult, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure
 from ..text import is_blank
-from ..tokens.cache import CountCache, OrgCache
-from ..tokens.models_file import OperatorEntry
 from .calls import Codec, Envelope, Job, JobResult
-from .checks import body_limits, check_envelope, check_parts, check_text
+from .checks import check_envelope, check_parts, check_text
+from .job_settings import JobSettings
 
 
 class Operations:
-    def __init__(self, settings: Settings, models: Sequence[OperatorEntry]) -> None:
-        self.models = settings.model_table(models)
-        self._settings, self._body_settings = settings, settings.for_bodies()
-        self._cache = CountCache()
-        formatter = ContextFormatter(settings.formatter_nonce_bytes)
+    def __init__(self, settings: JobSettings) -> None:
+        self._settings, self.models, self.cache = settings, settings.model_table(), Cache()
+        formatter = ContextFormatter(settings.nonce_bytes)
         self._assembler = Assembler(formatter, self.models, settings.memory_share)
-        key = NonceKey(settings.nonce_key.get_secret_value(), settings.formatter_nonce_bytes)
+        key = NonceKey(settings.nonce_key, settings.nonce_bytes)
         self.preparer = ChatPreparer(formatter, self.models, key)
 
     def run(self, job: Job) -> JobResult:
@@ -50,18 +45,17 @@ class Operations:
             return JobResult(facts, ContextError(Reason.INTERNAL, "internal error"))
 
     def _run(self, job: Job, facts: Facts) -> bytes | LookupKeys:
-        settings = self._settings
-        codec = job.codec(job.payload, settings)
+        codec, limits = job.codec(job.payload, self._settings), self._settings.limits
         envelope = codec.envelope
         facts.note_ids(envelope.ids)
         facts.counts = envelope.counts
-        check_envelope(envelope, settings)
+        check_envelope(envelope, limits)
         if keys := _keys_to_look_up(codec, envelope, job):
             return keys
 
         request = codec.request()
         if isinstance(request, InjectRequest):
-            check_parts(request.messages, "messages", settings)
+            check_parts(request.messages, "messages", limits)
             injection = plan_injection(request)
             facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changes)
             facts.warnings = injection.warnings
@@ -69,14 +63,14 @@ class Operations:
 
         # Calls that name no user share cached work only if they have one credential.
         tenant = envelope.ids.org_id.lower(), envelope.user_id, envelope.user_id or job.credential
-        found, counts = combine(job.lookups), OrgCache(self._cache, tenant)
+        found, cache = combine(job.lookups), TenantCache(self.cache, tenant)
         looked_up = any(lookup.source != "directive" for lookup in job.lookups)
         result: AssembledContext | PreparedChat[bytes]
         if isinstance(request, AssembleRequest):
-            check_parts(request.recent_messages, "recent_messages", settings)
-            check_text(request, len(job.payload), settings)
+            check_parts(request.recent_messages, "recent_messages", limits)
+            check_text(request, limits)
             request = replace(request, **_fields(found, request.directive, envelope))
-            result = self._assembler.assemble(request, counts, looked_up)
+            result = self._assembler.assemble(request, cache, looked_up)
         else:
             options: Any = {
                 **request.options,
@@ -85,11 +79,10 @@ class Operations:
             }
             request = structs.replace(request, options=options, memories_looked_up=looked_up)
             if envelope.directive_only:
-                return codec.reply(inject_only(request), job)
-            limits = body_limits(request, settings, self._body_settings)
-            result = self.preparer.prepare(request, counts, limits)
+                return codec.reply(add_directive_only(request), job)
+            result = self.preparer.prepare(request, cache, limits)
             facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
-        facts.budget, facts.warnings = _budget_facts(result, counts), result.warnings
+        facts.budget, facts.warnings = _budget_facts(result, cache), result.warnings
         return codec.reply(result, job)
 
 
@@ -114,7 +107,9 @@ def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str
     return {"directive": directive, **({"memories": found.memories} if found.memories else {})}
 
 
-def _budget_facts(result: AssembledContext | PreparedChat[bytes], counts: OrgCache) -> BudgetFacts:
+def _budget_facts(
+    result: AssembledContext | PreparedChat[bytes], cache: TenantCache
+) -> BudgetFacts:
     included = sum([used.exclusion == "included" for used in result.memories_used])
     actions = [edit.action for edit in result.edits]
     return BudgetFacts(
@@ -127,6 +122,6 @@ def _budget_facts(result: AssembledContext | PreparedChat[bytes], counts: OrgCac
         messages_clipped=actions.count("clipped"),
         memories_included=included,
         memories_dropped=len(result.memories_used) - included,
-        count_cache_hits=counts.hits,
-        count_cache_misses=counts.misses,
+        count_cache_hits=cache.hits,
+        count_cache_misses=cache.misses,
     )

@@ -5,13 +5,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from ..errors import ContextError
-from ..settings import Settings
+from ..limits import Limits
 from ..sources.lookups import LookupKeys
 from ..sources.stores import Stores
 from .admission import Admission
+from .buffers import Buffers
 from .calls import Call, Codec, Job
-from .checks import over_limit
-from .memory import Memory
 
 # Lookups stop in time for the work that follows, with a margin on its estimate, and for the network
 # and the event loop's delays, which we cannot see.
@@ -22,9 +21,9 @@ _LEAST_LOOKUP_SHARE = 0.25
 
 
 class Service:
-    def __init__(self, admission: Admission, stores: Stores, settings: Settings) -> None:
-        self._admission, self._stores, self._settings = admission, stores, settings
-        self._memory = Memory(settings.max_message_bytes)
+    def __init__(self, admission: Admission, stores: Stores, limits: Limits) -> None:
+        self._admission, self._stores, self._limits = admission, stores, limits
+        self._buffers = Buffers(limits.max_message_bytes)
 
     async def answer(
         self, call: Call, codec: type[Codec], receive: Callable[[], Awaitable[bytes]]
@@ -34,7 +33,7 @@ class Service:
         Either way, `release` must follow.
         """
         with self._admission.admitted(call):
-            payload = await self._memory.read(call, receive)
+            payload = await self._buffers.read(call, receive)
             return await self._work(call, codec, payload)
 
     async def work(self, call: Call, codec: type[Codec], payload: bytes) -> bytes:
@@ -44,9 +43,8 @@ class Service:
 
     def reserve(self, call: Call, size: int) -> None:
         """Room for so many bytes of a request that arrives at its end client's pace."""
-        if size > self._settings.max_message_bytes:
-            raise over_limit("body", "max_message_bytes", self._settings)
-        self._memory.reserve(call, size)
+        self._limits.check("max_message_bytes", size, "body")
+        self._buffers.reserve(call, size)
 
     @property
     def has_directives(self) -> bool:
@@ -54,16 +52,15 @@ class Service:
 
     def release(self, call: Call) -> None:
         """The reply has been sent, or never will be."""
-        self._memory.release(call)
+        self._buffers.release(call)
 
     async def _work(self, call: Call, codec: type[Codec], payload: bytes) -> bytes:
         job = Job(codec, payload, call.record.started, self._stores.sources, (), call.credential)
         while isinstance(result := await self._run(call, job), LookupKeys):
             await self._look_up(call, result)
             job.stores, job.lookups = {}, call.record.lookups
-        if len(result) > self._settings.max_message_bytes:
-            raise over_limit("reply", "max_message_bytes", self._settings)
-        self._memory.hold_reply(call, len(result))
+        self._limits.check("max_message_bytes", len(result), "reply")
+        self._buffers.hold_reply(call, len(result))
         return result
 
     async def _run(self, call: Call, job: Job) -> bytes | LookupKeys:

@@ -9,10 +9,8 @@ import socket
 import struct
 import sys
 import threading
-from importlib import import_module
 
 from ..errors import CommandError
-from .calls import Job
 from .operations import Operations
 
 LENGTH = struct.Struct("!Q")
@@ -25,29 +23,28 @@ def main(descriptor: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     _end_with_the_server()
     connection = socket.socket(fileno=descriptor)
-    # The socket's own `makefile` would run Python code for each read.
-    incoming = open(descriptor, "rb", closefd=False)  # noqa: SIM115
+    incoming = connection.makefile("rb")
 
     def send(message: object) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         connection.sendall(LENGTH.pack(len(data)) + data)
 
-    settings, models, _codecs = pickle.load(incoming)  # unpickling the codecs imports them
+    settings, _codecs = pickle.load(incoming)  # unpickling the codecs imports them
     try:
-        operations = Operations(settings, models)
+        operations = Operations(settings)
     except CommandError as error:
         send(str(error))
         return
-    operations.models.load_tokenizers()
-    import_module("numpy")  # only jobs use it, so the server and the health probe go without
-    # A full collection would scan the whole count cache, in the middle of a job. What outlives a
-    # job has no cycles, so it is enough to collect each job's own objects once it is answered.
+    operations.models.load_tokenizers(settings.encodings)
+    # A full collection would scan the whole cache, in the middle of a job. What outlives a job has
+    # no cycles, so it is enough to collect each job's own objects once it is answered.
     gc.disable()
     send("")  # no problem to report
     while True:
         job = pickle.load(incoming)
-        send(job and operations.run(Job(*job)).packed())  # None only asks for a sign of life
+        send(job and operations.run(job))  # None only asks for a sign of life
         del job
+        operations.cache.expire()
         gc.collect(0)
 
 

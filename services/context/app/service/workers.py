@@ -4,7 +4,8 @@ Each is started fresh, since a fork of a process that runs gRPC is not safe. It 
 time. Jobs and outcomes cross a socket pair as pickles, each outcome after its length.
 
 Every message to a worker must be answered in time, or the worker is killed. An idle one is sent an
-empty message now and then, so that one which is stuck is found before it is given a call.
+empty message now and then, so that one which is stuck is found before it is given a call, and so
+that its cache's old entries go.
 """
 
 import asyncio
@@ -19,13 +20,12 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from msgspec.structs import astuple
-
 from ..errors import CommandError, ContextError, Reason
 from ..settings import Settings
 from ..telemetry.logs import log
 from ..telemetry.record import Facts, Failure
 from .calls import Codec, Job, JobResult
+from .job_settings import JobSettings
 from .worker import LENGTH
 
 _RETRY_SECONDS = 1
@@ -35,10 +35,8 @@ _PROBE_SECONDS = 1
 # worker must still serve ordinary ones. So the other workers yield to those two.
 _NICENESS = 5
 _BUFFER_BYTES = 2 * 1024 * 1024  # so that most jobs cross in one write; the kernel may allow less
-# A tokenizer's lookups are scattered over large tables, and are quicker if those are in huge pages.
-_DEFAULT_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-# The count cache needs a random hash.
-_FORCED_ENVIRONMENT = {"PYTHONHASHSEED": "random", "OPENBLAS_NUM_THREADS": "1"}
+# The cache needs a random hash.
+_ENVIRONMENT = {"PYTHONHASHSEED": "random", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Worker(asyncio.Protocol):
@@ -67,7 +65,7 @@ class Worker(asyncio.Protocol):
             timed(time.monotonic() - began)
             _resolve(done, outcome or _lost(timed_out=self._timed_out))
 
-        self._send(astuple(job), finish, self._pool.job_seconds)
+        self._send(job, finish, self._pool.job_seconds)
 
     async def keep_running(self, first_start: "asyncio.Future[None]") -> None:
         """Until it is cancelled. If the first process cannot start, `first_start` says why."""
@@ -98,8 +96,7 @@ class Worker(asyncio.Protocol):
         header, body = self._received[: LENGTH.size], len(self._received) - LENGTH.size
         if body >= 0 and LENGTH.unpack(header) == (body,):
             received, self._received = self._received, bytearray()
-            message = pickle.loads(memoryview(received)[LENGTH.size :])
-            self._deliver(JobResult.unpacked(*message) if isinstance(message, tuple) else message)
+            self._deliver(pickle.loads(memoryview(received)[LENGTH.size :]))
 
     def connection_lost(self, _: Exception | None) -> None:
         self.alive = False
@@ -125,7 +122,7 @@ class Worker(asyncio.Protocol):
                     stdin=subprocess.PIPE,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
-                    env=_DEFAULT_ENVIRONMENT | os.environ | _FORCED_ENVIRONMENT,
+                    env=os.environ | _ENVIRONMENT,
                 )
             if self is not self._pool.all[0]:
                 niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
@@ -182,12 +179,11 @@ class Worker(asyncio.Protocol):
 
 
 class Workers:
-    def __init__(self, settings: Settings, codecs: Sequence[type[Codec]]) -> None:
-        """Raises `CommandError` for a bad models file, which is read once, here.
-
-        `codecs` go to each worker as it starts, so that no request waits for their imports.
-        """
-        self.greeting = settings, settings.read_models(), codecs
+    def __init__(
+        self, settings: Settings, for_jobs: JobSettings, codecs: Sequence[type[Codec]]
+    ) -> None:
+        """`codecs` go to each worker as it starts, so that no request waits for their imports."""
+        self.greeting = for_jobs, codecs
         self.job_seconds = settings.job_timeout_seconds
         self.all = [Worker(self) for _ in range(settings.workers)]
         self.on_idle: Callable[[], None] = lambda: None

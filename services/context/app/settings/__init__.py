@@ -5,8 +5,7 @@ import hmac
 import os
 import re
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
@@ -22,10 +21,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..assembly import DEFAULT_MEMORY_SHARE
 from ..errors import CommandError
+from ..limits import PREFIX
 from ..markup.memory_tags import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
-from ..tokens.models import ModelTable
-from ..tokens.models_file import OperatorEntry, read_models_file
-from ..tokens.tokenizers import ENCODINGS
 from .addresses import Address
 from .types import (
     Encodings,
@@ -39,7 +36,6 @@ from .types import (
     Trimming,
 )
 
-PREFIX = "IBEX_CONTEXT_"
 MIB = 1024 * 1024
 
 # Kubernetes sets the first two beside a Service called ibex-context. The LiteLLM callback reads
@@ -47,7 +43,6 @@ MIB = 1024 * 1024
 _NOT_THE_SERVERS = re.compile(PREFIX + r"(PORT(_\d+_.*)?|SERVICE_(HOST|PORT(_.*)?)|LITELLM_.*)")
 
 _FEWEST_PENDING, _MOST_PENDING, _PENDING_PER_MS = 16, 1000, 0.4
-_BODY_FACTOR = 10  # 100,000 messages fill 16 MiB at 168 bytes each
 _SHORTEST_GOOD_TOKEN = 32
 # A setting, and one that must be set with it.
 _NEEDS = (
@@ -85,7 +80,7 @@ class Settings(BaseSettings):
     memory_share: float = Field(default=DEFAULT_MEMORY_SHARE, ge=0, le=1)
     models_file: Path | None = None
     routes_file: Path | None = None
-    encodings: Encodings = ENCODINGS
+    encodings: Encodings = ()
 
     grpc_service_token: Tokens = ()
     nonce_key: SecretStr = Field(default_factory=_default_nonce_key)
@@ -107,9 +102,11 @@ class Settings(BaseSettings):
     cold_timeout_ms: Milliseconds = 45
 
     max_message_bytes: Limit = 16 * MIB  # leaves room for inline images
-    max_text_bytes: Limit = 4 * MIB  # about a million tokens: the largest windows
-    max_messages: Limit = 10_000
-    max_parts: Limit = 50_000  # parts and tool calls, over all messages
+    # A client resends its whole history, so a session that reached one of these would fail on every
+    # later turn. They are high enough for the message's size to decide first.
+    max_text_bytes: Limit = 16 * MIB
+    max_messages: Limit = 100_000
+    max_parts: Limit = 500_000  # parts and tool calls, over all messages
     max_memories: Limit = 10_000
     max_tool_schemas: Limit = 1_000
 
@@ -151,28 +148,6 @@ class Settings(BaseSettings):
         is_guarded = self.grpc_service_token or self.tls_client_ca_file
         return not (self.grpc_addr.is_loopback or is_guarded)
 
-    def read_models(self) -> list[OperatorEntry]:
-        with _blaming_the_models_file():
-            return read_models_file(self.models_file)
-
-    def model_table(self, entries: Sequence[OperatorEntry]) -> ModelTable:
-        with _blaming_the_models_file():
-            return ModelTable(entries, self.encodings)
-
-    def for_bodies(self) -> Self:
-        """The limits on a provider's body.
-
-        A client resends its whole history, so a session that reached a limit would fail on every
-        later turn. Those that the operator has not set are raised until the message's size decides.
-        """
-        raised = {
-            "max_text_bytes": max(self.max_text_bytes, self.max_message_bytes),
-            "max_messages": _BODY_FACTOR * self.max_messages,
-            "max_parts": _BODY_FACTOR * self.max_parts,
-        }
-        unset = raised.keys() - self.model_fields_set
-        return self.model_copy(update={name: raised[name] for name in unset})
-
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         for name, needs in _NEEDS:
@@ -212,14 +187,6 @@ def load_settings() -> Settings:
         rule = first["msg"].removeprefix("Value error, ")
         name = f"{PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
         raise CommandError(name + rule) from None
-
-
-@contextmanager
-def _blaming_the_models_file() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError) as error:
-        raise CommandError(f"{PREFIX}MODELS_FILE: {error}") from None
 
 
 def _unknown_names() -> Iterator[str]:

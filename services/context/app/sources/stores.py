@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING
 
 from ..errors import CommandError, ContextError, FinalError, Reason
-from ..settings import PREFIX, Settings
+from ..limits import PREFIX
+from ..settings import Settings
 from .lookups import Lookup, LookupKeys, LookupResult, Source, StoreError
 
 if TYPE_CHECKING:

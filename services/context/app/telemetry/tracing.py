@@ -25,8 +25,6 @@ class Tracing:
             resource = resource.merge(Resource({"service.name": "ibex-context"}))
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(_exporter()))
-        opted_in = os.environ.get("OTEL_SEMCONV_STABILITY_OPT_IN", "").replace(" ", "").split(",")
-        self._qualifies_methods = not {"rpc", "rpc/dup"}.isdisjoint(opted_in)
         self._tracer = self._provider.get_tracer("ibex_context")
 
     def add(self, record: CallRecord, to_wall_clock: float) -> None:
@@ -38,7 +36,7 @@ class Tracing:
             f"{record.service}/{record.method}",
             TraceContextTextMapPropagator().extract({"traceparent": _traceparent(record)}),
             trace.SpanKind.SERVER,
-            {**self._rpc_attributes(record), "ibex.code": record.code, **fields},
+            {**_rpc_attributes(record), "ibex.code": record.code, **fields},
             start_time=nanoseconds(record.started),
         )
         if record.code in _SERVER_ERRORS:
@@ -60,16 +58,15 @@ class Tracing:
         """Sends what is left."""
         self._provider.shutdown()
 
-    def _rpc_attributes(self, record: CallRecord) -> dict[str, str]:
-        """By the current conventions and the earlier ones, which differ only on `rpc.method`."""
-        qualified = "_OTHER" if record.method == "unknown" else f"{record.service}/{record.method}"
-        return {
-            "rpc.system": "grpc",
-            "rpc.system.name": "grpc",
-            "rpc.method": qualified if self._qualifies_methods else record.method,
-            "rpc.response.status_code": record.code,
-            **({"error.type": record.code} if record.code in _SERVER_ERRORS else {}),
-        }
+
+def _rpc_attributes(record: CallRecord) -> dict[str, str]:
+    method = "_OTHER" if record.method == "unknown" else f"{record.service}/{record.method}"
+    return {
+        "rpc.system.name": "grpc",
+        "rpc.method": method,
+        "rpc.response.status_code": record.code,
+        **({"error.type": record.code} if record.code in _SERVER_ERRORS else {}),
+    }
 
 
 def _traceparent(record: CallRecord) -> str:

@@ -12,9 +12,9 @@ _CONDITIONS = ("match", "since", "provider")
 _TABLE = tomllib.loads(files(__package__).joinpath("families.toml").read_text("utf-8"))
 _VERSION = re.compile(r"(?:gpt|claude|gemini)-(?:[a-z]+-)?(\d{1,2}(?:\.\d{1,2})?)(?!\d)")
 
-Caching = Literal["prefix", "marked", "breakpoints"]
-"""Where a prompt cache matches: at any shared prefix; only up to a mark that an earlier request
-had; or only at this request's breakpoints, of which one at its end is implied."""
+Caching = Literal["prefix", "explicit", "implied"]
+"""Where a prompt cache matches. `prefix`: at any shared start. `explicit`: only up to a breakpoint
+that an earlier request had. `implied`: only at this request's, with one implied at its end."""
 
 SEPARATE_MODELS: dict[str, int] = _TABLE["separate_models"]
 OWN_WINDOWS: dict[str, int] = _TABLE["windows"] | SEPARATE_MODELS
@@ -68,8 +68,8 @@ class Family:
     if the name does not tell."""
     caching: Caching = "prefix"
     shortest_cached: int = 1024
-    marks_only_text: bool = False
-    """Whether a cache mark must come straight after text."""
+    breakpoints_follow_text: bool = False
+    """Whether a cache breakpoint must come straight after text."""
 
 
 def family_of(name: str) -> Family:

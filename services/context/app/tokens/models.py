@@ -16,7 +16,6 @@ from .families import OWN_WINDOWS, SEPARATE_MODELS, Family, family_of
 from .models_file import OperatorEntry
 from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer, TokenizerFile
 
-_MOST_REMEMBERED = 1024
 _ESTIMATING_ENCODING = "o200k_base"
 # Unlike "auto", "v3" or "claude-opus", which could be the start of any model's name.
 _NAMES_ONE_MODEL = re.compile(r"[a-z]{2}.*(\d|-latest$)")
@@ -51,7 +50,7 @@ class Model:
             return max(0, self.window - max_output_tokens) * percent // 100
         return self.window * percent // 100 - _usual_reserve(self.window)
 
-    def request_limit(self, reply_tokens: int) -> int | None:
+    def body_limit(self, reply_tokens: int) -> int | None:
         """The most that a whole request may count. That count includes the family's factor."""
         if self.window is None:
             return None
@@ -62,12 +61,12 @@ class Model:
         return limit if self.exact else limit * _ESTIMATED_REQUEST_PERCENT // 100
 
     def steady_limit(self, reply_tokens: int) -> int | None:
-        """`request_limit` for a reply that is rounded up, so that small changes don't move it."""
-        limit = self.request_limit(reply_tokens)
+        """`body_limit` for a reply that is rounded up, so that small changes don't move it."""
+        limit = self.body_limit(reply_tokens)
         if not (limit and self.window):
             return limit
         step = min(_REPLY_STEP, self.window * 3 // 16)
-        steady = self.request_limit(ceil(reply_tokens / step) * step) or 0
+        steady = self.body_limit(ceil(reply_tokens / step) * step) or 0
         return steady if limit // 2 <= steady <= limit else limit
 
     @property
@@ -77,41 +76,27 @@ class Model:
 
 
 class ModelTable:
-    def __init__(
-        self, entries: Sequence[OperatorEntry] = (), encodings: Collection[str] = ENCODINGS
-    ) -> None:
-        """A model whose encoding is not among `encodings` is estimated, unless an entry names it.
-
-        Raises ValueError for a tokenizer that cannot be used.
-        """
-        if not set(encodings) <= set(ENCODINGS):
-            raise ValueError(f"encodings must be among {', '.join(ENCODINGS)}")
+    def __init__(self, entries: Sequence[OperatorEntry] = ()) -> None:
+        """Raises ValueError for a tokenizer that cannot be used."""
         self._operators = {names.table_key(e.name): e for e in entries if "[" not in e.name}
         self._operators |= {entry.name: entry for entry in entries}
         self._windows = _windows()
-        self._resolved: dict[int, Model] = {}
-        bundled = {_ESTIMATING_ENCODING, *encodings, *(e.encoding for e in entries if e.encoding)}
         self._tokenizers: dict[str | TokenizerFile | None, Tokenizer] = {
-            name: BundledTokenizer(name) for name in sorted(bundled)
+            name: BundledTokenizer(name) for name in ENCODINGS
         }
         for entry in entries:
             if entry.tokenizer and entry.tokenizer not in self._tokenizers:
                 self._tokenizers[entry.tokenizer] = FileTokenizer(entry.name, entry.tokenizer)
 
-    def load_tokenizers(self) -> None:
-        """Otherwise each bundled one takes up to half a second when it is first used."""
-        for tokenizer in self._tokenizers.values():
+    def load_tokenizers(self, encodings: Collection[str] = ()) -> None:
+        """The usual one and these. Any other is loaded when it is first used, in up to a second."""
+        if not set(encodings) <= set(ENCODINGS):
+            raise ValueError(f"encodings must be among {', '.join(ENCODINGS)}")
+        for name in (_ESTIMATING_ENCODING, *encodings):
+            tokenizer = self._tokenizers[name]
             tokenizer.count(tokenizer.control_tokens.escape(""))
 
     def resolve(self, name: str) -> Model:
-        digest = hash((name, len(name)))  # as in cache.py, so that no caller's text is kept
-        if (model := self._resolved.get(digest)) is None:
-            if len(self._resolved) >= _MOST_REMEMBERED:
-                self._resolved = {}
-            model = self._resolved[digest] = self._search(name)
-        return model
-
-    def _search(self, name: str) -> Model:
         family, keys = family_of(name), list(names.search_order(name))
         if family.vendor == "other" and self._windows.keys().isdisjoint(keys):
             family = replace(family, binds_thinking=None)  # it may be an alias of Claude

@@ -1,8 +1,7 @@
 import pytest
 
 from ibex_context import ContextError
-from ibex_context.apis.body import decode_again, encode
-from ibex_context.apis.items import decode_item
+from ibex_context.apis.body import decode_again, decode_item, encode
 
 
 @pytest.mark.parametrize(

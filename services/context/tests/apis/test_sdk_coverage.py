@@ -22,6 +22,24 @@ TOOL_TYPES = {
     "openai_responses": [ToolParam],
     "anthropic_messages": [BetaToolUnionParam, ToolUnionParam],
 }
+# Less their dates. Any but a function is charged for its text, and a flat sum. When an SDK gains
+# one, see whether its provider charges more than that.
+KNOWN_TOOLS = {
+    "openai_chat": "function custom",
+    "openai_responses": """
+        function custom namespace tool_search mcp programmatic_tool_calling file_search web_search
+        web_search_preview image_generation video_read computer computer_use_preview
+        code_interpreter shell local_shell apply_patch clock""",
+    "anthropic_messages": """
+        custom bash computer text_editor memory wait advisor web_search web_fetch code_execution
+        mcp_toolset computer_toolset browser_toolset tool_search_tool_bm25
+        tool_search_tool_regex""",
+    "gemini": """
+        function_declarations code_execution computer_use mcp_servers url_context google_search
+        google_search_retrieval enterprise_web_search google_maps retrieval file_search
+        parallel_ai_search exa_ai_search""",
+    "bedrock_converse": "toolSpec systemTool cachePoint",
+}
 # Blocks and items nest under these keys. Other typed values are settings, such as a `caller`.
 HOLD_PARTS = ("content", "output", "outputs", "results", "operation", "tool_references")
 
@@ -58,7 +76,7 @@ def test_every_block_and_item_is_handled_or_listed_as_opaque(api):
 @pytest.mark.parametrize("api", TOOL_TYPES)
 def test_every_tool_is_handled_or_listed_as_opaque(api):
     dated = set().union(*map(type_names, TOOL_TYPES[api]))
-    assert {re.sub(r"_20[\d_]+$", "", name) for name in dated} == set(APIS[api].tool_types)
+    assert {re.sub(r"_20[\d_]+$", "", name) for name in dated} == set(KNOWN_TOOLS[api].split())
 
 
 def test_the_walk_reaches_parts_inside_results():
@@ -70,11 +88,11 @@ def test_every_part_and_tool_of_gemini_is_handled_or_listed_as_opaque():
     members = [*genai.Part.model_fields.items(), *genai.FunctionResponsePart.model_fields.items()]
     keys = {key for name, field in members for key in (name, field.alias)}
     assert keys == APIS["gemini"].vocabulary.untyped.keys()
-    assert genai.Tool.model_fields.keys() == set(APIS["gemini"].tool_types)
+    assert genai.Tool.model_fields.keys() == set(KNOWN_TOOLS["gemini"].split())
 
 
 def test_every_block_and_tool_of_converse_is_handled_or_listed_as_opaque():
     shapes = ("ContentBlock", "SystemContentBlock", "ToolResultContentBlock")
     keys = {key for shape in shapes for key in CONVERSE.shape_for(shape).members}
     assert keys == APIS["bedrock_converse"].vocabulary.untyped.keys()
-    assert CONVERSE.shape_for("Tool").members.keys() == set(APIS["bedrock_converse"].tool_types)
+    assert CONVERSE.shape_for("Tool").members.keys() == set(KNOWN_TOOLS["bedrock_converse"].split())

@@ -153,3 +153,37 @@ def test_results_that_were_cleared_early_stay_so_once_the_model_thinks(prepare):
     )
     assert first.edits == last.edits != []
     assert THOUGHT in last.body["messages"][61]["content"]
+
+
+def test_memories_in_the_system_prompt_are_the_same_however_full_the_window_is(prepare):
+    memories = [ScoredMemory(f"m{n}", words(150)) for n in range(20)]
+    options = {"memories": memories, "memory_placement": "system", "max_input_tokens": 6000}
+    calls = session(prepare, 1, 30, **options)
+    assert_only_changes_cost_thinking(calls)
+    assert calls[8][1] == 8
+
+
+def test_a_system_message_that_is_hoisted_costs_only_the_thinking_before_it(prepare):
+    later = [say("system", "Use euros."), *exchange("d", "5")]
+    later[1]["content"].insert(0, THOUGHT)
+    body = {"model": MODEL, "messages": [*IN_A_LOOP, *later]}
+    done = prepare(body, API, directive="D", hoist_system=True)
+    assert [THOUGHT in one["content"] for one in done.body["messages"][1::2]] == [False, True]
+
+
+@pytest.mark.parametrize("size", range(1000, 2600, 200))
+def test_no_stale_thinking_follows_a_step_that_crowded_the_memories_out(prepare, size):
+    def answer(step):
+        return words(size if step == 2 else 9)
+
+    options = {"memories": [ScoredMemory("m", words(200))], "max_input_tokens": 4000}
+    calls = session(prepare, 1, 8, answer=answer, fields={"system": words(1500)}, **options)
+    assert calls[-1][1] >= 3
+
+
+def test_on_converse_a_message_of_only_stale_thinking_keeps_the_roles_alternating(prepare):
+    thought = {"reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "c2ln"}}}
+    hi = say("user", [{"text": "Hi"}])
+    body = {"messages": [hi, say("assistant", [thought]), hi]}
+    done = prepare(body, "bedrock_converse", model=MODEL, memories=MEMORIES)
+    assert done.body["messages"][1] == say("assistant", [{"text": "[No reply]"}])

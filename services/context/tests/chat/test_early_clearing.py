@@ -73,3 +73,10 @@ def test_it_is_off_with_bound_thinking_or_the_providers_own_clearing(
 ):
     steps = [Step("Hi.", user="Go.", thinking=thinking), *STEPS]
     assert not prepare(body_of(api, "TASK", steps, **fields), api, **EARLY).changed
+
+
+@pytest.mark.parametrize(("size", "is_cleared"), [(30, False), (60, True)])
+def test_a_result_stays_unless_its_placeholder_is_under_half_its_size(prepare, size, is_cleared):
+    steps = [Step("On.", [Call("small", words(size))]), *STEPS]
+    done = prepare(body_of("openai_chat", "TASK", steps), **EARLY)
+    assert done.edits[0].index == (2 if is_cleared else 4)

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from ibex_context import ContextError, Message
-from ibex_context.chat import preparing
+from ibex_context.chat import fitting
 from ibex_context.chat.conversation import Conversation
 from tests.support.blocks import say, text, words
 from tests.support.conversations import Step, body_of
@@ -60,13 +60,18 @@ def test_a_string_keeps_its_opening_system_message_too(assemble):
 
 @pytest.mark.parametrize("api", APIS)
 def test_any_order_of_speakers_keeps_them_and_the_body_follows_the_plan(prepare, monkeypatch, api):
-    cuts, seen = [], Counter()
+    cuts, indexes, seen = [], [], Counter()
 
-    def plan_cut(chat, *args, original=preparing.plan_cut):
-        cuts.append((original(chat, *args), [item.index for item in chat.conversation.read_items]))
-        return cuts[-1][0]
+    def trim(self, *args, original=fitting.Fitting.trim, **more):
+        indexes[:] = [item.index for item in self.conversation.visible]
+        return original(self, *args, **more)
 
-    monkeypatch.setattr(preparing, "plan_cut", plan_cut)
+    def plan_cut(*args, original=fitting.plan_cut):
+        cuts.append(original(*args))
+        return cuts[-1]
+
+    monkeypatch.setattr(fitting.Fitting, "trim", trim)
+    monkeypatch.setattr(fitting, "plan_cut", plan_cut)
     for seed in range(300):
         print("seed", seed)
         rng = random.Random(seed)
@@ -83,7 +88,7 @@ def test_any_order_of_speakers_keeps_them_and_the_body_follows_the_plan(prepare,
         assert done.directive_present or options["mode"] == "user_prepend"
         assert done.tokens_used <= limit or "over_limit" in done.warnings
 
-        cut, indexes = cuts[-1]
+        cut = cuts[-1]
         planned = {indexes[at]: action for at, action in cut.actions.items()}
         assert {edit.index: edit.action for edit in done.edits} == planned
         for index, item in enumerate(body[ARRAY[api]]):

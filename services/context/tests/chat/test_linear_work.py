@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from ibex_context import AssembleRequest, ContentPart, ContextError, Message, ScoredMemory
-from ibex_context.chat import clearing
+from ibex_context.apis import shortening
 from tests.support.conversations import Call, Step, body_of, user
 from tests.support.dialects import DIALECTS
 from tests.support.provider_rules import APIS, ARRAY
@@ -121,7 +121,7 @@ def in_a_body(api, seed, value, scale):
 
 
 def assert_linear(call_at):
-    """`call_at(scale, salt)` gives a function. A new salt keeps the count cache out of it."""
+    """`call_at(scale, salt)` gives a function. A new salt keeps the cache out of it."""
     work_of(call_at(1, "warm"), most=1_000_000)
     small = work_of(call_at(1, "small"))
     most = SLACK * GROWTH * small
@@ -164,8 +164,7 @@ def test_a_long_conversation(prepare, api):
 
         def call_at(scale, salt, body=body, options=options):
             longer = body | {ARRAY[api]: body[ARRAY[api]] * 3 * scale}
-            # With the warm-up's limit, the small call would find its whole cut in the cache.
-            limit = prepare(longer, api).tokens_before // 2 + (salt == "warm")
+            limit = prepare(longer, api).tokens_before // 2
             return lambda: prepare(longer, api, max_input_tokens=limit, **options)
 
         assert_linear(call_at)
@@ -216,7 +215,7 @@ def test_an_item_is_read_once_however_often_it_is_sent(prepare):
 
 
 def test_a_result_is_cleared_once_however_often_it_is_sent(prepare, monkeypatch):
-    monkeypatch.setattr(clearing, "placeholder", spy := Mock(wraps=clearing.placeholder))
+    monkeypatch.setattr(shortening, "_placeholder", spy := Mock(wraps=shortening._placeholder))
     steps = [Step(calls=[Call("c", "a repeated result " * 100)])] * 40
     assert prepare(body_of("openai_chat", "Go.", steps), max_input_tokens=6000).edits
     assert spy.call_count == 1

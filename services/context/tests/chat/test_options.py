@@ -9,6 +9,7 @@ from ibex_context.cli import commands
 from ibex_context.cli.arguments import parse_arguments
 from ibex_context.client.requests import PrepareFields, prepare_request
 from ibex_context.rpc.mapping import PrepareCodec
+from ibex_context.service.job_settings import JobSettings
 from ibex_context.settings import Settings
 
 FIELDS = {
@@ -28,7 +29,7 @@ def sample(name):
 
 
 def arrived(request, name):
-    codec = PrepareCodec(request.SerializeToString(), Settings())
+    codec = PrepareCodec(request.SerializeToString(), JobSettings.of(Settings()))
     if name in PrepareOptions.__annotations__:
         return codec.request().options.get(name)
     envelope = codec.envelope

@@ -276,3 +276,12 @@ def test_chatgpts_backend_gets_no_breakpoint(prepare, api):
     for model, has_any in [("openai/gpt-5.6", True), ("chatgpt/gpt-5.6", False)]:
         done = prepare(loop(api, model=model), api, memories=MEMORIES, cache_breakpoints=True)
         assert ("prompt_cache_breakpoint" in json.dumps(done.body), done.warnings) == (has_any, [])
+
+
+def test_memories_stay_out_of_a_billing_header_that_happens_to_hold_the_directive(prepare):
+    header = text("x-anthropic-billing-header: cc_version=2; cch=1;")
+    body = {"system": [header], "messages": [say("user", "Hi")]}
+    options = {"directive": "cch", "memories": MEMORIES, "memory_placement": "system"}
+    system = prepare(body, "anthropic_messages", **options).body["system"]
+    assert system[0] == header
+    assert "<ibex_memory" in system[1]["text"]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ibex_context import ContextAssembler, ScoredMemory
-from ibex_context.chat.uncounted import search_query
+from ibex_context.chat.prepare import search_query
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.client import Client
 from tests.support.blocks import LONG_MARK, MARK, MEMORIES, M, exchange, say, text, words
@@ -65,7 +65,7 @@ def test_a_request_reads_the_same_as_a_string_and_as_a_marked_part(prepare):
 
 def test_the_nonce_follows_the_key_the_request_and_the_memories():
     def nonce(key="k", words="Hi", memories=MEMORIES):
-        library = ContextAssembler(nonce_key=key, encodings=())
+        library = ContextAssembler(nonce_key=key)
         return library.prepare({"messages": [say("user", words)]}, memories=memories, **TURN).nonce
 
     others = [nonce(key=""), nonce(key=""), nonce(key="j"), nonce(words="Ho"), nonce(memories=MANY)]

@@ -22,7 +22,7 @@ BODY = body_of("openai_chat", "TASK", STEPS)
 def replay(tmp_path):
     def run(text, *flags):
         (file := tmp_path / "saved").write_text(text)
-        return run_cli("replay", file, *flags, encodings="o200k_base")
+        return run_cli("replay", file, *flags)
 
     return run
 
@@ -111,10 +111,9 @@ def test_a_reference_to_an_item_needs_no_role(replay):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_progress_appears_once_the_work_has_taken_a_while(capsys, monkeypatch):
-    clock = iter([0, 1, 3, 3])
-    monkeypatch.setattr("ibex_context.cli.replaying.time.monotonic", lambda: next(clock, 3))
-    progress = Progress()
-    for done in range(3):
-        progress.show("saved", done, 9)
-    assert capsys.readouterr().err == "saved: request 2 of 9\n"
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_appears_only_on_a_terminal(capsys, monkeypatch, is_terminal):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    monkeypatch.setattr("ibex_context.cli.replaying._PROGRESS_SECONDS", 0)
+    Progress().show("saved", 1, 9)
+    assert capsys.readouterr().err == "\r\x1b[Ksaved: request 2 of 9" * is_terminal

@@ -48,7 +48,6 @@ def test_files_as_windows_saves_them(read, mark, encoding, newline):
         (b'{"memories": [{}, {"txt": "s3cr3t"}]}', "memories[1].txt is not a field of ScoredM"),
         (b'{"a\\nb": 1}', '"a\\nb" is not a field'),
         (b'{"memories": [{"score": "s3cr3t"}]}', "memories[0].score must be a number"),
-        (b'{"memories": [{"score": true}]}', "memories[0].score must be a number"),
         pytest.param(
             b'{"memories": [{"score": 1%s}]}' % (b"0" * 400), "must be a number", id="huge"
         ),

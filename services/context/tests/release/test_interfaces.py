@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from ibex_context.tokens.tokenizers import ENCODINGS
 from tests.support.servers import COMMAND, ROOT, scrape
 
 
@@ -62,9 +63,14 @@ def test_python_names_and_signatures(release):
     assert any(name.endswith("Handler.memories") for name in old)
     assert old.keys() - new.keys() == set()
     changed = [name for name in old if not accepts_the_same_calls(old[name], new[name])]
-    assert changed == ["ibex_context.AssembleRequest"]
-    as_released = json.dumps(new[changed[0]]).replace("stable", "oldest_first")  # see the changelog
-    assert accepts_the_same_calls(old[changed[0]], json.loads(as_released))
+    # Each has one new default, which the changelog gives.
+    old_defaults = {
+        "ibex_context.AssembleRequest": ("stable", "oldest_first"),
+        "ibex_context.ContextAssembler": ("()", repr(ENCODINGS)),
+    }
+    assert changed == list(old_defaults)
+    for name, swap in old_defaults.items():
+        assert accepts_the_same_calls(old[name], json.loads(json.dumps(new[name]).replace(*swap)))
 
 
 @pytest.mark.parametrize(

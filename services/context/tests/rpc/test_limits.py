@@ -17,38 +17,38 @@ def chat(messages, **fields):
     return {"body": json.dumps({"messages": messages, **fields})}
 
 
+@pytest.fixture(scope="module")
+def strict():
+    limits = {"messages": 20, "parts": 100, "memories": 30, "tool_schemas": 40, "text_bytes": MIB}
+    with Server(**{f"max_{name}": most for name, most in limits.items()}) as server:
+        yield server
+
+
 @pytest.mark.parametrize(
     ("rpc", "limit", "build"),
     [
-        ("assemble", 10_000, lambda n: {"recent_messages": [USER] * n}),
-        ("assemble", 10_000, lambda n: {"memories": [{"content": "a"}] * n}),
-        ("assemble", 1_000, lambda n: {"tool_schemas": ["{}"] * n}),
-        ("assemble", 4 * MIB, lambda n: {"directive": "é" * MIB + "a" * (n - 2 * MIB)}),
-        ("assemble", 50_000, lambda n: {"recent_messages": [{"role": "user", "parts": [{}] * n}]}),
-        ("prepare", 100_000, lambda n: chat([USER] * n)),
-        ("prepare", 10_000, lambda n: chat([]) | {"memories": [{"content": "a"}] * n}),
-        ("prepare", 1_000, lambda n: chat([], tools=[{}] * n)),
-        ("prepare", 4 * MIB, lambda n: chat([USER]) | {"directive": "a" * n}),
-        ("inject", 10_000, lambda n: {"messages": [USER] * n}),
-        ("inject", 50_000, lambda n: {"messages": [{"tool_calls": [{}] * n}]}),
+        ("assemble", 20, lambda n: {"recent_messages": [USER] * n}),
+        ("assemble", 30, lambda n: {"memories": [{"content": "a"}] * n}),
+        ("assemble", 40, lambda n: {"tool_schemas": ["{}"] * n}),
+        ("assemble", MIB, lambda n: {"directive": "é" * 9 + "a" * (n - 18)}),
+        ("assemble", 100, lambda n: {"recent_messages": [{"role": "user", "parts": [{}] * n}]}),
+        ("prepare", 20, lambda n: chat([USER] * n)),
+        ("prepare", 30, lambda n: chat([]) | {"memories": [{"content": "a"}] * n}),
+        ("prepare", 40, lambda n: chat([], tools=[{}] * n)),
+        (
+            "prepare",
+            MIB,
+            lambda n: chat([{"content": "éé"}] * 3) | {"directive": "a" * (n - 12)},
+        ),
+        ("prepare", 100, lambda n: chat([{"content": [{}] * (n - 1)}, {"tool_calls": [{}]}])),
+        ("inject", 20, lambda n: {"messages": [USER] * n}),
+        ("inject", 100, lambda n: {"messages": [{"tool_calls": [{}] * n}]}),
     ],
 )
-def test_each_limit_is_exact(server, rpc, limit, build):
-    call = getattr(server, rpc)
+def test_each_limit_is_exact(strict, rpc, limit, build):
+    call = getattr(strict, rpc)
     assert refusal(call, **build(limit + 1))[:2] == ("INVALID_ARGUMENT", "LIMIT_EXCEEDED")
     assert call(**build(limit)).ByteSize() > 0
-
-
-def test_a_limit_that_the_operator_sets_applies_to_a_body_as_given():
-    builders = [
-        lambda n: chat([{"role": "user"}] * n),
-        lambda n: chat([{"content": [{}] * (n - 1)}, {"tool_calls": [{}]}]),
-        lambda n: chat([{"content": "a" * 10}] * 3) | {"directive": "a" * (n - 30)},
-    ]
-    with Server(max_messages=50, max_parts=50, max_text_bytes=50) as server:
-        for build in builders:
-            assert refusal(server.prepare, **build(51))[1] == "LIMIT_EXCEEDED"
-            assert server.prepare(**build(50)).body
 
 
 @pytest.mark.parametrize(("steps", "words"), [(106, 8000), (6000, 10)], ids=["4 MiB", "10,000"])
@@ -112,8 +112,8 @@ def test_random_and_truncated_bytes_harm_nothing(server, method):
     ],
     ids=["messages", "memories", "parts", "tool calls"],
 )
-def test_a_million_empty_items_are_refused_before_they_are_decoded(server, method, prefix, unit):
-    _, reason, _, details = refusal(server.raw, method, prefix + unit * 1_000_000)
+def test_a_million_empty_items_are_refused_before_they_are_decoded(strict, method, prefix, unit):
+    _, reason, _, details = refusal(strict.raw, method, prefix + unit * 1_000_000)
     assert (reason, details) == ("LIMIT_EXCEEDED", {"field": "request"})
 
 
@@ -123,14 +123,14 @@ def test_a_large_request_that_ends_badly(server, tail):
     assert refusal(server.raw, "AssembleContext", payload)[1] == "MALFORMED_REQUEST"
 
 
-def test_every_limit_can_be_reached_at_once(server):
-    message = dict.fromkeys(["content", "name", "tool_call_id", "extra_json"], "a")
-    reply = server.assemble(
-        recent_messages=[{"role": "ai", **message, "tool_calls": [{"id": "c"}] * 5}] * 10_000,
-        memories=[{"content": "a", "score": 1}] * 10_000,
-        tool_schemas=["{}"] * 1_000,
+def test_every_limit_can_be_reached_at_once(strict):
+    message = dict.fromkeys(["content", "name", "tool_call_id"], "a") | {"extra_json": "a" * 50_000}
+    reply = strict.assemble(
+        recent_messages=[{"role": "ai", **message, "tool_calls": [{"id": "c"}] * 5}] * 20,
+        memories=[{"content": "a", "score": 1}] * 30,
+        tool_schemas=["{}"] * 40,
     )
-    assert reply.memories_included == 10_000
+    assert reply.memories_included == 30
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from ibex_context import ContextError
-from ibex_context.service import memory as module
+from ibex_context.service import buffers as module
 from ibex_context.service.admission import Admission
+from ibex_context.service.buffers import Buffers
 from ibex_context.service.calls import Call, Job
-from ibex_context.service.memory import Memory
 from ibex_context.telemetry.record import CallRecord
 
 SMALL, LARGE, LARGEST = 100, 200_000, 1_000_000  # bytes
@@ -32,7 +32,7 @@ class Worker:
 class Rig:
     def __init__(self, workers):
         self.pool = SimpleNamespace(all=[Worker() for _ in range(workers)])
-        self.admission, self.memory = Admission(self.pool), Memory(LARGEST)
+        self.admission, self.buffers = Admission(self.pool), Buffers(LARGEST)
         self.tasks, self.reading = [], []
 
     async def submit(self, name, size=SMALL, seconds=math.inf, stalls=False, peer=None, unread=0):
@@ -46,14 +46,14 @@ class Rig:
 
         async def answer():
             with self.admission.admitted(call):
-                await self.memory.read(call, receive)
+                await self.buffers.read(call, receive)
                 if not unread:
                     return await self.admission.run(call, Job(name, b"", 0))
-            self.memory.hold_reply(call, unread)
+            self.buffers.hold_reply(call, unread)
             return await asyncio.sleep(math.inf)
 
         self.tasks.append(asyncio.create_task(answer()))
-        self.tasks[-1].add_done_callback(lambda _: self.memory.release(call))
+        self.tasks[-1].add_done_callback(lambda _: self.buffers.release(call))
         await self.settle()
         return self.tasks[-1]
 
@@ -84,7 +84,7 @@ async def rig(workers=2):
         for task in made.tasks:
             task.cancel()
         await asyncio.gather(*made.tasks, return_exceptions=True)
-    assert (made.admission.calls, made.memory.total) == (0, 0)
+    assert (made.admission.calls, made.buffers.total) == (0, 0)
 
 
 def in_a_loop(test):
@@ -180,15 +180,15 @@ async def test_unread_replies_count_towards_the_bound_on_all_connections():
 
 def test_replies_that_outgrow_their_requests_are_refused_once_they_fill_the_memory():
     async def scenario():
-        memory, calls = Memory(LARGEST), [Call(CallRecord("m")) for _ in range(5)]
+        buffers, calls = Buffers(LARGEST), [Call(CallRecord("m")) for _ in range(5)]
         for call in calls:
-            await memory.read(call, lambda: asyncio.sleep(0, b"small"))
+            await buffers.read(call, lambda: asyncio.sleep(0, b"small"))
         for call in calls[:3]:
-            memory.hold_reply(call, LARGEST)
-        memory.hold_reply(calls[3], LARGEST - SMALL)
+            buffers.hold_reply(call, LARGEST)
+        buffers.hold_reply(calls[3], LARGEST - SMALL)
         with pytest.raises(ContextError, match="no memory for the reply"):
-            memory.hold_reply(calls[4], LARGE)
-        memory.hold_reply(calls[4], 2 * SMALL)
+            buffers.hold_reply(calls[4], LARGE)
+        buffers.hold_reply(calls[4], 2 * SMALL)
 
     asyncio.run(scenario())
 
@@ -197,12 +197,12 @@ def test_replies_that_outgrow_their_requests_are_refused_once_they_fill_the_memo
 async def test_requests_that_are_still_being_read_take_no_room_from_a_reply():
     async with rig() as r:
         call = Call(CallRecord("m"), peer="busy")
-        await r.memory.read(call, lambda: asyncio.sleep(0, b"small"))
+        await r.buffers.read(call, lambda: asyncio.sleep(0, b"small"))
         for number in range(9):
             await r.submit(number, seconds=1, stalls=True, peer="busy" if number < 3 else None)
-        r.memory.hold_reply(call, LARGE)
-        assert r.memory.total == len(r.reading) * LARGEST + LARGE > 5 * LARGEST
-        r.memory.release(call)
+        r.buffers.hold_reply(call, LARGE)
+        assert r.buffers.total == len(r.reading) * LARGEST + LARGE > 5 * LARGEST
+        r.buffers.release(call)
 
 
 def test_stalled_senders_keep_no_hurried_call_out(monkeypatch):

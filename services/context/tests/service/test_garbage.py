@@ -7,11 +7,12 @@ import random
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
+from ibex_context.cache import Cache
 from ibex_context.rpc.mapping import AssembleCodec, PrepareCodec
 from ibex_context.service.calls import Job
+from ibex_context.service.job_settings import JobSettings
 from ibex_context.service.operations import Operations
 from ibex_context.settings import Settings
-from ibex_context.tokens import cache
 from tests.support.provider_rules import APIS
 from tests.support.seeded import DIRECTIVE, seeded_body
 
@@ -48,9 +49,11 @@ def left_by(operations, some_jobs):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_what_leaves_the_cache_is_freed_without_a_full_collection(api, monkeypatch):
-    monkeypatch.setattr(cache, "_ENTRIES", 100)
-    monkeypatch.setattr(cache, "_SPARE_ENTRIES", 1)
-    operations, some_jobs = Operations(Settings(), ()), list(jobs(api, random.Random(api)))
+def test_what_leaves_the_cache_is_freed_without_a_full_collection(api):
+    operations, some_jobs = (
+        Operations(JobSettings.of(Settings())),
+        list(jobs(api, random.Random(api))),
+    )
+    operations.cache = Cache(100_000)
     left_by(operations, some_jobs)  # imports leave garbage, once
     assert left_by(operations, some_jobs) == 0

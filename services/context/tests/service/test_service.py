@@ -4,8 +4,10 @@ from contextlib import nullcontext
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
+from ibex_context.limits import NO_LIMITS
 from ibex_context.rpc.mapping import AssembleCodec
 from ibex_context.service.calls import Call
+from ibex_context.service.job_settings import JobSettings
 from ibex_context.service.operations import Operations
 from ibex_context.service.service import Service
 from ibex_context.settings import Settings
@@ -21,7 +23,7 @@ class Surroundings:
         self.admitted, self.sources = nullcontext, {"hot_memories": False}
 
     async def run(self, _, job):
-        return Operations(Settings(), ()).run(job)
+        return Operations(JobSettings.of(Settings())).run(job)
 
     async def look_up(self, _keys, seconds, _lookups):
         self.for_lookups = seconds
@@ -34,7 +36,7 @@ def time_for_lookups(expected_work):
         return pb.AssembleContextRequest(org_id=ORG, agent_id=AGENT).SerializeToString()
 
     call = Call(CallRecord("m"))
-    asyncio.run(Service(around, around, Settings()).answer(call, AssembleCodec, receive))
+    asyncio.run(Service(around, around, NO_LIMITS).answer(call, AssembleCodec, receive))
     return around.for_lookups
 
 

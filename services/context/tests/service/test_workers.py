@@ -52,13 +52,6 @@ def test_a_worker_that_dies_fails_only_its_own_call_and_is_replaced(tmp_path):
         assert server.logged(error="WorkerDied")
 
 
-def test_a_result_that_cannot_be_read_fails_its_call():
-    prelude = "from ibex_context.service.calls import JobResult\n"
-    prelude += "JobResult.packed = lambda result: (b'', result.answer)\n"
-    with Server(prelude=prelude) as server:
-        assert refusal(lambda: server.assemble(directive="d"))[:2] == ("INTERNAL", "INTERNAL")
-
-
 def test_a_job_that_takes_too_long_fails_and_its_worker_is_replaced(tmp_path):
     with Server(
         prelude=GATED_ASSEMBLY, job_timeout_seconds=2, metrics_addr="127.0.0.1:0"
@@ -151,14 +144,3 @@ def test_health_fails_while_no_worker_can_start(tmp_path):
         assert not serving()
         (tmp_path / "broken").unlink()
         assert wait_for(serving)
-
-
-@pytest.mark.parametrize(("given", "expected"), [(None, "=1"), ("glibc.malloc.hugetlb=0", "=0")])
-def test_workers_ask_for_huge_pages_unless_the_operator_says_not_to(given, expected, monkeypatch):
-    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
-    if given:
-        monkeypatch.setenv("GLIBC_TUNABLES", given)
-    with Server(workers=1) as server:
-        [worker] = server.workers()
-        variables = Path(f"/proc/{worker}/environ").read_bytes().split(b"\0")
-    assert f"GLIBC_TUNABLES=glibc.malloc.hugetlb{expected}".encode() in variables

@@ -318,7 +318,13 @@ theirs = {one.value for one in CallTypes}
 theirs |= {*typing.get_args(CallTypesLiteral), *typing.get_args(routes)}
 assert len(theirs) > 150
 theirs -= {*ours.API_OF_CALL, ours.BY_PATH, ours.RAW}
-print(sorted(theirs - ours.HARMLESS - ours.REACH_A_MODEL))
+reach_a_model = (
+    "completion responses generate_content generate_content_stream llm_passthrough_route "
+    "text_completion compact_responses create_interaction create_batch create_run query "
+    "run_thread run_thread_stream send_message decisions systemone "
+    "_arealtime _aresponses_websocket realtime_calls create_realtime_client_secret"
+).split()
+print(sorted(theirs - ours.HARMLESS - {a + name for name in reach_a_model for a in ("", "a")}))
 """
 
 

@@ -92,13 +92,11 @@ def test_a_call_is_a_span_in_the_callers_trace_with_no_text(settings, protocol):
         assert call.start_time_unix_nano <= child.start_time_unix_nano <= call.end_time_unix_nano
     attributes = {attribute.key: attribute.value for attribute in call.attributes}
     assert attributes["ibex.model_entry"].string_value == "gpt-5.6"
-    names = ("rpc.system", "rpc.system.name", "rpc.method", "rpc.response.status_code")
-    assert [attributes[name].string_value for name in names] == [
-        "grpc",
-        "grpc",
-        "PrepareChat",
-        "OK",
-    ]
+    assert {key: one.string_value for key, one in attributes.items() if key.startswith("rpc.")} == {
+        "rpc.system.name": "grpc",
+        "rpc.method": f"{SERVICE}/PrepareChat",
+        "rpc.response.status_code": "OK",
+    }
     assert attributes["ibex.token_limit"].int_value == 922_000
     assert sum(span.name.startswith(SERVICE) for span in spans) == 5
     assert MARKER not in str(exports)
@@ -121,8 +119,7 @@ def test_a_request_through_envoy_is_a_span_with_no_text(tmp_path):
 
 def test_an_exceptions_text_stays_out_and_a_requests_own_ids_give_the_trace():
     prelude = FAULT.format(kind="ValueError")
-    current = {"OTEL_SEMCONV_STABILITY_OPT_IN": "rpc"}
-    with collector("grpc") as (env, exports), Server(prelude=prelude, env=env | current) as server:
+    with collector("grpc") as (env, exports), Server(prelude=prelude, env=env) as server:
         refusal(server.assemble, **ASSEMBLE | {"trace_id": TRACE, "span_id": SPAN})
         call = spans_at_exit(server, exports)[-1]
     attributes = {attribute.key: attribute.value.string_value for attribute in call.attributes}

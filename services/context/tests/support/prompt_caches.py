@@ -3,10 +3,10 @@
 import json
 from functools import cache
 
-from ibex_context.replay.caches import PromptCache as TextCache
+from ibex_context.replay.prompt_cache import PromptCache as TextCache
 from ibex_context.tokens.models import ModelTable
 
-_models = cache(lambda: ModelTable(encodings=()))
+_models = cache(ModelTable)
 
 
 class PromptCache:

@@ -42,8 +42,8 @@ def assemble(self, request, *args, original=Assembler.assemble):
 Assembler.assemble = assemble
 """
 
-# The settings that undo `Server`'s shortcuts.
-DEFAULTS = {"workers": "", "encodings": ""}
+# The setting that undoes `Server`'s shortcut.
+DEFAULTS = {"workers": ""}
 
 
 def environment(**settings):
@@ -113,12 +113,12 @@ def scrape(server):
 class Server:
     """`prelude` is Python that runs first, in the server and in each worker, to plant a fault.
 
-    To start quickly it has one worker and one tokenizer, unless the settings say otherwise.
+    To start quickly it has one worker, unless the settings say otherwise.
     """
 
     def __init__(self, *, prelude=None, command=COMMAND, cwd=None, env=None, **settings):
         self._folder = tempfile.TemporaryDirectory()
-        quick = {"workers": 1, "encodings": "o200k_base"} if command == COMMAND else {}
+        quick = {"workers": 1} if command == COMMAND else {}
         env = environment(**{"grpc_addr": "127.0.0.1:0", **quick, **settings}) | (env or {})
         if prelude:
             Path(self._folder.name, "sitecustomize.py").write_text(prelude)

@@ -22,7 +22,7 @@ raise SystemExit(main(["serve"]))
 @pytest.mark.parametrize("pipe", ["unread", "closed"])
 def test_lines_that_cannot_be_written_are_dropped_and_counted(pipe):
     ports = dict.fromkeys(["grpc_addr", "metrics_addr"], "127.0.0.1:0")
-    env = environment(**ports, workers=1, encodings="o200k_base")
+    env = environment(**ports, workers=1)
     with subprocess.Popen(
         [COMMAND[0], "-c", SHORT_QUEUE], env=env, stderr=subprocess.PIPE
     ) as process:

@@ -44,7 +44,7 @@ def test_metrics_count_calls_and_hold_none_of_their_text():
         "token_limit_count": 1,
         "tokens_saved_total": reply.edits[0].tokens_saved,
         'edits_total{action="dropped"}': 1,
-        'count_cache_total{result="miss"}': 3,
+        'count_cache_total{result="miss"}': 1,
         "prompt_tokens_count": 1,
         "memories_dropped_total": 2,
         "messages_dropped_total": 1,

@@ -80,9 +80,9 @@ def test_nearly_all_of_litellms_models_get_a_limit_and_none_above_its_window():
     assert [n for n, window in windows.items() if window and not 0 < limits[n] < window] == []
 
 
-def table_with(tmp_path, text, **options):
+def table_with(tmp_path, text):
     (tmp_path / "models.toml").write_text(text, "utf-8-sig")
-    return ModelTable(read_models_file(tmp_path / "models.toml"), **options)
+    return ModelTable(read_models_file(tmp_path / "models.toml"))
 
 
 @pytest.mark.parametrize(
@@ -107,13 +107,7 @@ def test_the_operators_file_wins(tmp_path, name, expected):
     assert table_with(tmp_path, text + "o3 = {}").resolve(name).window == expected
 
 
-def test_an_encoding_that_is_left_out_is_estimated_unless_the_file_names_it(tmp_path):
-    assert resolved("qwen3.5-27b", ModelTable(encodings=[])) == ("o200k_base", False, 153_190)
-    table = table_with(tmp_path, 'mine = { encoding = "qwen3.5" }', encodings=[])
-    assert resolved("mine", table) == ("qwen3.5", True, None)
-
-
-def test_a_worker_loads_its_tokenizers_before_its_first_job():
+def test_a_worker_loads_the_named_tokenizers_at_once_and_others_when_first_used():
     prelude = """
 import toktok
 from ibex_context.service.operations import Operations
@@ -124,9 +118,10 @@ def run(*args, original=Operations.run):
 
 Operations.run = run
 """
-    with Server(prelude=prelude, encodings="o200k_harmony, Qwen3.5") as server:
-        assert server.assemble(model="qwen3.5-27b").encoding == "qwen3.5"
-        assert not server.assemble(model="gpt-4").tokens_exact
+    with Server(prelude=prelude, encodings="Qwen3.5") as server:
+        assert server.assemble(model="qwen3.5-27b", directive="a").encoding == "qwen3.5"
+        reply = server.assemble(model="gpt-4", directive="a")
+        assert (reply.encoding, reply.tokens_exact) == ("cl100k_base", True)
 
 
 def test_a_name_with_no_limit_gets_a_warning_and_a_metric():

@@ -31,13 +31,13 @@ from ...gateway.outcomes import Refused
 from ...gateway.paths import chat_path, is_harmless
 from ...memories import ScoredMemory
 from .call_types import API_OF_CALL, BY_PATH, HARMLESS, RAW
-from .calls import Call, log
 from .overrides import check_request
+from .requests import ProxyRequest, log
 
 __all__ = ["ContextHandler", "handler"]
 
 # No field of a request can reach this, as it could anything that we kept in the request itself.
-_CALL: ContextVar[Call | None] = ContextVar("call", default=None)
+_CALL: ContextVar[ProxyRequest | None] = ContextVar("call", default=None)
 _HOOKS = (
     "async_pre_call_hook",
     "async_post_call_failure_hook",
@@ -128,14 +128,14 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
     def log_post_api_call(self, kwargs: dict[str, Any], *_: Any, **__: Any) -> None:
         _hide_the_body(kwargs)
 
-    async def _begin(self, key: Any, data: dict[str, Any], call_type: str) -> Call:
+    async def _begin(self, key: Any, data: dict[str, Any], call_type: str) -> ProxyRequest:
         try:
             options = self._options(key)
         except ContextError as error:
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"ibex_context.{error}") from None
         credential = sha256(str(getattr(key, "api_key", None) or uuid4()).encode()).hexdigest()
         prepare = partial(self._prepare, credential)
-        call = Call(call_type, data.get("litellm_call_id"), options, prepare)
+        call = ProxyRequest(call_type, data.get("litellm_call_id"), options, prepare)
         if call_type not in API_OF_CALL and call_type != BY_PATH:
             if not (call_type == RAW and _may_be_forwarded(key.request_route or "", data)):
                 call.check_other_route()

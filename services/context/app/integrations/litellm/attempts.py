@@ -8,8 +8,8 @@ import litellm
 
 from ...apis.api import Api
 from ...apis.body import Json, objects
-from ...apis.claude import most_marks_in
-from ...chat.caching import MOST_MARKS
+from ...apis.claude import most_breakpoints_in
+from ...chat.breakpoints import MOST_BREAKPOINTS
 from ...chat.values import body_as_text
 from ...gateway.outcomes import joined
 from .deployments import Deployment
@@ -43,14 +43,14 @@ class Attempt:
             # Its default points would cover the memories, and it adds none to a marked body.
             hints["cache_breakpoints"] = deployment.model.family.vendor == "anthropic"
         if deployment.model.family.vendor == "google" and self.api.vendor != "google":
-            # It leaves the system prompt out beside cached content, which a mark makes too.
-            is_marked = litellm.modify_params and most_marks_in(body_as_text(self.body))
-            if is_marked or kwargs.get("cached_content") or kwargs.get("cachedContent"):
+            # It leaves the system prompt out beside cached content, which a breakpoint makes too.
+            has_breakpoint = litellm.modify_params and most_breakpoints_in(body_as_text(self.body))
+            if has_breakpoint or kwargs.get("cached_content") or kwargs.get("cachedContent"):
                 hints["mode"] = "user_prepend"
         return hints
 
     def take_trailing_points(self, deployment: Deployment) -> None:
-        """LiteLLM would mark the last message after we have added memories. So we mark it first."""
+        """LiteLLM would put its breakpoint after our memories, so we set it before adding them."""
         points, family = objects(self.kwargs.get(_POINTS)), deployment.model.family
         items = self.body.get(self.api.items_key)
         if self._holder or not (points and isinstance(items, list)):
@@ -59,13 +59,13 @@ class Attempt:
             return
         targets = [_trailing_target(point, items) for point in points]
         self.kwargs[_POINTS] = [p for p, at in zip(points, targets, strict=True) if at is None]
-        if family.caching != "marked":  # such a cache has a breakpoint at the end already
+        if family.caching != "explicit":  # such a cache has a breakpoint at the end already
             return
         self.body[self.api.items_key] = items = list(items)
         for point, at in zip(points, targets, strict=True):
-            if at is not None and most_marks_in(body_as_text(self.body)) < MOST_MARKS:
+            if at is not None and most_breakpoints_in(body_as_text(self.body)) < MOST_BREAKPOINTS:
                 items[at] = deepcopy(items[at])
-                self.api.add_mark(items[at], family, point.get("control"), before_end=False)
+                self.api.add_breakpoint(items[at], family, point.get("control"), before_end=False)
 
     def write(self, body: Json, headers: Mapping[str, str]) -> None:
         self.body = body
@@ -98,7 +98,7 @@ class Attempt:
 
 
 def _trailing_target(point: Json, items: list[Any]) -> int | None:
-    """The index of a message that a point would mark, if that moves with the conversation's end."""
+    """The index of the message that a point names, if it moves with the conversation's end."""
     if point.get("location") != "message" or not all(isinstance(item, dict) for item in items):
         return None
     if (index := str(point.get("index"))).startswith("-") and index[1:].isdigit():

@@ -41,17 +41,4 @@ _HARMLESS = """
     create_video video_generation video_create_character video_edit video_extension video_remix
     create_realtime_transcription_session
 """
-_REACH_A_MODEL = """
-    completion responses generate_content generate_content_stream llm_passthrough_route
-    text_completion compact_responses create_interaction create_batch create_run query
-    run_thread run_thread_stream send_message decisions systemone
-    _arealtime _aresponses_websocket realtime_calls
-    create_realtime_client_secret
-"""
-
-
-def _both_forms(names: str) -> frozenset[str]:
-    return frozenset(form for name in names.split() for form in (name, f"a{name}"))
-
-
-HARMLESS, REACH_A_MODEL = _both_forms(_HARMLESS), _both_forms(_REACH_A_MODEL)
+HARMLESS = frozenset(form for name in _HARMLESS.split() for form in (name, f"a{name}"))

@@ -48,7 +48,7 @@ class Deployment:
         window = self.info.get("max_input_tokens")
         if not isinstance(window, int):
             return 0
-        return replace(self.model, window=window).request_limit(reply_tokens) or 0
+        return replace(self.model, window=window).body_limit(reply_tokens) or 0
 
     def translates(self, api: str) -> bool:
         """Whether LiteLLM is sure to turn the call into another API's, and hook that one too."""

@@ -13,8 +13,8 @@ from ...errors import CommandError, ContextError, field_error
 from ...formatter import ContextFormatter, FormatRequest
 from ...gateway.options import OPTION_TYPES, GatewayOptions
 from ...injection import Mode
+from ...limits import PREFIX
 from ...memories import PackedMemories, ScoredMemory
-from ...settings import PREFIX
 from ...text import canonical
 
 _KINDS = {bool: "true or false", int: "an integer"}

@@ -1,0 +1,144 @@
+"""Sets the prompt cache's breakpoints, by the rule of the model's family.
+
+Memories at the end are not in the next request, so a cache entry that includes them never hits:
+breakpoints go ahead of them, before they are added. Memories that stay for a turn may be covered.
+The next turn won't have them, though, so it needs another entry that ends ahead of them.
+"""
+
+from ..apis.body import Json
+from ..apis.parts import Breakpoint, find
+from ..tokens.models import Model
+from .conversation import Conversation, Item
+from .options import PrepareOptions
+
+MOST_BREAKPOINTS = 4
+
+
+class Breakpoints:
+    """Make it before any edit, since trimming may drop all of the body's own."""
+
+    def __init__(
+        self, conversation: Conversation, model: Model, in_tools: int, options: PrepareOptions
+    ) -> None:
+        self._conversation, self._family, self._in_tools = conversation, model.family, in_tools
+        self._caching = conversation.api.caching(model.family)
+        self._may_need_any = model.is_unknown or model.family.caching != "prefix"
+        self._were_asked_for = options.get("cache_breakpoints", False)
+        self._body_had_any = self._count() > in_tools
+
+    def are_lacking(self, has_memories: bool) -> bool:
+        """Whether some were asked for, or the body's own should move, and none can be set."""
+        has_own = self._body_had_any or self._conversation.layout.breakpoint
+        should_move = has_memories and has_own and self._family.caching == "explicit"
+        is_needed = self._may_need_any and (self._were_asked_for or should_move)
+        return self._caching == "prefix" and bool(is_needed)
+
+    def arrange(self, place: Item | None = None, *, for_turn: bool = False) -> None:
+        """`place` is the item that memories end, or will. `for_turn`: they stay for this turn."""
+        items = self._conversation.visible
+        at = items.index(place) if place else None
+        if self._caching == "explicit":
+            self._arrange_explicit(items, at, for_turn)
+        elif self._caching == "implied" and at is not None:
+            self._arrange_implied(items, at, for_turn)
+
+    def add_after(self, cuts: list[Item]) -> None:
+        """Early clearing's next batch starts there, and can reuse only an entry that ends there."""
+        layout = self._conversation.layout
+        if self._caching == "explicit":
+            is_on = self._has_any()
+        else:
+            is_on = self._caching == "implied" and not layout.places_own_breakpoints
+        for cut in cuts if is_on else ():
+            items = self._conversation.visible
+            stop = items.index(cut) + 1
+            self._add_to_last(items[:stop], self._first_in(items[stop:]))
+
+    def _arrange_explicit(self, items: list[Item], at: int | None, for_turn: bool) -> None:
+        # A thread keeps the memories that it is sent, so there they may be covered too.
+        stop = None if for_turn or self._conversation.layout.is_thread else at
+        if (self._were_asked_for or self._body_had_any) and not self._has_any():
+            prompt = next((n for n, item in enumerate(items) if item.role != "system"), len(items))
+            self._add_to_last(items[:prompt])  # this one outlives a cut in the history
+            self._add_before_memories(items, stop)
+        elif stop is not None and (taken := self._take_those_after_memories(items[stop:])):
+            self._add_before_memories(items, stop, taken[0])  # the first has the longest life
+        if for_turn and at is not None and self._has_any():
+            for request in _last_two_user_requests(items, at):
+                self._add_to_last(items[:request], self._first_in(items[request:]))
+
+    def _arrange_implied(self, items: list[Item], at: int, for_turn: bool) -> None:
+        """One breakpoint writes this call's entry. Another, where an earlier call had it, reads."""
+        if self._conversation.layout.places_own_breakpoints or self._count():
+            return
+        newest = len(items) - 1 if for_turn else at
+        step = max((n for n in range(newest) if items[n].role == "assistant"), default=0)
+        stops = [step, *_last_two_user_requests(items, at)] if for_turn else [step, at + 1]
+        for stop in stops:
+            inputs = [item for item in items[:stop] if item.role in ("user", "tool")]
+            self._add_to_last(inputs[-1:])
+
+    def _count(self) -> int:
+        return self._in_tools + sum(item.outline.breakpoints for item in self._conversation.items)
+
+    def _has_any(self) -> bool:
+        return bool(self._count() or self._conversation.layout.breakpoint)
+
+    def _add_before_memories(
+        self, items: list[Item], at: int | None, point: Json | None = None
+    ) -> None:
+        """The memories will end `items[at]`. With none to avoid, it goes at the very end."""
+        if at is None:
+            self._add_to_last(items, point)
+        else:
+            self._add_to_last(items[: at + 1], point, items[at].outline.end == "in a result")
+
+    def _add_to_last(
+        self, items: list[Item], point: Json | None = None, before_end: bool = False
+    ) -> None:
+        """Adds one to the last of these items that can carry it, if the provider allows another."""
+        conversation = self._conversation
+        at_the_end = self._caching == "implied" or conversation.layout.breakpoint
+        if self._count() + bool(at_the_end) >= MOST_BREAKPOINTS:
+            return
+        for item in reversed(items):
+            by_code = any(call.by_code is not None for call in item.outline.calls)
+            if item.outline.expires or by_code or item.results_for_code:
+                continue
+            value, passing = item.value(), before_end and item is items[-1]
+            if conversation.api.add_breakpoint(value, self._family, point, before_end=passing):
+                if value != item.value():
+                    conversation.replace(item, value)
+                return
+
+    def _first_in(self, items: list[Item]) -> Json | None:
+        """A breakpoint may not have a shorter life than a later one, so a new one copies that."""
+        conversation = self._conversation
+        for item in items:
+            if item.outline.breakpoints:
+                reading = conversation.api.read(item.value(), "body")
+                point: Json = find(Breakpoint, reading.parts)[0].value
+                return point
+        return conversation.layout.breakpoint
+
+    def _take_those_after_memories(self, items: list[Item]) -> list[Json]:
+        """Removes and returns any that would follow memories at the end of `items[0]`."""
+        conversation, taken = self._conversation, []
+        for item in items:
+            if item.outline.breakpoints:
+                with conversation.editing(item) as value:
+                    reading = conversation.api.read(value, "body")
+                    points = find(Breakpoint, reading.parts)
+                    if item is items[0]:
+                        later = find(Breakpoint, reading.from_ending)
+                        points = [one for one in points if one.holder is value or one in later]
+                    taken += [point.remove() for point in reversed(points)][::-1]
+        if point := conversation.layout.breakpoint:
+            conversation.api.remove_breakpoint(conversation.body)
+            conversation.layout.breakpoint = None
+            taken.append(point)
+        return taken
+
+
+def _last_two_user_requests(items: list[Item], newest: int) -> list[int]:
+    return [newest, *[n for n in range(newest) if items[n].outline.is_user_request][-1:]]

@@ -1,0 +1,79 @@
+"""What a body costs on its model, and the most that it may cost."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..apis.api import Api, Layout
+from ..apis.body import Body, compact
+from ..billing import Billing
+from ..cache import TenantCache
+from ..limits import Limits
+from ..tokens.models import Model
+from ..trimming.outlines import Outline
+from .conversation import Conversation, Item
+
+
+class ToolsCost(Struct, frozen=True):
+    tokens: int
+    deferred: dict[str, int]
+    """What each deferred tool costs once it is loaded."""
+    count: int
+    breakpoints: int
+
+
+class Budget:
+    def __init__(
+        self, billing: Billing, tools: ToolsCost, layout: Layout, model: Model, given_limit: int
+    ) -> None:
+        self.billing, self.tools, self.model = billing, tools, model
+        self.limit = given_limit or model.body_limit(layout.reply_tokens)
+        self.steady_limit = given_limit or model.steady_limit(layout.reply_tokens)
+        """A little lower, so that small changes in the reply's size don't move the cut."""
+        self.fixed_tokens = tools.tokens + billing.reply_overhead(layout.thinking)
+        """What the body costs with no items."""
+        family = model.family
+        by_default = family.keeps_reasoning or (family.keeps_reasoning_with_tools and tools.count)
+        given = layout.keeps_reasoning
+        self._keeps_reasoning = by_default if given is None else given
+
+    def tokens(self, conversation: Conversation) -> int:
+        return self.fixed_tokens + sum(self.costs(conversation.visible))
+
+    def costs(self, items: Sequence[Item]) -> list[int]:
+        """Each item's, where it stands."""
+        outlines = self.outlines(items)
+        costs = [outline.tokens for outline in outlines]
+        for at in reversed(range(len(outlines))):
+            costs[at] += outlines[at].reasoning
+            if outlines[at].role == "user" and outlines[at].ends_turn:
+                break
+        return costs
+
+    def outlines(self, items: Sequence[Item]) -> list[Outline]:
+        """Their tokens include the tools that they first load, and any reasoning that lasts."""
+        outlines, unloaded = [item.outline for item in items], dict(self.tools.deferred)
+        for at, outline in enumerate(outlines) if unloaded or self._keeps_reasoning else ():
+            if outline.loads:
+                outline = outline.plus(sum(unloaded.pop(name, 0) for name in outline.loads))
+            if outline.reasoning and self._keeps_reasoning:
+                outline = replace(outline.plus(outline.reasoning), reasoning=0)
+            outlines[at] = outline
+        return outlines
+
+    def tool_tokens(self, items: Sequence[Item]) -> int:
+        loaded = {name for item in items for name in item.outline.loads}
+        return self.tools.tokens + sum(self.tools.deferred.get(name, 0) for name in loaded)
+
+
+def cost_of_tools(
+    api: Api, body: Body, billing: Billing, cache: TenantCache, limits: Limits
+) -> ToolsCost:
+    def work_out() -> ToolsCost:
+        tools = api.tools(body)
+        limits.check("max_tool_schemas", len(tools.tools), "body.tools")
+        deferred = {compact(tool.name): billing.tool(tool) for tool in tools.deferred}
+        return ToolsCost(billing.tools(tools), deferred, len(tools.tools), tools.breakpoints)
+
+    return cache.find(ToolsCost, (api.name, billing.rules, *map(body.raw, api.tool_keys)), work_out)

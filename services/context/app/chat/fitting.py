@@ -1,0 +1,216 @@
+"""Fits a conversation to its budget: asks `trimming` for the cut, and then makes its edits.
+
+`Fitting._drop` is the only function that takes what anyone said out of a conversation whole.
+"""
+
+from collections.abc import Collection
+from functools import cache
+from math import ceil
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..apis.api import BLANK_LINE
+from ..apis.body import encode
+from ..apis.parts import Breakpoint, Text, find
+from ..apis.shortening import DROPPED, clear, clip, join_texts
+from ..cache import TenantCache
+from ..errors import budget_too_small
+from ..messages import Action, MessageEdit
+from ..trimming.outlines import Outline, task_of
+from ..trimming.room import UNLIMITED, Room
+from ..trimming.stable import Cut, Policy, plan_cut
+from .budget import Budget
+from .conversation import Conversation, Item
+from .directive import Directive
+from .memories import MemoryPlan
+from .options import PrepareOptions, kept_tools
+
+_IMAGE_REMOVED = "[An earlier image was removed, since the model takes only so many.]"
+_IMAGE_BATCH = 0.4  # of the cap: each removal changes the prompt, and so costs the cache
+
+
+class Trimmed(Struct, frozen=True, kw_only=True):
+    edits: list[MessageEdit] = []
+    early_cuts: list[Item] = []
+    stale: list[Item] = []
+    """The items from before the last change that trimming made to the history."""
+    lost_kept_result: bool = False
+    fits: bool = True
+
+
+class ClearedItem(Struct, frozen=True):
+    data: bytes
+    savings: tuple[int, ...]
+    """For each result that was to be cleared. It stays, and saves nothing, if it is small."""
+
+
+class Fitting(Struct, frozen=True):
+    conversation: Conversation
+    budget: Budget
+    directive: Directive
+    options: PrepareOptions
+    cache: TenantCache
+
+    def trim(self, memories: MemoryPlan, slack: int, *, binds_thinking: bool) -> Trimmed:
+        """Raises `ContextError` if it can't fit, unless the options ask for a best effort."""
+        if self.conversation.layout.history_on_provider:
+            return Trimmed()
+        items = self.conversation.visible
+        before = self.budget.costs(items)
+        lost_images, before_image_loss = self._remove_oldest_images(items)
+        outlines = self._outlines(items, memories.needs_keeping)
+        room = self._room(memories, slack, binds_thinking)
+        all_cleared = cache(lambda at: self._cleared(items[at], range(len(outlines[at].results))))
+        policy = self._policy(outlines, binds_thinking)
+        cut = plan_cut(outlines, room, policy, lambda at: all_cleared(at).savings)
+        if cut.needed is not None and not self.options.get("best_effort"):
+            blamed = "max_input_tokens" if self.options.get("max_input_tokens") else "model"
+            needed = cut.needed + self.budget.fixed_tokens + slack
+            raise budget_too_small(blamed, self.budget.limit or 0, needed)
+
+        actions: dict[int, Action] = {**dict.fromkeys(lost_images, "cleared"), **cut.actions}
+        edits = []
+        for at, action in sorted(actions.items()):
+            item, saved = items[at], before[at]
+            if action != "dropped":
+                tokens = item.outline.tokens
+                if positions := cut.cleared.get(at):
+                    is_all = len(positions) == sum(map(bool, all_cleared(at).savings))
+                    cleared = all_cleared(at) if is_all else self._cleared(item, positions)
+                    self.conversation.replace(item, cleared.data)
+                if action == "clipped":  # by its plan, which counts what no edit saves too
+                    self._clip(item, cut.costs[at] - (outlines[at].tokens - tokens), cut, at)
+                saved = lost_images.get(at, tokens) - item.outline.tokens
+            edits.append(MessageEdit(item.index or 0, action, saved))
+        if documents := [at for at in cut.actions if outlines[at].has_document]:
+            self.conversation.remove_citations(items[min(documents) :])
+        self._drop({items[at] for at, action in cut.actions.items() if action == "dropped"})
+        return Trimmed(
+            edits=edits,
+            early_cuts=[items[at] for at in cut.early_cuts],
+            stale=items[: max(cut.unchanged_from, before_image_loss)],
+            lost_kept_result=cut.lost_kept_result,
+            fits=cut.needed is None,
+        )
+
+    # What trimming is told
+
+    def _outlines(self, items: list[Item], pinned: Item | None) -> list[Outline]:
+        outlines, directive = self.budget.outlines(items), self.directive
+        if pinned:
+            at = items.index(pinned)
+            outlines[at] = replace(outlines[at], is_pinned=True)
+        if directive.item and directive.item.role != "system":
+            at = items.index(directive.item)
+            unclippable = outlines[at].unclippable + self.budget.billing.text(directive.text)
+            outlines[at] = replace(outlines[at], unclippable=unclippable, is_pinned=True)
+        return outlines
+
+    def _room(self, memories: MemoryPlan, slack: int, binds_thinking: bool) -> Room:
+        budget, billing = self.budget, self.budget.billing
+        limit = UNLIMITED if budget.steady_limit is None else budget.steady_limit
+        most, spare = limit - budget.fixed_tokens - slack, (budget.limit or limit) - limit
+        return Room(
+            limit=limit,
+            most=most,
+            preferred=most - max(0, memories.held - slack),
+            marker=billing.text(BLANK_LINE + DROPPED) + billing.overheads.message,
+            spare=spare,
+            # Memories may take a tenth of what is spare. Bound thinking needs each cut to be made
+            # on the very step where later calls will take it to have been.
+            leeway=0 if binds_thinking else spare - spare // 10,
+            memories=min(memories.held, memories.costs.total(memories.costs.tokens)),
+        )
+
+    def _policy(self, outlines: list[Outline], binds_thinking: bool) -> Policy:
+        options = self.options
+        policy = Policy(keeps=kept_tools(options), trims_task=options.get("best_effort", False))
+        if spared := options.get("keep_results"):
+            policy = replace(policy, spared=spared, spared_early=spared)
+        above = options.get("clear_above_tokens")
+        if above and not self.conversation.layout.manages_context:
+            policy = replace(policy, clear_above=max(0, above - self.budget.fixed_tokens))
+            if (
+                binds_thinking
+            ):  # each batch would cost it, which the provider's own clearing doesn't
+                thoughts = (at for at, outline in enumerate(outlines) if outline.has_reasoning)
+                policy = replace(policy, clear_until=next(thoughts, UNLIMITED))
+        return policy
+
+    # The edits
+
+    def _remove_oldest_images(self, items: list[Item]) -> tuple[dict[int, int], int]:
+        """Keeps within the provider's cap on their number, in batches.
+
+        Returns the former tokens of each item that lost any, and the item that brought on the
+        last batch, by their places in `items`.
+        """
+        most, total, count, cause = self.budget.model.most_images, 0, 0, 0
+        places = [at for at, item in enumerate(items) if most and item.outline.images]
+        for at in places:
+            total += (images := items[at].outline.images)
+            batch = max(1, int(most * _IMAGE_BATCH))
+            in_batches = ceil(max(0, total - most) / batch) * batch
+            due = max(total - most, min(in_batches, total - images))  # the newest loses the fewest
+            if due != count:
+                count, cause = due, at
+        edited = {}
+        for at in places:
+            tokens = items[at].outline.tokens
+            if count and (removed := self._remove_images(items[at], count)):
+                edited[at], count = tokens, count - removed
+        return edited, cause
+
+    def _remove_images(self, item: Item, most: int) -> int:
+        with self.conversation.editing(item) as value:
+            reading = self.conversation.read(item, value)
+            points = {id(p.holder): {str(p.key): p.value} for p in find(Breakpoint, reading.parts)}
+            parts = reading.replaceable_images[:most]
+            for part in parts:
+                part.clear()
+                part |= self.conversation.api.text_part(_IMAGE_REMOVED) | points.get(id(part), {})
+        return len(parts)
+
+    def _cleared(self, item: Item, positions: Collection[int]) -> ClearedItem:
+        """Every later turn clears the same results again, so this is cached."""
+        api, billing, ordered = self.conversation.api, self.budget.billing, tuple(sorted(positions))
+
+        def work_out() -> ClearedItem:
+            results = self.conversation.read(item, value := item.value()).results
+            sizes = [result.tokens for result in item.outline.results]
+            savings = tuple(
+                clear(results[at], sizes[at], billing.text, api.clear) for at in ordered
+            )
+            return ClearedItem(encode(value) if any(savings) else b"", savings)
+
+        inputs = (api.name, billing.rules, item.data, item.results_for_code, ordered)
+        return self.cache.find(ClearedItem, inputs, work_out)
+
+    def _clip(self, item: Item, most: int, cut: Cut, at: int) -> None:
+        conversation, billing = self.conversation, self.budget.billing
+        excess = item.outline.tokens - most
+        with conversation.editing(item) as value:
+            join_texts(conversation.api, value, conversation.read(item, value))
+            reading = conversation.read(item, value)
+            kept = (one for n, one in enumerate(reading.results) if (at, n) in cut.kept)
+            spared = set(find(Text, kept))
+            texts = [text for text in reading.clippable if text not in spared]
+            tokens, start = billing.texts(texts), self.directive.start_of(item)
+            clip(texts, tokens, tokens - excess, lambda: billing.texts(texts), start)
+
+    def _drop(self, dropped: set[Item]) -> None:
+        """A marker in a message of its own would make two user turns, so it ends the task."""
+        conversation = self.conversation
+        if not dropped:
+            return
+        items, visible = conversation.items, conversation.visible
+        first = next(at for at, item in enumerate(items) if item in dropped)
+        task = (visible[at] for at in task_of([item.outline for item in visible]))
+        if users := [item for item in task if item.role == "user" and item not in dropped]:
+            ahead = set(items[:first])
+            last = next((user for user in reversed(users) if user in ahead), users[-1])
+            conversation.append(last, DROPPED)
+        else:
+            items.insert(first, conversation.new_item(conversation.api.message("user", DROPPED)))
+        conversation.remove(dropped)

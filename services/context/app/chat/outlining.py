@@ -1,0 +1,103 @@
+"""Checks each item of a body, and sums it up as an outline, unless the cache has that already."""
+
+from typing import Literal
+
+from ..apis import SIGN_CHECKS
+from ..apis.api import Api
+from ..apis.body import decode_item, objects
+from ..apis.parts import (
+    Breakpoint,
+    Citation,
+    Document,
+    Guard,
+    Loaded,
+    Media,
+    Reading,
+    Reasoning,
+    Summary,
+)
+from ..apis.shortening import join_texts
+from ..billing import Billing, Cost
+from ..cache import TenantCache
+from ..markup.defusing import has_memory_tag
+from ..trimming.outlines import CallOutline, Outline, ResultOutline
+
+
+class Outliner:
+    """For one call. With no `billing` it counts nothing, and so needs no tokenizer."""
+
+    def __init__(
+        self, api: Api, billing: Billing | None = None, cache: TenantCache | None = None
+    ) -> None:
+        self.api, self._billing, self._cache = api, billing, cache
+        self._scope = hash((api.name, billing and billing.rules))
+        self._seen: dict[tuple[bytes, frozenset[str]], Outline] = {}
+
+    def outline(self, data: bytes, path: str, for_code: frozenset[str] = frozenset()) -> Outline:
+        """`for_code` are the calls whose results code reads, and the model does not."""
+
+        def work_out() -> Outline:
+            return self._work_out(data, path, for_code)
+
+        if (outline := self._seen.get(key := (data, for_code))) is None:
+            cache = self._cache
+            outline = cache.find(Outline, (self._scope, key), work_out) if cache else work_out()
+            self._seen[key] = outline
+        return outline
+
+    def _work_out(self, data: bytes, path: str, for_code: frozenset[str]) -> Outline:
+        api = self.api
+        value = decode_item(data, path, api.part_keys)
+        SIGN_CHECKS[api.name].check_item(value, path)
+        parts = sum(len(objects(value.get(key))) for key in api.part_keys)
+        reading = whole = api.read(value, path)
+        if join_texts(api, value, reading):  # as clipping would
+            reading = api.read(value, path)
+        reading = reading.without(for_code)
+        role, found, text = reading.role, reading.by_type, "".join(map(str, reading.texts))
+        cost = self._billing.item(reading) if self._billing else Cost([0] * len(reading.results))
+        results = zip(cost.results, reading.results, strict=True)
+        return Outline(
+            role=role,
+            tokens=cost.tokens,
+            unclippable=cost.tokens - cost.clippable,
+            reasoning=cost.reasoning,
+            calls=tuple(CallOutline(c.id, c.tool, c.hosted, c.by_code) for c in reading.calls),
+            results=tuple(ResultOutline(tokens, one.call, one.tool) for tokens, one in results),
+            answers=tuple(result.call for result in whole.results if result.call),
+            loads=tuple(loaded.tool for loaded in found.get(Loaded, ()) if loaded.tool),
+            is_pinned=Summary in found,
+            is_reminder=role == "user" and not reading.is_user_request,
+            is_setting=role == "system" and not api.is_plain_system(value),
+            end=_end(reading),
+            parts=parts,
+            text_bytes=len(text.encode()),
+            images=sum(media.kind == "image" for media in found.get(Media, ())),
+            breakpoints=len(whole.by_type.get(Breakpoint, ())),
+            hides_earlier=reading.hides_earlier,
+            expires=reading.expires,
+            affects_others=_affects_others(whole),
+            has_reasoning=Reasoning in found,
+            has_claudes_reasoning=any(one.is_claudes for one in found.get(Reasoning, ())),
+            has_guard=Guard in map(type, reading.parts),
+            has_document=Document in found,
+            has_citation=Citation in found,
+            has_memory_tag=has_memory_tag(text)
+            and has_memory_tag("".join(map(str, reading.untrusted))),
+            is_estimate=cost.is_estimate,
+            has_unseen_media=cost.has_unseen_media,
+        )
+
+
+def _end(reading: Reading) -> Literal["own text", "in a result", "after results"] | None:
+    if reading.end is None:
+        return None
+    if reading.ending:
+        return "in a result"
+    return "after results" if reading.role == "tool" and reading.results else "own text"
+
+
+def _affects_others(reading: Reading) -> bool:
+    is_by_provider = reading.role == "assistant" and reading.results
+    is_unusual = any(call.hosted or call.by_code is not None for call in reading.calls)
+    return bool(is_by_provider or is_unusual or reading.expires or reading.hides_earlier)

@@ -1,0 +1,220 @@
+"""One PrepareChat call, step by step. Each step has a file of its own beside this one."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..apis import read_body
+from ..apis.body import decode
+from ..billing import Billing
+from ..cache import TenantCache
+from ..errors import WarningName
+from ..formatter import ContextFormatter
+from ..limits import NO_LIMITS, Limits
+from ..markup.memory_tags import NonceKey
+from ..text import is_blank
+from ..tokens.models import ModelTable
+from ..trimming.room import UNLIMITED, until_it_fits
+from .breakpoints import Breakpoints
+from .budget import Budget, cost_of_tools
+from .checking import Essentials
+from .conversation import Conversation
+from .directive import Directive, inject_directive
+from .fitting import Fitting
+from .memories import (
+    MemoryPlanner,
+    Place,
+    add_after_directive,
+    add_to_user_request,
+    add_user_message,
+    escape_forged_tags,
+)
+from .options import PrepareOptions, check_directive, check_options
+from .outlining import Outliner
+from .thinking import binding_of, protect_thinking
+from .values import PreparedChat, PrepareRequest
+
+_KNOWN_MODELS = ModelTable()  # it counts nothing, and so loads no tokenizer
+
+
+class ChatPreparer:
+    def __init__(self, formatter: ContextFormatter, models: ModelTable, key: NonceKey) -> None:
+        self._models, self._planner = models, MemoryPlanner(formatter, key)
+
+    def prepare(
+        self, request: PrepareRequest, cache: TenantCache, limits: Limits = NO_LIMITS
+    ) -> PreparedChat[bytes]:
+        """The body is left as UTF-8, which is what a reply carries."""
+        check_options(request.options)
+        return until_it_fits(lambda slack: self._attempt(request, cache, limits, slack))
+
+    def _attempt(
+        self, request: PrepareRequest, cache: TenantCache, limits: Limits, slack: int
+    ) -> tuple[PreparedChat[bytes], int]:
+        """Leaves `slack` tokens unused. Returns the result, and by how much it is too large."""
+        options = request.options
+
+        # 1. Read the body, and note what it must not lose.
+        conversation, budget = self._read(request, cache, limits)
+        layout, model = conversation.layout, budget.model
+        named = self._models.resolve(layout.model)  # the option may give only an alias of this
+        binding = binding_of(conversation, [model.family, named.family])
+        ruling = named if model.is_unknown and named.entry else model
+        breakpoints = Breakpoints(conversation, ruling, budget.tools.breakpoints, options)
+        essentials, tokens_before = Essentials(conversation), budget.tokens(conversation)
+
+        # 2. Inject the directive.
+        directive = inject_directive(conversation, options)
+        directive_tokens = max(0, budget.tokens(conversation) - tokens_before)
+
+        # 3. Decide where the memories will go, and how much room to hold for them.
+        if request.memories_in_use:
+            escape_forged_tags(conversation, directive)
+        binds = binding is not None
+        plan = self._planner.plan(conversation, budget, directive, request, binds_thinking=binds)
+
+        # 4. Trim.
+        fitting = Fitting(conversation, budget, directive, options, cache)
+        trimmed = fitting.trim(plan, slack, binds_thinking=binds)
+
+        # 5. Remove the thinking that those changes have left invalid.
+        headers, risks_thinking = dict[str, str](), False
+        if binding and (request.memories_in_use or conversation.changed):
+            moved = plan.stale(conversation) if request.memories_in_use else []
+            stale = {*directive.stale, *trimmed.stale, *moved}
+            headers, risks_thinking = protect_thinking(conversation, binding, stale)
+
+        # 6. Add the memories that fit, and the prompt cache's breakpoints.
+        history_tokens = budget.tokens(conversation)
+        left = UNLIMITED if budget.limit is None else budget.limit - history_tokens
+        text, memories_used = plan.choose(left, slack)
+        place = plan.place if text else None
+        _add_memories_and_breakpoints(conversation, directive, options, place, text, breakpoints)
+        breakpoints.add_after(trimmed.early_cuts)
+
+        # 7. Write the body, and check it.
+        body = conversation.write()
+        is_present = essentials.check(conversation.read_again(body, request.model), directive)
+
+        # 8. Account for it.
+        items, tokens = conversation.visible, budget.tokens(conversation)
+        memory_tokens = tokens - history_tokens if text else 0
+        tool_tokens = budget.tool_tokens(items)
+        message_tokens = tokens - memory_tokens - tool_tokens
+        directive_tokens = min(directive_tokens, message_tokens)
+        is_estimate = layout.history_on_provider or any(item.outline.is_estimate for item in items)
+        lacks_model = layout.model_in_path and not (request.model or layout.model)
+        lacks_directive = not (is_present or is_blank(options.get("directive") or ""))
+        warnings = {
+            WarningName.UNKNOWN_MODEL: model.is_unknown or lacks_model,
+            WarningName.UNKNOWN_MODE: directive.warnings,
+            WarningName.ESTIMATED_MEDIA: any(item.outline.has_unseen_media for item in items),
+            WarningName.HISTORY_ON_PROVIDER: layout.history_on_provider,
+            WarningName.THINKING_MAY_BE_DROPPED: risks_thinking,
+            WarningName.MEMORIES_NOT_PLACED: options.get("memories") and not plan.place,
+            WarningName.BREAKPOINTS_NOT_APPLIED: breakpoints.are_lacking(bool(memory_tokens)),
+            WarningName.OVER_LIMIT: not trimmed.fits and tokens > (budget.limit or 0),
+            WarningName.KEPT_RESULT_REMOVED: trimmed.lost_kept_result,
+            WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and not layout.takes_system,
+        }
+        result = PreparedChat(
+            body=body,
+            changed=conversation.body.edited,
+            headers=headers,
+            tokens_before=tokens_before,
+            token_limit=budget.limit,
+            tokens_exact=model.exact and not (is_estimate or tool_tokens),
+            encoding=model.tokenizer.name,
+            edits=trimmed.edits,
+            memories_used=memories_used,
+            nonce=plan.pieces.nonce,
+            directive_present=is_present,
+            mode=directive.mode,
+            warnings=[name for name, applies in warnings.items() if applies],
+            directive_tokens=directive_tokens,
+            history_tokens=message_tokens - directive_tokens,
+            memory_tokens=memory_tokens,
+            tool_tokens=tool_tokens,
+            model_entry=model.entry,
+        )
+        limit = UNLIMITED if budget.limit is None or layout.history_on_provider else budget.limit
+        excess = max(
+            memory_tokens - (options.get("max_memory_tokens") or UNLIMITED), tokens - limit
+        )
+        return result, excess if trimmed.fits else 0
+
+    def _read(
+        self, request: PrepareRequest, cache: TenantCache, limits: Limits
+    ) -> tuple[Conversation, Budget]:
+        api, body, layout = read_body(request.api, request.body, request.model)
+        model = self._models.resolve(request.model or layout.model)
+        billing, options = Billing(model, api.vendor), request.options
+        given = [m.memory_id + m.content + m.category for m in options.get("memories", ())]
+        text_bytes = len("".join([*given, options.get("directive") or ""]).encode())
+        text_bytes += sum(len(body.raw(key)) for key in api.tool_keys if key in body)
+        limits.check("max_text_bytes", text_bytes, "request text")
+        tools = cost_of_tools(api, body, billing, cache, limits)
+        conversation = Conversation(body, layout, Outliner(api, billing, cache), limits)
+        text_bytes += sum(item.outline.text_bytes for item in conversation.items)
+        limits.check("max_text_bytes", text_bytes, "request text")
+        return conversation, Budget(
+            billing, tools, layout, model, options.get("max_input_tokens", 0)
+        )
+
+
+def _add_memories_and_breakpoints(
+    conversation: Conversation,
+    directive: Directive,
+    options: PrepareOptions,
+    place: Place | None,
+    memories: str,
+    breakpoints: Breakpoints,
+) -> None:
+    """A breakpoint may cover memories only if the next call will have them in the same place."""
+    if place is None or place.placement == "system":
+        if place:
+            add_after_directive(conversation, directive, options, memories)
+        breakpoints.arrange()
+    elif place.placement == "turn" and place.item:
+        add_to_user_request(conversation, place.item, memories)
+        breakpoints.arrange(place.item, for_turn=True)
+    else:
+        item = place.item or add_user_message(conversation)
+        breakpoints.arrange(item)
+        conversation.append(item, memories)
+
+
+class DirectiveOnly(NamedTuple):
+    body: bytes
+    headers: Mapping[str, str]
+    directive_present: bool
+
+
+def add_directive_only(request: PrepareRequest) -> DirectiveOnly:
+    """Steps 1, 2, 5 and 7, which need no tokenizer.
+
+    It is for a call that only counts tokens, and for a gateway that could not prepare a body.
+    """
+    check_directive(request.options)
+    api, body, layout = read_body(request.api, request.body, request.model)
+    conversation = Conversation(body, layout, Outliner(api))
+    families = [_KNOWN_MODELS.resolve(name).family for name in (request.model, layout.model)]
+    binding, essentials = binding_of(conversation, families), Essentials(conversation)
+    directive, headers = inject_directive(conversation, request.options), dict[str, str]()
+    if binding and (request.memories_in_use or conversation.changed):
+        # Any thinking was made beside memories, which this body won't have.
+        stale = conversation.visible if request.memories_in_use else directive.stale
+        headers, _ = protect_thinking(conversation, binding, set(stale))
+    written = conversation.write()
+    is_present = essentials.check(conversation.read_again(written, request.model), directive)
+    return DirectiveOnly(written, headers, is_present)
+
+
+def search_query(request: PrepareRequest) -> str:
+    """The own words of the newest user request that has any. Memories are looked up by them."""
+    api, _, layout = read_body(request.api, request.body, request.model)
+    for index in reversed(range(len(layout.items))):
+        item = decode(layout.items[index], path := f"body.{api.items_key}[{index}]")
+        reading = api.read(item, path) if isinstance(item, dict) else None
+        if reading and reading.role == "user" and reading.own_words:
+            return reading.own_words
+    return ""

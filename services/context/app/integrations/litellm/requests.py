@@ -1,0 +1,158 @@
+"""One client's call, through all of its attempts.
+
+LiteLLM hooks each attempt once a deployment is chosen, and again for each translation into another
+API. The last form that we can foresee is prepared, since that is the one whose breakpoints reach
+the provider.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
+
+from ...apis import APIS, read_body
+from ...apis.body import Json, objects
+from ...apis.claude import THINKING
+from ...chat.prepare import add_directive_only
+from ...chat.values import PreparedChat, PrepareRequest, body_as_text, body_like
+from ...errors import ContextError
+from ...gateway.options import GatewayOptions
+from ...gateway.outcomes import (
+    Refused,
+    check_directive_arrives,
+    check_fallback,
+    no_directive,
+    other_route,
+    response_headers,
+)
+from ...gateway.paths import chat_path, is_harmless
+from .attempts import Attempt
+from .call_types import API_OF_CALL, BY_PATH
+from .deployments import Deployment
+from .overrides import disarm
+
+log = logging.getLogger(__package__)
+
+Prepare = Callable[..., Awaitable[PreparedChat[Json]]]
+
+_TRANSLATING: ContextVar[Deployment | None] = ContextVar("translating", default=None)
+"""The deployment of an attempt that is yet to be prepared. Attempts may run side by side."""
+
+
+@dataclass(slots=True)
+class ProxyRequest:
+    call_type: str
+    call_id: object
+    options: GatewayOptions
+    prepare: Prepare
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """For the response."""
+    refusal: Refused | None = None
+    _prepared: list[tuple[str, Json]] = field(default_factory=list)
+    """Each deployment's name, and the body that it was given."""
+
+    def is_own(self, kwargs: Mapping[str, Any]) -> bool:
+        """A guardrail's call to a model, for one, is not."""
+        return kwargs.get("litellm_call_id") == self.call_id or "proxy_server_request" in kwargs
+
+    def check_other_route(self) -> None:
+        if self.options.refuses_other_routes():
+            raise other_route()
+        log.warning("ibex-context cannot prepare this call type: %s", self.call_type)
+
+    async def attempt(self, kwargs: dict[str, Any], call_type: str) -> None:
+        """Edits `kwargs`, or raises `Refused`."""
+        if self.refusal and self.refusal.status == HTTPStatus.SERVICE_UNAVAILABLE:
+            raise self.refusal  # any other may not hold for this deployment
+        self.refusal = None
+        attempt, deployment = (
+            (self._by_path(kwargs), Deployment.of(kwargs))
+            if call_type == BY_PATH
+            else self._by_keywords(kwargs, API_OF_CALL.get(call_type))
+        )
+        if not (attempt and deployment):
+            return
+        # LiteLLM's own tool loops call again with what we have prepared.
+        earlier = (body for name, body in self._prepared if name == deployment.name)
+        if not any(map(attempt.extends, earlier)):
+            await self._prepare(attempt, deployment)
+
+    def _by_keywords(
+        self, kwargs: dict[str, Any], api: str | None
+    ) -> tuple[Attempt | None, Deployment | None]:
+        is_clients_form = api == API_OF_CALL.get(self.call_type)
+        deployment = Deployment.of(kwargs) if is_clients_form else _TRANSLATING.get()
+        if not (api and deployment):
+            return None, None
+        if self.options.expects_directive:
+            disarm(APIS[api], kwargs)
+        if is_clients_form and deployment.translates(api):
+            _TRANSLATING.set(deployment)
+            # Its cache of responses would be keyed by a prompt with no directive or memories.
+            kwargs["cache"] = {"no-cache": True, "no-store": True}
+            return None, None
+        _TRANSLATING.set(None)
+        return Attempt(APIS[api], kwargs, None), deployment
+
+    def _by_path(self, kwargs: dict[str, Any]) -> Attempt | None:
+        path, holder = str(kwargs.get("endpoint")), "data" if kwargs.get("data") else "json"
+        chat = chat_path(path) if isinstance(kwargs.get(holder), dict) else None
+        if chat and chat.takes(body_as_text(kwargs[holder])):
+            return Attempt(APIS[chat.api], kwargs, holder)
+        if kwargs.get("method") != "GET" and not is_harmless(path):
+            self.check_other_route()
+        return None
+
+    async def _prepare(self, attempt: Attempt, deployment: Deployment) -> None:
+        attempt.take_trailing_points(deployment)
+        api = attempt.api.name
+        fields = {"model": deployment.name, **self.options.fields, **attempt.hints(deployment)}
+        try:
+            if limit := _own_limit(attempt, deployment):
+                fields["max_input_tokens"] = min(limit, fields.get("max_input_tokens") or limit)
+            result = await self.prepare(attempt.body, api=api, **fields)
+            body, headers, present = result.body, result.headers, result.directive_present
+            self.headers = response_headers(result)
+        except ContextError as error:
+            log.warning("ibex-context did not prepare a request: %s", error)
+            check_fallback(self.options, error)
+            if not self.options.expects_directive:
+                return
+            body, headers, present = _with_directive_alone(attempt.body, api, fields)
+        if self.options.expects_directive and not present:
+            check_directive_arrives(PrepareRequest(api=api, body=body_as_text(body)))
+        if not deployment.passes_on(headers):
+            body, headers = _without_thinking(attempt, body), {}
+        attempt.write(body, headers)
+        self._prepared.append((deployment.name, body))
+
+
+def _own_limit(attempt: Attempt, deployment: Deployment) -> int:
+    if not deployment.limit(0):
+        return 0
+    layout = read_body(attempt.api.name, body_as_text(attempt.body), deployment.name)[2]
+    return deployment.limit(layout.reply_tokens)
+
+
+def _with_directive_alone(
+    body: Json, api: str, fields: Mapping[str, Any]
+) -> tuple[Json, Mapping[str, str], bool]:
+    options: Any = {name: value for name, value in fields.items() if value}
+    try:
+        done = add_directive_only(PrepareRequest(api=api, body=body_as_text(body), options=options))
+    except ContextError as error:
+        raise no_directive(error) from None
+    return body_like(body, done.body.decode()), done.headers, done.directive_present
+
+
+def _without_thinking(attempt: Attempt, body: Json) -> Json:
+    """The provider can't be asked to drop what no longer matches, so we take it all out."""
+    api, sent = attempt.api, attempt.body.get(THINKING)
+    items = (
+        api.without_reasoning(item) if api.role_of(item) == "assistant" else item
+        for item in objects(body[api.items_key])
+    )
+    rest = {key: value for key, value in body.items() if key != THINKING}
+    return rest | {api.items_key: list(filter(None, items))} | ({THINKING: sent} if sent else {})

@@ -1,0 +1,131 @@
+"""A message summed up in costs, ids and flags, and how messages group into steps.
+
+A step is an assistant turn and all that follows it, up to the next one. The messages before the
+first assistant turn are a step too. Steps are dropped whole, so calls keep their results, and roles
+that alternated still do.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..messages import Role
+
+
+class CallOutline(Struct, frozen=True):
+    """A call to a tool. Where calls have no ids, their results name the tool."""
+
+    id: str
+    tool: str = ""
+    hosted: bool | None = False
+    by_code: str | None = None
+    """Both mean what those of `ToolUse` do."""
+
+
+class ResultOutline(Struct, frozen=True):
+    tokens: int = 0
+    call: str = ""
+    tool: str = ""
+    """If the result names it. Otherwise its call does."""
+
+
+class Outline(Struct, frozen=True, kw_only=True):
+    """It depends on nothing but its own message and the model, so it can be cached."""
+
+    role: Role
+    """A `user` message with results is a person's text beside them."""
+    tokens: int
+    unclippable: int
+    """What it would cost with all of its text clipped away."""
+    reasoning: int = 0
+    """What it costs besides, until its turn ends."""
+    calls: tuple[CallOutline, ...] = ()
+    results: tuple[ResultOutline, ...] = ()
+    """Those that the model reads."""
+    answers: tuple[str, ...] = ()
+    """The ids of all the calls that it has results for."""
+    loads: tuple[str, ...] = ()
+    """The deferred tools that the model is shown from here on."""
+    is_pinned: bool = False
+    """Whether it must never be dropped, as a summary must not."""
+    is_reminder: bool = False
+    """Whether it has the user's role, though no person wrote it."""
+    is_setting: bool = False
+    """Whether it is a system message that does more than say something, such as add a tool."""
+
+    # Trimming ignores the rest. They spare PrepareChat's other steps from decoding the message.
+    end: Literal["own text", "in a result", "after results"] | None = None
+    """Where text can be added to it."""
+    parts: int = 0
+    text_bytes: int = 0
+    images: int = 0
+    breakpoints: int = 0
+    hides_earlier: bool = False
+    expires: bool = False
+    affects_others: bool = False
+    """Whether what the model makes of other messages may depend on it."""
+    has_reasoning: bool = False
+    has_claudes_reasoning: bool = False
+    has_guard: bool = False
+    has_document: bool = False
+    has_citation: bool = False
+    has_memory_tag: bool = False
+    is_estimate: bool = False
+    has_unseen_media: bool = False
+
+    @property
+    def is_user_request(self) -> bool:
+        return self.role == "user" and not self.is_reminder
+
+    @property
+    def ends_turn(self) -> bool:
+        """For the provider, which takes any user message without results for a new turn."""
+        return self.role == "user" and not (self.answers or self.results)
+
+    def plus(self, tokens: int) -> "Outline":
+        """With a cost that no edit saves."""
+        return replace(self, tokens=self.tokens + tokens, unclippable=self.unclippable + tokens)
+
+
+def task_of(outlines: Sequence[Outline]) -> range:
+    """The opening user messages, and any system messages between them."""
+    start = next((i for i, outline in enumerate(outlines) if outline.role == "user"), len(outlines))
+    stop = start
+    while stop < len(outlines) and outlines[stop].role in ("user", "system"):
+        stop += 1
+    return range(start, stop)
+
+
+def steps_of(outlines: Sequence[Outline]) -> list[list[int]]:
+    """Indexes, by step. A result that comes in a later step than its call joins the two."""
+    joined_to: list[int] = []  # for each step, itself or a later one
+    step_of: list[int] = []
+    step_of_call: dict[str, int] = {}
+    previous = None
+    # A final assistant message is a prefill. The model must still see what came just before it.
+    inputs = (i for i in reversed(range(len(outlines))) if outlines[i].role in ("user", "tool"))
+    last_input = next(inputs, 0)
+    for index, outline in enumerate(outlines):
+        if not joined_to or (outline.role == "assistant" != previous and index < last_input):
+            joined_to.append(len(joined_to))
+        step = len(joined_to) - 1
+        step_of.append(step)
+        previous = previous if outline.role == "system" else outline.role
+        depends_on = list(outline.answers)
+        for call in outline.calls:
+            step_of_call[call.id] = step
+            depends_on.append(call.by_code or "")
+        for call_id in filter(None, depends_on):
+            earlier = step_of_call.get(call_id, step)
+            while joined_to[earlier] != step:
+                later = joined_to[earlier]
+                joined_to[earlier] = step
+                earlier = later
+    for step in reversed(range(len(joined_to))):
+        joined_to[step] = joined_to[joined_to[step]]
+    steps: list[list[int]] = [[] for _ in joined_to]
+    for index, step in enumerate(step_of):
+        steps[joined_to[step]].append(index)
+    return [step for step in steps if step]

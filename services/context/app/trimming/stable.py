@@ -1,0 +1,635 @@
+"""Stable trimming: clip, clear and drop, with a cut that rarely moves.
+
+Theory of operation
+-------------------
+
+A provider caches a prompt's unchanged beginning, so trimming a little on every turn would lose the
+cache on every turn. We store nothing about a conversation, and yet must find the same cut again.
+
+So `plan_cut` retraces the conversation from its start, one step at a time, as if each earlier call
+had come through us. Whenever the steps so far pass the limit, it makes room for many more at once.
+It never looks ahead. The next turn retraces the same steps, and so makes the same cuts, on any
+replica. Room is made in this order, and each way takes the oldest first:
+
+1. Clip any message that takes over a quarter of the limit.
+2. Clear results, down to 60% of the room.
+3. Drop whole steps, which costs all of the cache. So that starts only above 70%, and goes to 40%.
+
+`_STAGES` has the last two in full, with what they spare. Only a step that nothing holds may be
+dropped. It is held while it has the opening system messages, the task, a pinned message, the newest
+user request or a kept result; while it is the newest; and while a later step calls a tool that it
+loads. System messages and the newest user request are never clipped, so nothing here can take from
+the directive, the opening system text or that request.
+
+If the whole conversation is still too large, it gets the last resorts. The next turn knows nothing
+of those, so whatever fits again comes back.
+
+Results may also be cleared early, while all still fits. Carrying a cached token costs a little on
+every step. Clearing it costs once, since all that follows it must be cached again. Nobody knows how
+many steps remain, so a batch is cleared once carrying it has cost as much as clearing it will: the
+break-even rule for renting or buying.
+
+`_Trimmer` makes every decision. It notes them in a `_Ledger`, which alone changes a message's fate
+or cost, and asks `_Queues` what is the oldest that it may take. Messages are known by their index.
+"""
+
+from bisect import bisect_left, insort
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+from math import ceil
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from ..messages import Action
+from .outlines import Outline, steps_of, task_of
+from .room import UNLIMITED, Room
+
+Savings = Callable[[int], Sequence[int]]
+"""Given a message's index, what clearing each of its results would save."""
+Keeping = Literal["all", "latest"] | None
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """What a caller may choose."""
+
+    spared: int = 3
+    """How many of the newest results stay while they can."""
+    spared_early: int = 5
+    clear_above: int = UNLIMITED
+    """The size from which results are cleared early."""
+    clear_until: int = UNLIMITED
+    """The index from whose step on they no longer are."""
+    keeps: Callable[[str], Keeping] = lambda _: None
+    """Given a tool's name, which of its results are kept while anything else can go."""
+    trims_task: bool = False
+
+
+class ResultAt(NamedTuple):
+    message: int
+    position: int
+    """Among that message's results."""
+
+
+class Cut(Struct, frozen=True, kw_only=True):
+    actions: Mapping[int, Action] = {}
+    costs: Sequence[int] = ()
+    """Each message's cost afterwards. For one to be clipped, the most that it may cost."""
+    cleared: Mapping[int, Collection[int]] = {}
+    """The positions of the results to clear, in each message that has any."""
+    kept: Collection[ResultAt] = ()
+    """These are not to be clipped."""
+    early_cuts: Sequence[int] = ()
+    """The message at which early clearing ended on the last call, and on this one if it moved."""
+    unchanged_from: int = 0
+    """From this index on, the model gave each answer after the history that it now follows."""
+    lost_kept_result: bool = False
+    needed: int | None = None
+    """If even this cut does not fit: a room that would do, whatever the limit then is."""
+
+
+class _Stage(NamedTuple):
+    action: Literal["clear", "drop"]
+    until: Literal["refilled", "fits"]
+    spares: Literal["results", "steps", "nothing"]
+    """The newest of which. A step that has a spared result is spared too."""
+
+
+_STAGES = (
+    _Stage("clear", until="refilled", spares="results"),
+    _Stage("drop", until="refilled", spares="steps"),
+    _Stage("drop", until="fits", spares="results"),
+    _Stage("clear", until="fits", spares="nothing"),
+    _Stage("drop", until="fits", spares="nothing"),
+)
+# Shares of the limit. A larger message is clipped, and so is a larger newest step.
+_LARGE_MESSAGE, _LARGE_STEP = 1 / 4, 1 / 2
+# Shares of the room. Fewer kept results are given up at once than others.
+_REFILL, _DROP_ABOVE, _REFILL_BY_DROPPING, _REFILL_WITH_KEPT = 0.6, 0.7, 0.4, 0.8
+_SMALLEST_CLIP = 48  # tokens of a message's own text
+# For a token, against the base price: a read from the cache, and a write in place of that read.
+_CARRYING, _REWRITING = 0.1, 1.15
+
+
+def plan_cut(outlines: Sequence[Outline], room: Room, policy: Policy, savings: Savings) -> Cut:
+    whole, peak = _sizes(outlines)
+    needs_room = peak > room.preferred + room.leeway
+    if not needs_room and whole < policy.clear_above:
+        return Cut()
+    trimmer = _Trimmer(outlines, room, policy, savings)
+    for step in steps_of(outlines):
+        trimmer.add(step, needs_room=needs_room)
+    if outlines and not trimmer.fits:
+        trimmer.take_last_resorts()
+    if not trimmer.fits and whole <= room.most + room.spare:  # the marker cost more than it saved
+        return Cut()
+    return trimmer.cut(whole)
+
+
+def _sizes(outlines: Sequence[Outline]) -> tuple[int, int]:
+    """Untrimmed: that of this call, and that of the conversation's largest.
+
+    An earlier call can have been larger, if its turn had more reasoning. What that one dropped
+    must stay dropped.
+    """
+    peak = tokens = reasoning = 0
+    for outline in outlines:
+        tokens += outline.tokens
+        reasoning = 0 if reasoning and outline.ends_turn else reasoning + outline.reasoning
+        if reasoning and outline.role != "assistant":
+            peak = max(peak, tokens + reasoning)
+    return tokens + reasoning, max(peak, tokens + reasoning)
+
+
+class _Ledger:
+    """What has been done to each message so far, and what it costs now."""
+
+    def __init__(self, outlines: Sequence[Outline], marker: int, savings: Savings) -> None:
+        self._outlines, self._marker, self._savings = outlines, marker, savings
+        self.task = task_of(outlines)
+        self.actions: dict[int, Action] = {}
+        self.cleared: dict[int, set[int]] = {}
+        self.costs = [outline.tokens for outline in outlines]
+        self.tokens = 0
+        """Of the steps that have arrived."""
+        self.fixed = 0
+        """Of `tokens`, the system messages and the task."""
+        self.arrived = 0
+        """What `tokens` would be with nothing trimmed."""
+        self.first_edited = UNLIMITED
+        """The lowest index that has been edited since the newest step arrived."""
+        self._unclipped = list(self.costs)
+        self._reasoning: dict[int, int] = {}
+
+    def add(self, step: list[int]) -> None:
+        self.first_edited = UNLIMITED
+        for index in step:
+            outline = self._outlines[index]
+            self.tokens += outline.tokens + outline.reasoning
+            self.arrived += outline.tokens
+            if outline.role == "system" or index in self.task:
+                self.fixed += outline.tokens
+            if outline.reasoning:
+                self._reasoning[index] = outline.reasoning
+            elif self._reasoning and outline.ends_turn:
+                self.tokens -= sum(self._reasoning.values())
+                self._reasoning.clear()
+
+    def cost_of(self, indexes: Sequence[int]) -> int:
+        return sum(self.costs[index] + self._reasoning.get(index, 0) for index in indexes)
+
+    def is_dropped(self, index: int) -> bool:
+        return self.actions.get(index) == "dropped"
+
+    def saving(self, result: ResultAt) -> int:
+        return self._savings(result.message)[result.position]
+
+    def clip(self, index: int, cost: int) -> None:
+        if index in self.task:
+            self.fixed -= max(0, self.costs[index] - cost)
+        if cost < self.costs[index]:
+            self._edit(index, "clipped", cost)
+
+    def clear(self, result: ResultAt) -> None:
+        index, position = result
+        if self.is_dropped(index) or position in self.cleared.get(index, ()):
+            return
+        if (saving := self.saving(result)) > 0:
+            self.cleared.setdefault(index, set()).add(position)
+            self._unclipped[index] -= saving
+            self.first_edited = min(self.first_edited, index)
+            if self._unclipped[index] < self.costs[index]:
+                self._edit(index, "cleared", self._unclipped[index])
+
+    def drop(self, index: int) -> None:
+        if self._outlines[index].role == "system":
+            self.fixed -= self.costs[index]
+        self.tokens += self._marker - self._reasoning.pop(index, 0)
+        self._marker = 0  # one says it for all
+        self._edit(index, "dropped", 0)
+
+    def _edit(self, index: int, action: Action, cost: int) -> None:
+        self.tokens -= self.costs[index] - cost
+        self.actions[index], self.costs[index] = action, cost
+        self.first_edited = min(self.first_edited, index)
+
+
+class _Queues:
+    """The steps that may be dropped and the results that may be cleared, each oldest first.
+
+    Steps are known by their number. When a step's last hold ends, it rejoins the queue in its old
+    place.
+    """
+
+    def __init__(self, outlines: Sequence[Outline], keeps: Callable[[str], Keeping]) -> None:
+        self._outlines, self._keeps = outlines, keeps
+        self.steps: list[list[int]] = []
+        self.free_steps: list[int] = []
+        self.results: list[ResultAt] = []
+        self.next_result = 0
+        """All before it in `results` have been cleared, or passed over."""
+        self.kept: dict[ResultAt, int] = {}
+        """Each kept result, and the number of its step."""
+        self.latest: dict[str, ResultAt] = {}
+        """Each kept tool's."""
+        self.user_request: int | None = None
+        self.plain_user_request: int | None = None
+        """The newest that has no results beside it."""
+
+        self._holds: list[int] = []
+        self._holders: dict[str, int] = {}
+        self._no_longer_kept: deque[ResultAt] = deque()
+        self._tool_of: dict[str, str] = {}
+        self._loaded_in: dict[str, int] = {}
+        self._needs: dict[int, list[int]] = defaultdict(list)
+        self._has_task = False
+
+    def add(self, step: list[int]) -> None:
+        number = len(self.steps)
+        self.steps.append(step)
+        self._holds.append(0)
+        self._pass_on("newest step", number)
+        for index in step:
+            outline = self._outlines[index]
+            opens = index == 0 and outline.role == "system"
+            if opens or outline.is_pinned or (outline.role == "user" and not self._has_task):
+                self._holds[number] += 1
+                self._has_task |= outline.role == "user"
+            if outline.is_user_request:
+                self._add_user_request(index, number)
+            for call in outline.calls:
+                self._tool_of[call.id] = call.tool if call.id else ""
+                if (loader := self._loaded_in.get(call.tool, number)) != number:
+                    self._needs[number].append(loader)
+                    self._hold(loader)
+            for position, result in enumerate(outline.results):
+                tool = result.tool or self._tool_of.get(result.call)
+                self._add_result(ResultAt(index, position), tool, number)
+            for name in outline.loads:
+                self._loaded_in[name] = number
+
+    def oldest_spared(self, spared: int) -> ResultAt:
+        at = max(self.next_result, len(self.results) - spared)
+        return self.results[at] if at < len(self.results) else ResultAt(len(self._outlines), 0)
+
+    def take_result(self, before: ResultAt) -> ResultAt | None:
+        if self._no_longer_kept:
+            return self._no_longer_kept.popleft()
+        while self.next_result < len(self.results) and self.results[self.next_result] < before:
+            self.next_result += 1
+            if (result := self.results[self.next_result - 1]) not in self.kept:
+                return result
+        return None
+
+    def take_step(self) -> list[int]:
+        number = self.free_steps.pop(0)
+        for loader in self._needs.pop(number, ()):
+            self._release(loader)
+        return self.steps[number]
+
+    def stop_keeping(self, result: ResultAt) -> None:
+        self._release(self.kept.pop(result))
+        if self.next_result and result <= self.results[self.next_result - 1]:
+            self._no_longer_kept.append(result)
+
+    def _add_user_request(self, index: int, number: int) -> None:
+        self.user_request = index
+        self._pass_on("user request", number)
+        if not self._outlines[index].results:
+            self.plain_user_request = index
+            self._pass_on("plain user request", number)
+
+    def _add_result(self, result: ResultAt, tool: str | None, number: int) -> None:
+        self.results.append(result)
+        if tool and (keeping := self._keeps(tool)):
+            self.kept[result] = number
+            self._holds[number] += 1
+            if keeping == "latest" and self.latest.get(tool) in self.kept:
+                self.stop_keeping(self.latest[tool])
+            self.latest[tool] = result
+
+    def _pass_on(self, hold: str, number: int) -> None:
+        """Gives this step a hold that only one has at a time."""
+        self._holds[number] += 1
+        if hold in self._holders:
+            self._release(self._holders[hold])
+        self._holders[hold] = number
+
+    def _hold(self, number: int) -> None:
+        at = bisect_left(self.free_steps, number)
+        if self.free_steps[at : at + 1] == [number]:
+            del self.free_steps[at]
+        elif not self._holds[number]:  # it has been dropped, and so must never be free again
+            self._holds[number] += 1
+        self._holds[number] += 1
+
+    def _release(self, number: int) -> None:
+        self._holds[number] -= 1
+        if not self._holds[number]:
+            insort(self.free_steps, number)
+
+
+class _BreakEven:
+    """Tells when old results have cost as much to carry as they would to clear."""
+
+    def __init__(self, ledger: _Ledger, queues: _Queues, policy: Policy) -> None:
+        self._ledger, self._queues, self._policy = ledger, queues, policy
+        self._starts: list[int] = []  # for each result, the tokens that arrived before its step
+        self._clearable: deque[tuple[int, int]] = deque()  # places in that list, and their savings
+        self._before_step = self._aged = self._saving = 0
+        self._carried = 0.0
+
+    def due_batch(self) -> ResultAt | None:
+        """Call it once after each step. If a batch is due, gives the first result to spare."""
+        results, arrived, earlier = self._queues.results, self._ledger.arrived, len(self._starts)
+        self._starts += [self._before_step] * (len(results) - earlier)
+        self._before_step = arrived
+        if arrived < self._policy.clear_above:
+            return None
+        self._age(min(earlier, len(results) - self._policy.spared_early))
+        if not self._clearable:
+            self._carried = 0
+            return None
+        self._carried += _CARRYING * self._saving
+        rewritten = arrived - self._starts[self._clearable[0][0]] - self._saving
+        if self._carried < _REWRITING * rewritten:
+            return None
+        self._carried = 0
+        return results[self._aged]
+
+    def _age(self, stop: int) -> None:
+        """Counts the results up to `stop` as clearable, and forgets any that are now cleared."""
+        queues = self._queues
+        while self._aged < stop:
+            result = queues.results[self._aged]
+            if result not in queues.kept and (saving := self._ledger.saving(result)) > 0:
+                self._clearable.append((self._aged, saving))
+                self._saving += saving
+            self._aged += 1
+        while self._clearable and self._clearable[0][0] < queues.next_result:
+            self._saving -= self._clearable.popleft()[1]
+
+
+class _Trimmer:
+    def __init__(
+        self, outlines: Sequence[Outline], room: Room, policy: Policy, savings: Savings
+    ) -> None:
+        self._outlines, self._room, self._policy = outlines, room, policy
+        self._ledger = _Ledger(outlines, room.marker, savings)
+        self._queues = _Queues(outlines, policy.keeps)
+        self._break_even = _BreakEven(self._ledger, self._queues, policy)
+        self._large = int(room.limit * _LARGE_MESSAGE)
+        self._large_step = int((room.limit + room.spare) * _LARGE_STEP)
+        self._newest: list[int] = []
+        self._to_clip: list[int] = []  # large messages, until room is needed
+        self._left_behind: deque[int] = deque()  # the system messages of steps that were dropped
+        self._early_cuts: list[int] = []
+        self._squeezed: set[int] = set()
+        self._unchanged_from = 0
+        self._was_crowded = self._lost_kept_result = False
+
+    @property
+    def fits(self) -> bool:
+        return self._ledger.tokens <= self._room.most + self._room.spare
+
+    def add(self, step: list[int], *, needs_room: bool) -> None:
+        """The next call arrives, one step longer. Unless it `needs_room`, it only clears early."""
+        self._newest = step
+        self._ledger.add(step)
+        self._queues.add(step)
+        self._to_clip += [index for index in step if self._outlines[index].tokens > self._large]
+        if self._policy.clear_above < UNLIMITED:
+            self._clear_early()
+        if needs_room and self._ledger.tokens > self._room.preferred:
+            self._make_room()
+        # A crowded call gets last resorts, or fewer memories, and the next one undoes that.
+        room, was_crowded = self._room, self._was_crowded
+        self._was_crowded = self._ledger.tokens > room.most + room.spare - room.memories
+        self._note_change(was_crowded or (self._was_crowded and room.memories > 0))
+
+    def take_last_resorts(self) -> None:
+        resorts = [
+            self._halve_the_newest_step,
+            self._drop_system_messages,
+            self._give_up_all_kept_results,
+            self._clip_steps,
+        ]
+        for resort in resorts + [self._trim_the_task] * self._policy.trims_task:
+            if not self.fits:
+                resort()
+        self._note_change(False)
+
+    def cut(self, whole: int) -> Cut:
+        """`whole` is what the conversation would cost untrimmed."""
+        ledger = self._ledger
+        # A higher limit clips less, so only what the last resorts squeezed would stay small.
+        clipped = {index for index, action in ledger.actions.items() if action == "clipped"}
+        restored = (self._outlines[i].tokens - ledger.costs[i] for i in clipped - self._squeezed)
+        return Cut(
+            actions=ledger.actions,
+            costs=ledger.costs,
+            cleared=ledger.cleared,
+            kept=self._queues.kept,
+            early_cuts=[index for index in self._early_cuts if not ledger.is_dropped(index)],
+            unchanged_from=self._unchanged_from,
+            lost_kept_result=self._lost_kept_result,
+            needed=None if self.fits else min(ledger.tokens + sum(restored), whole),
+        )
+
+    def _note_change(self, is_known: bool) -> None:
+        """Notes whether the newest answer now follows another history than it was given."""
+        if is_known or self._ledger.first_edited < UNLIMITED:
+            answers = (i for i in self._newest if self._outlines[i].role == "assistant")
+            answer = max(answers, default=0)
+            if is_known or self._ledger.first_edited <= answer:
+                self._unchanged_from = max(self._unchanged_from, answer + 1)
+
+    # On each step
+
+    def _clear_early(self) -> None:
+        del self._early_cuts[:-1]
+        if self._newest[0] < self._policy.clear_until and (stop := self._break_even.due_batch()):
+            cleared = []
+            while result := self._queues.take_result(stop):
+                self._ledger.clear(result)
+                cleared += [result.message] if result.message in self._ledger.cleared else []
+            self._early_cuts += cleared[-1:]
+
+    def _make_room(self) -> None:
+        ledger, newest = self._ledger, self._newest
+        is_large_step = ledger.cost_of(newest) > self._large_step
+        if is_large_step:  # clipping it alone costs no cache
+            self._clip_large(range(newest[0], newest[-1] + 1))
+        if ledger.tokens <= self._room.preferred:
+            return
+        self._clip_large(range(newest[0]))
+        spared = self._queues.oldest_spared(self._policy.spared)
+        unread = self._first_unread(is_large_step)
+        for stage in _STAGES:
+            target = self._target(stage)
+            while ledger.tokens > target and self._take_oldest(stage, spared, unread):
+                pass
+        self._thin_out_system_messages()
+        self._thin_out_kept_results()
+
+    def _clip_large(self, among: range) -> None:
+        waiting, self._to_clip = self._to_clip, []
+        for index in waiting:
+            outline = self._outlines[index]
+            if index not in among or index == self._queues.plain_user_request:
+                self._to_clip.append(index)
+            elif outline.role != "system":
+                for at, result in enumerate(outline.results):
+                    could_never_fit = result.tokens > self._room.most - self._ledger.fixed
+                    if could_never_fit and ResultAt(index, at) in self._queues.kept:
+                        self._stop_keeping(ResultAt(index, at))
+                # The spared results, if each were that large, would leave no room for a next step.
+                size = self._large // 2 if outline.results else self._large
+                self._ledger.clip(index, max(size, self._least_cost(index, self._large // 4)))
+
+    def _least_cost(self, index: int, least_text: int = 0) -> int:
+        """What clipping can bring a message down to. Kept results, and their calls, stay whole."""
+        outline, kept = self._outlines[index], self._queues.kept
+        if kept and outline.calls and all(self._policy.keeps(one.tool) for one in outline.calls):
+            return outline.tokens
+        whole = (one for at, one in enumerate(outline.results) if ResultAt(index, at) in kept)
+        return outline.unclippable + max(least_text, _SMALLEST_CLIP) + sum(r.tokens for r in whole)
+
+    def _first_unread(self, is_large_step: bool) -> ResultAt:
+        """The model has yet to read the newest step's results, unless the provider ran the tool."""
+        outlines, newest = self._outlines, self._newest
+        hosted = [i for i in newest if outlines[i].role == "assistant" and outlines[i].results]
+        return ResultAt(hosted[-1] + 1 if hosted and is_large_step else newest[0], 0)
+
+    def _target(self, stage: _Stage) -> float:
+        full, fixed = self._room.preferred, self._ledger.fixed
+
+        def filled(share: float) -> float:
+            return min(full, fixed + share * (full - fixed))
+
+        if stage.until == "fits":
+            return full
+        if stage.action == "clear":
+            return filled(_REFILL)
+        return filled(_REFILL_BY_DROPPING) if self._ledger.tokens > filled(_DROP_ABOVE) else full
+
+    def _take_oldest(self, stage: _Stage, spared: ResultAt, unread: ResultAt) -> bool:
+        """Says whether there was anything that the stage may take."""
+        queues, spares_results = self._queues, stage.spares == "results"
+        if stage.action == "clear":
+            if result := queues.take_result(min(spared, unread) if spares_results else unread):
+                self._ledger.clear(result)
+            return result is not None
+        if len(queues.free_steps) < (self._policy.spared if stage.spares == "steps" else 1):
+            return False
+        if spares_results and queues.steps[queues.free_steps[0]][-1] >= spared.message:
+            return False
+        self._drop_oldest_step()
+        return True
+
+    def _drop_oldest_step(self) -> None:
+        for index in self._queues.take_step():
+            if (outline := self._outlines[index]).role != "system":
+                self._ledger.drop(index)
+            elif not outline.is_setting:
+                self._left_behind.append(index)
+
+    def _thin_out_system_messages(self) -> None:
+        """Drops a batch of those left behind, once they leave no room for even the newest step."""
+        ledger, room = self._ledger, self._room
+        step = min(ledger.cost_of(self._newest), self._large_step)
+        if ledger.fixed + step + room.marker > room.most:
+            while self._left_behind and ledger.tokens > _REFILL * room.preferred:
+                ledger.drop(self._left_behind.popleft())
+
+    def _thin_out_kept_results(self) -> None:
+        """Gives up the oldest kept results in one batch, sparing each tool's latest if it can."""
+        ledger, room = self._ledger, self._room
+        over = max(0, ledger.cost_of(self._newest) - self._large_step)  # clipping saves that
+        if ledger.tokens - over > room.most:
+            latest = set(self._queues.latest.values())
+            self._give_up_kept_results(_REFILL_WITH_KEPT * room.preferred + over, but=latest)
+            self._give_up_kept_results(room.most + over)
+
+    def _give_up_kept_results(self, target: float, but: Collection[ResultAt] = ()) -> None:
+        """Oldest first, until the messages cost no more than `target`. The newest step's stay."""
+        ledger, queues, newest = self._ledger, self._queues, len(self._queues.steps) - 1
+        for result in [one for one, step in queues.kept.items() if step < newest]:
+            if ledger.tokens > target and result not in but:
+                self._stop_keeping(result)
+                ledger.clear(result)
+                while queues.free_steps and ledger.tokens > target:
+                    self._drop_oldest_step()
+
+    def _stop_keeping(self, result: ResultAt) -> None:
+        self._queues.stop_keeping(result)
+        self._lost_kept_result = True
+
+    # The last resorts, in their order
+
+    def _halve_the_newest_step(self) -> None:
+        over = self._ledger.cost_of(self._newest) - self._large_step
+        if over > 0:
+            self._squeeze(self._clippable(self._newest), min(over, self._excess))
+
+    def _drop_system_messages(self) -> None:
+        while self._left_behind and not self.fits:
+            self._ledger.drop(self._left_behind.popleft())
+
+    def _give_up_all_kept_results(self) -> None:
+        self._give_up_kept_results(self._room.most + self._room.spare)
+        self._drop_system_messages()
+
+    def _clip_steps(self) -> None:
+        indexes = self._clippable(range(len(self._outlines)))
+        self._squeeze(indexes, self._excess)
+        if self._queues.kept and not self.fits:
+            for result in list(self._queues.kept):
+                self._stop_keeping(result)
+            self._squeeze(indexes, self._excess)
+
+    def _trim_the_task(self) -> None:
+        """Its first message says most, so the others go first, in batches that keep the cache."""
+        ledger, room, first = self._ledger, self._room, self._ledger.task.start
+        spare = list(filter(self._is_spare, range(len(self._outlines))))
+        batch = max(1, int((1 - _REFILL) * room.preferred))
+        target = ledger.tokens - ceil((self._excess + room.marker) / batch) * batch
+        for index in spare:
+            if index != first and ledger.tokens > target:
+                ledger.drop(index)
+        if not self.fits:
+            task = (i for i in ledger.task if self._outlines[i].role == "user")
+            self._squeeze([i for i in task if i != self._queues.plain_user_request], self._excess)
+        if not self.fits and first in spare and self._outlines[first].unclippable > room.marker:
+            ledger.drop(first)  # it has media, which clipping leaves
+
+    @property
+    def _excess(self) -> int:
+        return self._ledger.tokens - self._room.preferred
+
+    def _is_spare(self, index: int) -> bool:
+        """Whether it is a user's message, and roles would still alternate without it."""
+        outline, following = self._outlines[index], self._outlines[index + 1 : index + 2]
+        if not outline.ends_turn or outline.is_pinned or self._ledger.is_dropped(index):
+            return False
+        if index in (self._queues.user_request, self._queues.plain_user_request):
+            return False
+        return index in self._ledger.task or [one.role for one in following] == ["user"]
+
+    def _clippable(self, indexes: Sequence[int]) -> list[int]:
+        request, task = self._queues.plain_user_request, self._ledger.task
+        others = (index for index in indexes if index != request and index not in task)
+        return [index for index in others if self._outlines[index].role != "system"]
+
+    def _squeeze(self, indexes: list[int], excess: int) -> None:
+        """Clips the largest of them to one size, to save `excess` or as much as it can."""
+        costs = self._ledger.costs
+        least = {i: self._least_cost(i) for i in indexes if not self._ledger.is_dropped(i)}
+
+        def saves_too_little(size: int) -> bool:
+            return sum(max(0, costs[i] - max(size, cost)) for i, cost in least.items()) < excess
+
+        size = bisect_left(range(self._large + 1), True, key=saves_too_little) - 1
+        for index, cost in least.items():
+            self._ledger.clip(index, max(size, cost))
+        self._squeezed.update(least)
