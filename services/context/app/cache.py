@@ -1,8 +1,8 @@
-"""Keeps what a call has worked out, since its conversation's next turn will need most of it again.
+"""Keeps what a call has worked out, since its conversation's next call will need most of it again.
 
 It is one LRU, bounded in bytes, whose entries go within an hour of their last use. An entry may
 hold a caller's text, so its key has the tenant in full, and no collision of digests can cross
-tenants. A digest is Python's own 64-bit hash, whose key is random for each process.
+tenants. A digest is Python's own 64-bit hash, whose key a server makes random for each worker.
 """
 
 import time
@@ -20,9 +20,10 @@ from msgspec.structs import astuple
 T = TypeVar("T")
 
 _MOST_BYTES = 128 * 1024 * 1024
+_LARGEST_SHARE = 1 / 20  # of that, for one entry
 _UNUSED_SECONDS = 3600
 _RENEWAL_SECONDS = 300  # renewing an entry on every use would take a third of a next turn
-_BYTES_AROUND_AN_ENTRY = 600  # its key, and the library's records of it
+_BYTES_AROUND_AN_ENTRY = 750  # its key, and the library's records of it
 
 
 class _Key(NamedTuple):
@@ -58,7 +59,7 @@ class Cache:
 
     def put(self, key: _Key, value: object) -> None:
         entry = _Entry(value, _BYTES_AROUND_AN_ENTRY + _size_of(value), self._clock())
-        if entry.size <= self._entries.maxsize:
+        if entry.size <= self._entries.maxsize * _LARGEST_SHARE:
             with self._lock:
                 self._entries[key] = entry
 

@@ -63,6 +63,15 @@ def test_the_next_turn_of_a_trimmed_conversation_clears_nothing_anew():
     assert prepare(cache, long, limit=40_000) == (cold, 0)
 
 
+def test_a_result_that_is_only_priced_leaves_no_text_in_the_cache():
+    steps = [Step(calls=[Call(f"c{n}", f"hunter_{n} " * 200)]) for n in range(7)]
+    text, cache = json.dumps(body_of("openai_chat", "Task.", steps)), Cache()
+    request = PrepareRequest(api="openai_chat", body=text, options={"clear_above_tokens": 1})
+    assert not PREPARER.prepare(request, TenantCache(cache)).changed
+    held = str(list(cache._entries.values()))
+    assert ("Savings" in held, "hunter" in held) == (True, False)
+
+
 def holds(cache, number, tenant=(), value="kept"):
     """Puts it there if it is not."""
     view = TenantCache(cache, tenant)
@@ -85,10 +94,10 @@ def test_the_least_recently_used_go_first():
     assert [holds(cache, number) for number in (999, 950, 1)] == [True, True, False]
 
 
-def test_an_entry_that_outweighs_it_is_not_kept_and_displaces_nothing():
+def test_a_very_large_entry_is_not_kept_and_displaces_nothing():
     cache = Cache(100_000)
     holds(cache, 1)
-    assert not any(holds(cache, 2, value="x" * 100_000) for _ in range(2))
+    assert not any(holds(cache, 2, value="x" * 10_000) for _ in range(2))
     assert holds(cache, 1)
 
 

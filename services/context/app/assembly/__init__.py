@@ -15,7 +15,7 @@ from ..text import canonical
 from ..tokens.models import Model, ModelTable
 from ..trimming.room import UNLIMITED
 from .costs import PieceCosts
-from .fitting import Fitting
+from .fitting import StringFitting
 from .plain_messages import as_sent
 
 DEFAULT_MEMORY_SHARE = 0.3
@@ -113,7 +113,7 @@ class Assembler:
         elsewhere, warnings = _history_sent_elsewhere(request, model, window)
         counted = perf_counter()
 
-        fitting = Fitting(
+        fitting = StringFitting(
             messages=request.recent_messages,
             costs=costs,
             candidates=candidates,

@@ -44,7 +44,7 @@ class PieceCosts:
     def count(self, text: str) -> int:
         if len(text) < _SHORTEST_CACHED:
             return self.tokenizer.count(text)
-        # A string's hash is of its bytes in memory, which two of different lengths can share.
+        # "ab" and "\u6261" have the same hash, so the length is in the key.
         inputs = self.tokenizer, text, len(text)
         return self._cache.find(int, inputs, lambda: self.tokenizer.count(text))
 

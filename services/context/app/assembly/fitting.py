@@ -24,7 +24,7 @@ class Fitted(NamedTuple):
     edits: list[MessageEdit]
 
 
-class Fitting(Struct, frozen=True, kw_only=True):
+class StringFitting(Struct, frozen=True, kw_only=True):
     messages: Sequence[Message]
     costs: PieceCosts
     candidates: Candidates

@@ -1,1 +1,1 @@
-"""PrepareChat. Start at `prepare.py`, which has its steps."""
+"""PrepareChat. Start at `prepare.py`, which has its stages."""

@@ -1,6 +1,6 @@
 """A provider's body as one list of items, which can be edited and written back.
 
-A system prompt that the API keeps outside its array is the first item here, so that every step
+A system prompt that the API keeps outside its array is the first item here, so that every stage
 treats all APIs alike. An item stays encoded, and is decoded only to be read closely or edited.
 """
 
@@ -97,7 +97,10 @@ class Conversation:
         return visible[: visible.index(item)] if item else []
 
     def read(self, item: Item, value: Json | None = None) -> Reading:
-        """What the model reads of it. Its parts point into `value`, if that is given."""
+        """What the model reads of it. Its parts point into `value`, if that is given.
+
+        An adapter may normalise `value` as it reads, as by putting a lone part in a list.
+        """
         value = item.value() if value is None else value
         return self.api.read(value, "body").without(item.results_for_code)
 
@@ -117,6 +120,9 @@ class Conversation:
 
     def replace(self, item: Item, new: Json | bytes) -> None:
         item.data = new if isinstance(new, bytes) else encode(new)
+        self._outline_again(item)
+
+    def _outline_again(self, item: Item) -> None:
         item.outline = self._outliner.outline(item.data, "body", item.results_for_code)
         if item.role_by_call:
             item.outline = replace(item.outline, role=item.role_by_call)
@@ -206,4 +212,4 @@ class Conversation:
                 item.role_by_call = "tool"
             item.results_for_code = frozenset(by_code.intersection(answers))
             if item.role_by_call or item.results_for_code:
-                self.replace(item, item.data)
+                self._outline_again(item)

@@ -1,26 +1,24 @@
 """Fits a conversation to its budget: asks `trimming` for the cut, and then makes its edits.
 
-`Fitting._drop` is the only function that takes what anyone said out of a conversation whole.
+`Fitting._drop` is the only function that removes a message that anyone wrote.
 """
 
-from collections.abc import Collection
-from functools import cache
+import functools
 from math import ceil
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ..apis.api import BLANK_LINE
-from ..apis.body import encode
 from ..apis.parts import Breakpoint, Text, find
-from ..apis.shortening import DROPPED, clear, clip, join_texts
-from ..cache import TenantCache
+from ..apis.shortening import DROPPED, clip, join_texts
 from ..errors import budget_too_small
 from ..messages import Action, MessageEdit
 from ..trimming.outlines import Outline, task_of
 from ..trimming.room import UNLIMITED, Room
 from ..trimming.stable import Cut, Policy, plan_cut
 from .budget import Budget
+from .clearing import Clearer
 from .conversation import Conversation, Item
 from .directive import Directive
 from .memories import MemoryPlan
@@ -39,18 +37,12 @@ class Trimmed(Struct, frozen=True, kw_only=True):
     fits: bool = True
 
 
-class ClearedItem(Struct, frozen=True):
-    data: bytes
-    savings: tuple[int, ...]
-    """For each result that was to be cleared. It stays, and saves nothing, if it is small."""
-
-
 class Fitting(Struct, frozen=True):
     conversation: Conversation
     budget: Budget
     directive: Directive
     options: PrepareOptions
-    cache: TenantCache
+    clearer: Clearer
 
     def trim(self, memories: MemoryPlan, slack: int, *, binds_thinking: bool) -> Trimmed:
         """Raises `ContextError` if it can't fit, unless the options ask for a best effort."""
@@ -58,31 +50,24 @@ class Fitting(Struct, frozen=True):
             return Trimmed()
         items = self.conversation.visible
         before = self.budget.costs(items)
-        lost_images, before_image_loss = self._remove_oldest_images(items)
+        image_savings, before_image_loss = self._remove_oldest_images(items)
         outlines = self._outlines(items, memories.needs_keeping)
         room = self._room(memories, slack, binds_thinking)
-        all_cleared = cache(lambda at: self._cleared(items[at], range(len(outlines[at].results))))
         policy = self._policy(outlines, binds_thinking)
-        cut = plan_cut(outlines, room, policy, lambda at: all_cleared(at).savings)
+        savings = functools.cache(lambda at: self.clearer.savings(items[at]))
+        cut = plan_cut(outlines, room, policy, savings)
         if cut.needed is not None and not self.options.get("best_effort"):
             blamed = "max_input_tokens" if self.options.get("max_input_tokens") else "model"
             needed = cut.needed + self.budget.fixed_tokens + slack
             raise budget_too_small(blamed, self.budget.limit or 0, needed)
 
-        actions: dict[int, Action] = {**dict.fromkeys(lost_images, "cleared"), **cut.actions}
+        actions: dict[int, Action] = {**dict.fromkeys(image_savings, "cleared"), **cut.actions}
         edits = []
         for at, action in sorted(actions.items()):
-            item, saved = items[at], before[at]
+            saved = before[at]
             if action != "dropped":
-                tokens = item.outline.tokens
-                if positions := cut.cleared.get(at):
-                    is_all = len(positions) == sum(map(bool, all_cleared(at).savings))
-                    cleared = all_cleared(at) if is_all else self._cleared(item, positions)
-                    self.conversation.replace(item, cleared.data)
-                if action == "clipped":  # by its plan, which counts what no edit saves too
-                    self._clip(item, cut.costs[at] - (outlines[at].tokens - tokens), cut, at)
-                saved = lost_images.get(at, tokens) - item.outline.tokens
-            edits.append(MessageEdit(item.index or 0, action, saved))
+                saved = image_savings.get(at, 0) + self._shorten(items[at], outlines[at], cut, at)
+            edits.append(MessageEdit(items[at].index or 0, action, saved))
         if documents := [at for at in cut.actions if outlines[at].has_document]:
             self.conversation.remove_citations(items[min(documents) :])
         self._drop({items[at] for at, action in cut.actions.items() if action == "dropped"})
@@ -131,9 +116,8 @@ class Fitting(Struct, frozen=True):
         above = options.get("clear_above_tokens")
         if above and not self.conversation.layout.manages_context:
             policy = replace(policy, clear_above=max(0, above - self.budget.fixed_tokens))
-            if (
-                binds_thinking
-            ):  # each batch would cost it, which the provider's own clearing doesn't
+            # Each batch would cost the model its bound thinking, so stop at the first block.
+            if binds_thinking:
                 thoughts = (at for at, outline in enumerate(outlines) if outline.has_reasoning)
                 policy = replace(policy, clear_until=next(thoughts, UNLIMITED))
         return policy
@@ -143,7 +127,7 @@ class Fitting(Struct, frozen=True):
     def _remove_oldest_images(self, items: list[Item]) -> tuple[dict[int, int], int]:
         """Keeps within the provider's cap on their number, in batches.
 
-        Returns the former tokens of each item that lost any, and the item that brought on the
+        Returns the tokens saved in each item that lost any, and the item that brought on the
         last batch, by their places in `items`.
         """
         most, total, count, cause = self.budget.model.most_images, 0, 0, 0
@@ -159,7 +143,7 @@ class Fitting(Struct, frozen=True):
         for at in places:
             tokens = items[at].outline.tokens
             if count and (removed := self._remove_images(items[at], count)):
-                edited[at], count = tokens, count - removed
+                edited[at], count = tokens - items[at].outline.tokens, count - removed
         return edited, cause
 
     def _remove_images(self, item: Item, most: int) -> int:
@@ -172,20 +156,15 @@ class Fitting(Struct, frozen=True):
                 part |= self.conversation.api.text_part(_IMAGE_REMOVED) | points.get(id(part), {})
         return len(parts)
 
-    def _cleared(self, item: Item, positions: Collection[int]) -> ClearedItem:
-        """Every later turn clears the same results again, so this is cached."""
-        api, billing, ordered = self.conversation.api, self.budget.billing, tuple(sorted(positions))
-
-        def work_out() -> ClearedItem:
-            results = self.conversation.read(item, value := item.value()).results
-            sizes = [result.tokens for result in item.outline.results]
-            savings = tuple(
-                clear(results[at], sizes[at], billing.text, api.clear) for at in ordered
-            )
-            return ClearedItem(encode(value) if any(savings) else b"", savings)
-
-        inputs = (api.name, billing.rules, item.data, item.results_for_code, ordered)
-        return self.cache.find(ClearedItem, inputs, work_out)
+    def _shorten(self, item: Item, planned: Outline, cut: Cut, at: int) -> int:
+        """Clears and clips the item at this index as the cut says. Returns the tokens saved."""
+        tokens = item.outline.tokens
+        if positions := cut.cleared.get(at):
+            self.clearer.clear(item, positions)
+        if cut.actions.get(at) == "clipped":
+            # The planned cost includes loaded tools and reasoning, which are not the item's own.
+            self._clip(item, cut.costs[at] - (planned.tokens - tokens), cut, at)
+        return tokens - item.outline.tokens
 
     def _clip(self, item: Item, most: int, cut: Cut, at: int) -> None:
         conversation, billing = self.conversation, self.budget.billing
@@ -200,7 +179,7 @@ class Fitting(Struct, frozen=True):
             clip(texts, tokens, tokens - excess, lambda: billing.texts(texts), start)
 
     def _drop(self, dropped: set[Item]) -> None:
-        """A marker in a message of its own would make two user turns, so it ends the task."""
+        """Removes them, and appends a note to the task, so that roles still alternate."""
         conversation = self.conversation
         if not dropped:
             return

@@ -24,7 +24,7 @@ from .values import PrepareRequest
 class Place(NamedTuple):
     placement: Literal["end", "turn", "system"]
     item: Item | None = None
-    """That they will end. None if they go with the directive, or need a message of their own."""
+    """The one that they are appended to. None if they follow the directive, or need a new one."""
 
 
 class MemoryPlan(Struct, frozen=True, kw_only=True):
@@ -43,7 +43,7 @@ class MemoryPlan(Struct, frozen=True, kw_only=True):
 
     @property
     def needs_keeping(self) -> Item | None:
-        """Trimming keeps the newest user request and the newest step, which are all the others."""
+        """The item to pin, if trimming would not keep their place anyway."""
         item = self.place.item if self.place and self.place.placement == "turn" else None
         return item if item and not item.outline.is_user_request else None
 

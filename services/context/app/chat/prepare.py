@@ -1,4 +1,4 @@
-"""One PrepareChat call, step by step. Each step has a file of its own beside this one."""
+"""One PrepareChat call, stage by stage. The files beside this one do the work."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from ..trimming.room import UNLIMITED, until_it_fits
 from .breakpoints import Breakpoints
 from .budget import Budget, cost_of_tools
 from .checking import Essentials
+from .clearing import Clearer
 from .conversation import Conversation
 from .directive import Directive, inject_directive
 from .fitting import Fitting
@@ -30,7 +31,7 @@ from .memories import (
 )
 from .options import PrepareOptions, check_directive, check_options
 from .outlining import Outliner
-from .thinking import binding_of, protect_thinking
+from .thinking import binding_of, settle_thinking
 from .values import PreparedChat, PrepareRequest
 
 _KNOWN_MODELS = ModelTable()  # it counts nothing, and so loads no tokenizer
@@ -73,15 +74,16 @@ class ChatPreparer:
         plan = self._planner.plan(conversation, budget, directive, request, binds_thinking=binds)
 
         # 4. Trim.
-        fitting = Fitting(conversation, budget, directive, options, cache)
+        clearer = Clearer(conversation, budget.billing, cache)
+        fitting = Fitting(conversation, budget, directive, options, clearer)
         trimmed = fitting.trim(plan, slack, binds_thinking=binds)
 
-        # 5. Remove the thinking that those changes have left invalid.
+        # 5. Remove the thinking that is now invalid, and ask the provider to drop any other.
         headers, risks_thinking = dict[str, str](), False
         if binding and (request.memories_in_use or conversation.changed):
             moved = plan.stale(conversation) if request.memories_in_use else []
             stale = {*directive.stale, *trimmed.stale, *moved}
-            headers, risks_thinking = protect_thinking(conversation, binding, stale)
+            headers, risks_thinking = settle_thinking(conversation, binding, stale)
 
         # 6. Add the memories that fit, and the prompt cache's breakpoints.
         history_tokens = budget.tokens(conversation)
@@ -190,7 +192,7 @@ class DirectiveOnly(NamedTuple):
 
 
 def add_directive_only(request: PrepareRequest) -> DirectiveOnly:
-    """Steps 1, 2, 5 and 7, which need no tokenizer.
+    """Stages 1, 2, 5 and 7, which need no tokenizer.
 
     It is for a call that only counts tokens, and for a gateway that could not prepare a body.
     """
@@ -203,7 +205,7 @@ def add_directive_only(request: PrepareRequest) -> DirectiveOnly:
     if binding and (request.memories_in_use or conversation.changed):
         # Any thinking was made beside memories, which this body won't have.
         stale = conversation.visible if request.memories_in_use else directive.stale
-        headers, _ = protect_thinking(conversation, binding, set(stale))
+        headers, _ = settle_thinking(conversation, binding, set(stale))
     written = conversation.write()
     is_present = essentials.check(conversation.read_again(written, request.model), directive)
     return DirectiveOnly(written, headers, is_present)

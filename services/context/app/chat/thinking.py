@@ -27,10 +27,10 @@ def binding_of(conversation: Conversation, families: Iterable[Family]) -> Bindin
     return "suspected" if is_claudes else None
 
 
-def protect_thinking(
+def settle_thinking(
     conversation: Conversation, binding: Binding, stale: set[Item]
 ) -> tuple[dict[str, str], bool]:
-    """`stale` are the items from before our last change.
+    """Removes that of `stale`, the items from before our last change, and sets the body's binding.
 
     Returns the headers to send, and whether the model may lose any thinking.
     """

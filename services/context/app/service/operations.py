@@ -61,8 +61,7 @@ class Operations:
             facts.warnings = injection.warnings
             return codec.reply(injection, job)
 
-        # Calls that name no user share cached work only if they have one credential.
-        tenant = envelope.ids.org_id.lower(), envelope.user_id, envelope.user_id or job.credential
+        tenant = envelope.ids.org_id.lower(), envelope.user_id, job.credential
         found, cache = combine(job.lookups), TenantCache(self.cache, tenant)
         looked_up = any(lookup.source != "directive" for lookup in job.lookups)
         result: AssembledContext | PreparedChat[bytes]

@@ -55,7 +55,7 @@ class Outline(Struct, frozen=True, kw_only=True):
     is_setting: bool = False
     """Whether it is a system message that does more than say something, such as add a tool."""
 
-    # Trimming ignores the rest. They spare PrepareChat's other steps from decoding the message.
+    # Trimming ignores the rest. They spare PrepareChat's other stages from decoding the message.
     end: Literal["own text", "in a result", "after results"] | None = None
     """Where text can be added to it."""
     parts: int = 0

@@ -8,7 +8,7 @@ cache on every turn. We store nothing about a conversation, and yet must find th
 
 So `plan_cut` retraces the conversation from its start, one step at a time, as if each earlier call
 had come through us. Whenever the steps so far pass the limit, it makes room for many more at once.
-It never looks ahead. The next turn retraces the same steps, and so makes the same cuts, on any
+It never looks ahead. The next call retraces the same steps, and so makes the same cuts, on any
 replica. Room is made in this order, and each way takes the oldest first:
 
 1. Clip any message that takes over a quarter of the limit.
@@ -21,7 +21,7 @@ user request or a kept result; while it is the newest; and while a later step ca
 loads. System messages and the newest user request are never clipped, so nothing here can take from
 the directive, the opening system text or that request.
 
-If the whole conversation is still too large, it gets the last resorts. The next turn knows nothing
+If the whole conversation is still too large, it gets the last resorts. The next call knows nothing
 of those, so whatever fits again comes back.
 
 Results may also be cleared early, while all still fits. Carrying a cached token costs a little on

@@ -366,7 +366,7 @@ def with_users(config):
     return re.sub(r"( +)- key: x-ibex-context-service-token\n", rf"\1{given}\n\g<0>", config)
 
 
-def test_cached_work_is_shared_only_by_one_user_or_else_one_credential(provider, server, tmp_path):
+def test_cached_work_is_shared_only_by_one_user_with_one_credential(provider, server, tmp_path):
     def hits(*headers, query=""):
         post(url, PATH + query, body, [("x-request-id", name := f"cached{next(ids)}"), *headers])
         return server.logged(request_id=name)["count_cache_misses"] == 0
@@ -378,7 +378,8 @@ def test_cached_work_is_shared_only_by_one_user_or_else_one_credential(provider,
         "authorization",
     )
     with envoy(tmp_path, server, provider, edit=with_users) as url:
-        assert [hits(ana), hits(ana, (key, "Bearer 2")), hits(bo), hits(bo)] == [False, True] * 2
+        assert [hits(ana), hits(ana), hits(bo), hits(bo)] == [False, True] * 2
+        assert not hits(ana, (key, "Bearer 2"))
         assert [hits((key, f"Bearer {n}")) for n in (1, 1, 2, 2)] == [False, True] * 2
     assert "ana@" not in server.output()
 
