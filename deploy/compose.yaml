@@ -18,7 +18,7 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges:true]
-    mem_limit: 1g
+    mem_limit: 1536m
     restart: unless-stopped
     stop_grace_period: 15s
   envoy:

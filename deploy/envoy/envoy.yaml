@@ -9,19 +9,19 @@ static_resources:
     - name: llm
       address:
         socket_address: { address: 0.0.0.0, port_value: 10000 }
-      per_connection_buffer_limit_bytes: 16000000 # just under IBEX_CONTEXT_MAX_MESSAGE_BYTES
       filter_chains:
         - filters:
             - name: envoy.filters.network.http_connection_manager
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: llm
-                request_timeout: 120s # to send a request
+                request_timeout: 900s # to send a request, which may be a large file
                 stream_idle_timeout: 900s # a model may think for long before it answers
                 route_config:
                   virtual_hosts:
                     - name: providers
                       domains: ["*"]
+                      request_body_buffer_limit: 34500000 # just under IBEX_CONTEXT_MAX_MESSAGE_BYTES
                       routes:
                         # A call goes to a provider only on one of that provider's own paths, and only
                         # if it carries nothing that looks like another provider's credential.
@@ -48,8 +48,8 @@ static_resources:
                           route: &to_anthropic { cluster: anthropic, auto_host_rewrite: true, timeout: 0s }
                         - name: anthropic # other providers have some of these paths too
                           match:
-                            safe_regex: { regex: "/v1/(agents|compliance|deployments?(_runs)?|dreams|environments|files|memory_stores|models|organizations|sessions|skills|tunnels|user_profiles|vaults)(/[^:]*)?" }
-                            headers:
+                            safe_regex: { regex: "/v1/(agents|compliance|deployments?(_runs)?|dreams|environments|memory_stores|models|organizations|sessions|tunnels|user_profiles|vaults)(/[^:]*)?" }
+                            headers: &for_anthropic
                               - { name: anthropic-version, present_match: true }
                               - *no_azure_key
                               - *no_google_key
@@ -57,6 +57,17 @@ static_resources:
                               - *no_bearer_but_anthropics
                               - *no_key_but_anthropics
                           route: *to_anthropic
+                        - name: anthropic
+                          match:
+                            safe_regex: { regex: "/v1/(files|skills)(/[^:]*)?" }
+                            headers: *for_anthropic
+                          route: *to_anthropic
+                          request_body_buffer_limit: 1048576
+                          typed_per_filter_config: &streams_uploads # we see only their headers
+                            envoy.filters.http.ext_proc:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                              overrides:
+                                processing_mode: { request_body_mode: NONE, response_header_mode: SKIP }
                         - name: anthropic # for OpenAI's SDK, with Anthropic's key
                           match:
                             safe_regex: { regex: "/v1/(chat/completions|models)" }
@@ -69,8 +80,8 @@ static_resources:
                           route: *to_anthropic
                         - name: openai
                           match:
-                            safe_regex: { regex: "/v1/((agents|assistants|audio|batches|chat|chatkit|completions|containers|content_provenance_checks|conversations|decisions|embeddings|evals|files|fine_tuning|images|live|moderations|organization|realtime|responses|safety|skills|threads|uploads|vaults|vector_stores|videos|webhook_[a-z_]+)(/.*)?|models(/ft:.*|/[^:]*)?)" }
-                            headers:
+                            safe_regex: { regex: "/v1/((agents|assistants|batches|chat|chatkit|completions|content_provenance_checks|conversations|decisions|embeddings|evals|fine_tuning|live|moderations|organization|realtime|responses|safety|threads|vaults|vector_stores|webhook_[a-z_]+)(/.*)?|models(/ft:.*|/[^:]*)?)" }
+                            headers: &for_openai
                               - *no_azure_key
                               - *no_google_key
                               - *no_key_in_query
@@ -79,11 +90,18 @@ static_resources:
                                 string_match: { safe_regex: { regex: "AWS4-.*|(?i:bearer) +(ABSK|bedrock-|AIza|ya29[.]|sk-ant-).*" } }
                                 invert_match: true
                                 treat_missing_header_as_empty: true
-                          route: { cluster: openai, auto_host_rewrite: true, timeout: 0s }
+                          route: &to_openai { cluster: openai, auto_host_rewrite: true, timeout: 0s }
+                        - name: openai
+                          match:
+                            safe_regex: { regex: "/v1/(audio|containers|files|images|skills|uploads|videos)(/.*)?" }
+                            headers: *for_openai
+                          route: *to_openai
+                          request_body_buffer_limit: 1048576
+                          typed_per_filter_config: *streams_uploads
                         - name: gemini
                           match:
-                            safe_regex: { regex: "(/upload|/download)?/v1((alpha|beta)/.*|/(models|tunedModels|files|cachedContents|batches|operations|interactions)([/:].*)?)" }
-                            headers:
+                            safe_regex: { regex: "(/download)?/v1((alpha|beta)/.*|/(models|tunedModels|files|cachedContents|batches|operations|interactions)([/:].*)?)" }
+                            headers: &for_gemini
                               - *no_azure_key
                               - *no_anthropic_key
                               - name: authorization
@@ -97,7 +115,14 @@ static_resources:
                               - name: ":path"
                                 string_match: { contains: X-Amz-Signature= }
                                 invert_match: true
-                          route: { cluster: gemini, auto_host_rewrite: true, timeout: 0s }
+                          route: &to_gemini { cluster: gemini, auto_host_rewrite: true, timeout: 0s }
+                        - name: gemini
+                          match:
+                            safe_regex: { regex: "/upload/v1((alpha|beta)/.*|/files([/:].*)?)" }
+                            headers: *for_gemini
+                          route: *to_gemini
+                          request_body_buffer_limit: 1048576
+                          typed_per_filter_config: *streams_uploads
                         - name: none
                           match: { prefix: / }
                           direct_response:
@@ -118,7 +143,7 @@ static_resources:
                             value: "%ENVIRONMENT(IBEX_CONTEXT_GRPC_SERVICE_TOKEN)%"
                       failure_mode_allow: false # or a failure would send the request without its directive
                       status_on_error: { code: ServiceUnavailable }
-                      message_timeout: 12s # ibex-context answers within 10 seconds
+                      message_timeout: 85s # ibex-context answers within 12 seconds, and 2 more for each MB
                       request_attributes: [xds.route_name]
                       processing_mode:
                         request_header_mode: SEND
@@ -133,7 +158,7 @@ static_resources:
     - name: context
       type: STRICT_DNS
       dns_lookup_family: V4_PREFERRED
-      per_connection_buffer_limit_bytes: 17000000
+      per_connection_buffer_limit_bytes: 35000000
       circuit_breakers: &many_calls
         thresholds: [{ max_connections: 10000, max_pending_requests: 10000, max_requests: 10000 }]
       typed_extension_protocol_options:

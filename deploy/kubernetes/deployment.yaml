@@ -53,9 +53,9 @@ spec:
             # One core for each worker. No CPU limit: being throttled breaks deadlines.
             requests:
               cpu: "2"
-              memory: 704Mi
+              memory: 768Mi
             limits:
-              memory: 1Gi
+              memory: 1536Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

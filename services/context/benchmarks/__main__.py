@@ -4,7 +4,15 @@ import os
 import platform
 from pathlib import Path
 
-BENCHMARKS = ["caching", "next_turn", "behind_envoy", "latency", "overload"]
+BENCHMARKS = [
+    "caching",
+    "next_turn",
+    "behind_envoy",
+    "agents",
+    "worst_cases",
+    "latency",
+    "overload",
+]
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}")

@@ -113,8 +113,8 @@ class AnthropicMessages(Api):
         },
     )
 
-    def claims(self, body: str) -> bool:
-        return '"anthropic_version"' in body
+    def claims(self, body: bytes) -> bool:
+        return b'"anthropic_version"' in body
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)

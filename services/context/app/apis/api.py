@@ -91,7 +91,7 @@ class Api(ABC):
         """All of a body's keys that the adapter reads, but for the model."""
         return [*self.prompt_keys, *self.tool_keys, *self.reply_keys, *self.other_keys]
 
-    def claims(self, body: str) -> bool:
+    def claims(self, body: bytes) -> bool:
         """Whether a body that came on a shared path is this API's."""
         return False
 

@@ -12,7 +12,6 @@ from ..errors import ContextError, Reason, field_error
 
 Json = dict[str, Any]
 JsonText = str | bytes
-"""Bytes must be valid UTF-8."""
 
 MAX_DEPTH = 128
 _ITEM_DEPTH = MAX_DEPTH - 2  # what is left of that inside the body's array
@@ -146,6 +145,8 @@ def decode_item(data: bytes, path: str, part_keys: Collection[str]) -> Json:
         item = _SHOWS_REPEATS.decode(data.decode())
     except msgspec.ValidationError:
         raise _too_many_digits(path) from None
+    except UnicodeDecodeError:
+        raise field_error(path, "is not UTF-8") from None
     if not isinstance(item, dict):
         raise wrong_type(path, item, dict)
     _check_keys(item, path, part_keys)
@@ -260,6 +261,8 @@ def _why_not_an_object(text: JsonText) -> str:
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").partition(" (")[0]
         return f"is not valid JSON at line {error.lineno}, column {error.colno}: {cause}"
+    except UnicodeDecodeError:
+        return "is not UTF-8"
     except UnicodeEncodeError:
         return "has a lone surrogate, such as half of an emoji, which UTF-8 cannot carry"
     except (ValueError, RecursionError):

@@ -130,7 +130,7 @@ class Breakpoints:
                     reading = conversation.api.read(value, "body")
                     points = find(Breakpoint, reading.parts)
                     if item is items[0]:
-                        later = find(Breakpoint, reading.from_ending)
+                        later = set(find(Breakpoint, reading.from_ending))
                         points = [one for one in points if one.holder is value or one in later]
                     taken += [point.remove() for point in reversed(points)][::-1]
         if point := conversation.layout.breakpoint:

@@ -72,8 +72,9 @@ def cost_of_tools(
 ) -> ToolsCost:
     def work_out() -> ToolsCost:
         tools = api.tools(body)
-        limits.check("max_tool_schemas", len(tools.tools), "body.tools")
+        limits.check("max_tool_schemas", len(tools.tools) + len(tools.deferred), "body.tools")
         deferred = {compact(tool.name): billing.tool(tool) for tool in tools.deferred}
         return ToolsCost(billing.tools(tools), deferred, len(tools.tools), tools.breakpoints)
 
-    return cache.find(ToolsCost, (api.name, billing.rules, *map(body.raw, api.tool_keys)), work_out)
+    inputs = api.name, billing.rules, limits, *map(body.raw, api.tool_keys)
+    return cache.find(ToolsCost, inputs, work_out)

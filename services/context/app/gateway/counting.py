@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..apis.body import Body, compact, inner, string_at
+from ..apis.body import Body, encode, inner, string_at
 from .paths import readings
 
 _PATHS = re.compile(
@@ -30,8 +30,8 @@ class Counted(NamedTuple):
 
     api: str
     model: str
-    body: str
-    wrap: Callable[[str], str] = str
+    body: bytes
+    wrap: Callable[[bytes], bytes] = bytes
     """Gives the call's own body, for a new `body`."""
 
 
@@ -39,7 +39,7 @@ def counts_tokens(path: str) -> bool:
     return bool(_PATHS.search(readings(path)[0]))
 
 
-def request_to_count(path: str, body: str) -> Counted:
+def request_to_count(path: str, body: bytes) -> Counted:
     """Raises `ContextError` or ValueError for a body that holds none."""
     found = _PATHS.search(readings(path)[0])
     assert found
@@ -52,33 +52,33 @@ def request_to_count(path: str, body: str) -> Counted:
     )
 
 
-def _on_bedrock(model: str, body: str) -> Counted:
+def _on_bedrock(model: str, body: bytes) -> Counted:
     given = Body(body).get("input")
     if converse := inner(given, "converse"):
         return Counted(
             "bedrock_converse",
             model,
-            compact(converse),
-            lambda new: compact({"input": {"converse": msgspec.Raw(new)}}),
+            encode(converse),
+            lambda new: encode({"input": {"converse": msgspec.Raw(new)}}),
         )
-    own = base64.b64decode(string_at(inner(given, "invokeModel"), "body")).decode()
+    own = base64.b64decode(string_at(inner(given, "invokeModel"), "body"))
     if "anthropic_version" not in Body(own):
         raise ValueError("it is another vendor's")
     return Counted(
         "anthropic_messages",
         model,
         own,
-        lambda new: compact({"input": {"invokeModel": {"body": new.encode()}}}),  # as base64
+        lambda new: encode({"input": {"invokeModel": {"body": new}}}),  # as base64
     )
 
 
-def _on_ai_studio(model: str, body: str) -> Counted:
+def _on_ai_studio(model: str, body: bytes) -> Counted:
     """Bare contents can have no system instruction, so they become a whole request."""
     sent = Body(body)
     whole = next((sent.get(key) for key in _WRAPPERS if key in sent), None)
     return Counted(
         "gemini",
         model,
-        compact(whole or {"model": f"models/{model}", "contents": sent.get("contents")}),
-        lambda new: compact({_WRAPPERS[0]: msgspec.Raw(new)}),
+        encode(whole or {"model": f"models/{model}", "contents": sent.get("contents")}),
+        lambda new: encode({_WRAPPERS[0]: msgspec.Raw(new)}),
     )

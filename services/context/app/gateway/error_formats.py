@@ -25,6 +25,7 @@ class _Names(NamedTuple):
 _INVALID = _Names("invalid_request_error", "INVALID_ARGUMENT", "ValidationException")
 _NAMES = {
     HTTPStatus.FORBIDDEN: _Names("permission_error", "PERMISSION_DENIED", "AccessDeniedException"),
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE: _INVALID._replace(anthropic="request_too_large"),
     HTTPStatus.INTERNAL_SERVER_ERROR: _Names("api_error", "INTERNAL", "InternalServerException"),
     HTTPStatus.SERVICE_UNAVAILABLE: _Names(
         "api_error", "UNAVAILABLE", "ServiceUnavailableException"

@@ -45,10 +45,10 @@ class ChatPath(NamedTuple):
     is_deployment: bool = False
     """Whether `model` is only the operator's name for it."""
 
-    def model_for(self, body: str) -> str:
-        return "" if self.is_deployment and '"model"' in body else self.model
+    def model_for(self, body: bytes) -> str:
+        return "" if self.is_deployment and b'"model"' in body else self.model
 
-    def takes(self, body: str) -> bool:
+    def takes(self, body: bytes) -> bool:
         return self.is_certain or APIS[self.api].claims(body)
 
 

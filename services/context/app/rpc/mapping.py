@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from msgspec import structs
@@ -14,7 +15,7 @@ from ..chat.values import PreparedChat, PrepareRequest
 from ..injection import Injection, InjectRequest, Splice
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, MessageEdit, ToolCall
-from ..service.calls import Codec, Envelope, Job
+from ..service.calls import Codec, Envelope, Job, Parcel
 from ..service.job_settings import JobSettings
 from ..sources.lookups import Lookup, LookupOptions
 from ..telemetry.record import Ids, Sizes
@@ -137,12 +138,7 @@ class PrepareCodec:
         )
 
     def request(self) -> PrepareRequest:
-        request = self._request
-        fields = [*request.ListFields(), *request.options.ListFields()]
-        given = {field.name: value for field, value in fields}
-        options: Any = {name: given[name] for name in given.keys() & PrepareOptions.__annotations__}
-        options["memories"] = read_scored_memories(request.memories)
-        return PrepareRequest(api=request.api, body=given.get("body", ""), options=options)
+        return read_prepare_request(self._request)
 
     def reply(self, result: PreparedChat[bytes], job: Job) -> bytes:
         reply = pb.PrepareChatResponse(
@@ -170,18 +166,33 @@ class PrepareCodec:
         return reply.SerializeToString()
 
 
-class DirectiveOnlyCodec(PrepareCodec):
-    """A PrepareChat request that gets only its directive, which may be looked up."""
+class GatewayCodec:
+    """For a PrepareChat request whose body is beside it."""
 
-    def __init__(self, payload: bytes, settings: JobSettings) -> None:
+    def __init__(self, payload: Parcel, settings: JobSettings) -> None:
+        self._codec, self._body = PrepareCodec(payload.message, settings), payload.body
+        self.envelope = self._codec.envelope
+
+    def request(self) -> PrepareRequest:
+        return structs.replace(self._codec.request(), body=self._body)
+
+    def reply(self, result: Any, job: Job) -> Parcel:
+        return Parcel(self._codec.reply(replace(result, body=b"", edits=()), job), result.body)
+
+
+class DirectiveOnlyCodec(GatewayCodec):
+    """The body gets only its directive, which may be looked up."""
+
+    def __init__(self, payload: Parcel, settings: JobSettings) -> None:
         super().__init__(payload, settings)
         lookups = structs.replace(self.envelope.lookups, has_memories=True)
         self.envelope = Envelope(
             ids=self.envelope.ids, counts=Sizes(), lookups=lookups, directive_only=True
         )
 
-    def reply(self, result: Any, job: Job) -> bytes:
-        return pb.PrepareChatResponse(**result._asdict()).SerializeToString()
+    def reply(self, result: Any, job: Job) -> Parcel:
+        reply = pb.PrepareChatResponse(headers=result.headers)
+        return Parcel(reply.SerializeToString(), result.body)
 
 
 CODECS: dict[str, type[Codec]] = {
@@ -213,6 +224,14 @@ def read_assemble_request(
         trimming=request.trimming.strip() or settings.trimming,
         max_output_tokens=request.max_output_tokens,
     )
+
+
+def read_prepare_request(request: pb.PrepareChatRequest) -> PrepareRequest:
+    fields = [*request.ListFields(), *request.options.ListFields()]
+    given = {field.name: value for field, value in fields}
+    options: Any = {name: given[name] for name in given.keys() & PrepareOptions.__annotations__}
+    options["memories"] = read_scored_memories(request.memories)
+    return PrepareRequest(api=request.api, body=given.get("body", ""), options=options)
 
 
 def read_message(message: pb.Message) -> Message:

@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from ..protocol import SERVICE
 from ..service.admission import Admission
+from ..service.allocator import unmap_large_blocks_when_freed
 from ..service.job_settings import JobSettings
 from ..service.service import Service
 from ..service.workers import Workers
@@ -41,6 +42,7 @@ _NO_LIMIT = 2**31 - 1
 
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, and then end the process."""
+    unmap_large_blocks_when_freed()
     lines = configure_logging(settings.log_level)
     try:
         uvloop.run(_run(settings, lines))
@@ -52,6 +54,7 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
     signalled = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.info, "ignoring SIGHUP")
     routes = read_routes(settings.routes_file) if settings.routes_file else None
     for_jobs = JobSettings.of(settings)
     workers = Workers(settings, for_jobs, list(CODECS.values()))

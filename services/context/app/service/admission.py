@@ -1,8 +1,11 @@
 """Decides which calls get a worker, and refuses the rest while that is still cheap.
 
 There are two queues. Requests up to 64 KiB are ordinary, and any worker takes them. Larger ones may
-be slow, so one worker is kept free of those. This also sends a long conversation to a worker that
-has counted it before.
+be slow, so one worker is kept free of those. The first time that a large request has to wait, a
+spare worker is started to be that one, and from then on all of the others take any size.
+
+Each long conversation has its own worker, whose cache has its earlier messages. A worker takes
+another's request only if none of its own is near the head of the queue.
 
 Under overload, most of the cost of a call would be in reading it. So when the ordinary queue is
 already longer than a new call could wait, that call is refused unread. The length of the queue is
@@ -13,15 +16,18 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from statistics import median_low
+from typing import NamedTuple
 
-from .calls import Call, Job, JobResult
-from .waiting import HURRIED_SECONDS, WAIT_SHARE, overloaded, refusing_after
+from .calls import Call, Job, JobResult, Parcel
+from .waiting import HURRIED_SECONDS, WAIT_SHARE, overloaded, patience, unless_late
 from .workers import Worker, Workers
 
 _TOO_LATE_SECONDS = 0.002  # no reply could be back in less
 _MOST_CALLS = 1024
-_ORDINARY_BYTES = 64 * 1024
+_ORDINARY_BYTES, _LENGTH_BYTES = 64 * 1024, 64
+_MOST_PASSED_OVER = 16
 
 
 class Admission:
@@ -66,44 +72,61 @@ class Admission:
         if left <= 0:
             raise overloaded("the deadline has passed")
         done: asyncio.Future[JobResult] = asyncio.get_running_loop().create_future()
-        queue.waiting[done] = job
+        queue.waiting[done] = _Waiting(job, _conversation_of(job) if queue is self._large else 0)
         self._start_jobs()
         if done not in queue.waiting:
             return await done
+        if queue is self._large:
+            self._workers.add_spare()
         # Refusing a call after its lookups would waste them, so it may wait for longer.
-        patience = left if job.lookups else left * WAIT_SHARE
+        seconds = left if job.lookups else patience(call)
         try:
-            with refusing_after(patience, lambda: done not in queue.waiting, done):
-                return await done
+            result: JobResult = await unless_late(done, seconds, lambda: done not in queue.waiting)
+            return result
         finally:
             queue.waiting.pop(done, None)
 
     def _start_jobs(self) -> None:
         # While the first worker is out of service, the next one stands in for it.
         alive = [worker for worker in self._workers.all if worker.alive and not worker.silent]
+        for_large = alive[1:] or alive
+        for own_only in (True, False):
+            for number, worker in enumerate(for_large):
+                if worker.idle and self._large.waiting:
+                    self._large.start_next(worker, (number, len(for_large)) if own_only else (0, 1))
         for worker in alive:
-            takes_large = worker is not alive[0] or len(alive) == 1
-            for queue in (self._large, self._ordinary) if takes_large else (self._ordinary,):
-                if worker.idle:
-                    queue.start_next(worker)
+            if worker.idle:
+                self._ordinary.start_next(worker)
 
     def _queue_for(self, size: int) -> "_Queue":
         return self._ordinary if size <= _ORDINARY_BYTES else self._large
 
 
+class _Waiting(NamedTuple):
+    job: Job
+    conversation: int
+
+
 class _Queue:
     def __init__(self) -> None:
-        self.waiting: dict[asyncio.Future[JobResult], Job] = {}  # first come, first served
+        self.waiting: dict[asyncio.Future[JobResult], _Waiting] = {}  # oldest first
         self._recent: deque[float] = deque([0.0], maxlen=15)
 
     @property
     def typical_seconds(self) -> float:
         return median_low(self._recent)
 
-    def start_next(self, worker: Worker) -> None:
-        while self.waiting:
-            done = next(iter(self.waiting))
-            job = self.waiting.pop(done)
-            if not done.done():
-                worker.start(job, done, self._recent.append)
+    def start_next(self, worker: Worker, share: tuple[int, int] = (0, 1)) -> None:
+        """`share` is the worker's number, and among how many the conversations are divided."""
+        number, count = share
+        live = (done for done in self.waiting if not done.done())
+        for done in islice(live, _MOST_PASSED_OVER):
+            if self.waiting[done].conversation % count == number:
+                worker.start(self.waiting.pop(done).job, done, self._recent.append)
                 return
+
+
+def _conversation_of(job: Job) -> int:
+    """A conversation grows at its end, so its requests start alike, after their lengths."""
+    data = job.payload.body if isinstance(job.payload, Parcel) else job.payload
+    return hash((job.credential, data[_LENGTH_BYTES:_ORDINARY_BYTES]))

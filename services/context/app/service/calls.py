@@ -24,7 +24,7 @@ class Call:
     record: CallRecord
     deadline: float = math.inf
     peer: str = ""
-    """Names the connection that it came on."""
+    """Names the connection that it came on, unless a gateway shares that among its clients."""
     credential: str = ""
     """A digest of the end client's, if a gateway gives one."""
     size: int = 0
@@ -49,21 +49,31 @@ class Envelope:
     directive_only: bool = False
 
 
+class Parcel(Struct):
+    """A gateway's PrepareChat request or reply. Beside the message, the body is copied less."""
+
+    message: bytes
+    body: bytes
+
+    def __len__(self) -> int:
+        return len(self.message) + len(self.body)
+
+
 class Codec(Protocol):
     """Decodes one RPC's request and encodes its reply. That is CPU work, so a worker does it."""
 
     envelope: Envelope
 
-    def __init__(self, payload: bytes, settings: JobSettings) -> None: ...
+    def __init__(self, payload: Any, settings: JobSettings) -> None: ...
     def request(self) -> AssembleRequest | InjectRequest | PrepareRequest: ...
-    def reply(self, result: Any, job: "Job") -> bytes: ...
+    def reply(self, result: Any, job: "Job") -> bytes | Parcel: ...
 
 
 class Job(Struct):
     """The CPU work of a call."""
 
     codec: type[Codec]
-    payload: bytes
+    payload: bytes | Parcel
     started: float
     stores: Mapping[Source, bool] = {}
     """What may still be looked up, as in `Stores.sources`. The job stops to ask for it."""
@@ -73,5 +83,5 @@ class Job(Struct):
 
 class JobResult(Struct):
     facts: Facts
-    answer: bytes | LookupKeys | ContextError
+    answer: bytes | Parcel | LookupKeys | ContextError
     """The reply, or what to look up before the job is run again, or the refusal."""

@@ -19,7 +19,7 @@ from ..markup.memory_tags import NonceKey
 from ..sources.lookups import LookupKeys, LookupResult, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure
 from ..text import is_blank
-from .calls import Codec, Envelope, Job, JobResult
+from .calls import Codec, Envelope, Job, JobResult, Parcel
 from .checks import check_envelope, check_parts, check_text
 from .job_settings import JobSettings
 
@@ -44,7 +44,7 @@ class Operations:
             facts.failure = describe_failure(error)
             return JobResult(facts, ContextError(Reason.INTERNAL, "internal error"))
 
-    def _run(self, job: Job, facts: Facts) -> bytes | LookupKeys:
+    def _run(self, job: Job, facts: Facts) -> bytes | Parcel | LookupKeys:
         codec, limits = job.codec(job.payload, self._settings), self._settings.limits
         envelope = codec.envelope
         facts.note_ids(envelope.ids)

@@ -2,7 +2,10 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from copy import copy
 from dataclasses import replace
+from typing import TypeVar, cast
 
 from ..errors import ContextError
 from ..limits import Limits
@@ -10,7 +13,9 @@ from ..sources.lookups import LookupKeys
 from ..sources.stores import Stores
 from .admission import Admission
 from .buffers import Buffers
-from .calls import Call, Codec, Job
+from .calls import Call, Codec, Job, Parcel
+
+P = TypeVar("P", bytes, Parcel)
 
 # Lookups stop in time for the work that follows, with a margin on its estimate, and for the network
 # and the event loop's delays, which we cannot see.
@@ -36,15 +41,22 @@ class Service:
             payload = await self._buffers.read(call, receive)
             return await self._work(call, codec, payload)
 
-    async def work(self, call: Call, codec: type[Codec], payload: bytes) -> bytes:
-        """`answer`, for a request that its transport has read, after `reserve`."""
+    async def work(self, call: Call, codec: type[Codec], payload: Parcel) -> Parcel:
+        """`answer`, for a request that its gateway has read while `expecting` it."""
         with self._admission.admitted(call):
             return await self._work(call, codec, payload)
 
-    def reserve(self, call: Call, size: int) -> None:
-        """Room for so many bytes of a request that arrives at its end client's pace."""
-        self._limits.check("max_message_bytes", size, "body")
-        self._buffers.reserve(call, size)
+    def expecting(self, call: Call, size: int | None) -> AbstractAsyncContextManager[None]:
+        """Surrounds the reading of a body that comes at its end client's pace."""
+        return self._buffers.expecting(call, size)
+
+    def note_arrived(self, call: Call, size: int) -> None:
+        """So many bytes of that body, in all.
+
+        One that is too large is refused only now: a client that is still sending may miss a reply.
+        """
+        self._limits.check_http_body(size)
+        self._buffers.note_arrived(call, size)
 
     @property
     def has_directives(self) -> bool:
@@ -54,16 +66,16 @@ class Service:
         """The reply has been sent, or never will be."""
         self._buffers.release(call)
 
-    async def _work(self, call: Call, codec: type[Codec], payload: bytes) -> bytes:
+    async def _work(self, call: Call, codec: type[Codec], payload: P) -> P:
         job = Job(codec, payload, call.record.started, self._stores.sources, (), call.credential)
         while isinstance(result := await self._run(call, job), LookupKeys):
             await self._look_up(call, result)
             job.stores, job.lookups = {}, call.record.lookups
         self._limits.check("max_message_bytes", len(result), "reply")
         self._buffers.hold_reply(call, len(result))
-        return result
+        return cast(P, result)
 
-    async def _run(self, call: Call, job: Job) -> bytes | LookupKeys:
+    async def _run(self, call: Call, job: Job) -> bytes | Parcel | LookupKeys:
         began = time.monotonic()
         try:
             outcome = await self._admission.run(call, job)
@@ -71,7 +83,7 @@ class Service:
             call.record.work.append((began, time.monotonic()))
         call.record.facts = outcome.facts
         if isinstance(outcome.answer, ContextError):
-            raise outcome.answer
+            raise copy(outcome.answer)  # the original would make a cycle that holds the request
         return outcome.answer
 
     async def _look_up(self, call: Call, keys: LookupKeys) -> None:

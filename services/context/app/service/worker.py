@@ -11,6 +11,7 @@ import sys
 import threading
 
 from ..errors import CommandError
+from .allocator import return_free_memory, unmap_large_blocks_when_freed
 from .operations import Operations
 
 LENGTH = struct.Struct("!Q")
@@ -19,9 +20,10 @@ _PR_SET_PDEATHSIG = 1
 
 def main(descriptor: int) -> None:
     # A signal to every process of the service must not end the jobs that the server is draining.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     _end_with_the_server()
+    unmap_large_blocks_when_freed()
     connection = socket.socket(fileno=descriptor)
     incoming = connection.makefile("rb")
 
@@ -43,6 +45,8 @@ def main(descriptor: int) -> None:
     while True:
         job = pickle.load(incoming)
         send(job and operations.run(job))  # None only asks for a sign of life
+        if job is None:
+            return_free_memory()
         del job
         operations.cache.expire()
         gc.collect(0)

@@ -5,7 +5,7 @@ time. Jobs and outcomes cross a socket pair as pickles, each outcome after its l
 
 Every message to a worker must be answered in time, or the worker is killed. An idle one is sent an
 empty message now and then, so that one which is stuck is found before it is given a call, and so
-that its cache's old entries go.
+that it frees what it no longer needs.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ from ..errors import CommandError, ContextError, Reason
 from ..settings import Settings
 from ..telemetry.logs import log
 from ..telemetry.record import Facts, Failure
+from .allocator import return_free_memory
 from .calls import Codec, Job, JobResult
 from .job_settings import JobSettings
 from .worker import LENGTH
@@ -31,9 +32,6 @@ from .worker import LENGTH
 _RETRY_SECONDS = 1
 _START_SECONDS = 120
 _PROBE_SECONDS = 1
-# When cores are short, the event loop must still refuse calls before they expire, and the first
-# worker must still serve ordinary ones. So the other workers yield to those two.
-_NICENESS = 5
 _BUFFER_BYTES = 2 * 1024 * 1024  # so that most jobs cross in one write; the kernel may allow less
 # The cache needs a random hash.
 _ENVIRONMENT = {"PYTHONHASHSEED": "random", "OPENBLAS_NUM_THREADS": "1"}
@@ -68,7 +66,7 @@ class Worker(asyncio.Protocol):
         self._send(job, finish, self._pool.job_seconds)
 
     async def keep_running(self, first_start: "asyncio.Future[None]") -> None:
-        """Until it is cancelled. If the first process cannot start, `first_start` says why."""
+        """Until it is cancelled. `first_start` is settled by the pool's first process to answer."""
         try:
             while True:
                 problem = await self._launch()
@@ -81,6 +79,8 @@ class Worker(asyncio.Protocol):
                     await asyncio.sleep(_RETRY_SECONDS)
                     continue
                 self.alive = True
+                if first_start.done():
+                    log.info("another worker is ready")
                 _resolve(first_start, None)
                 await self._pool.on_change()
                 self._pool.on_idle()
@@ -124,9 +124,6 @@ class Worker(asyncio.Protocol):
                     stderr=subprocess.DEVNULL,
                     env=os.environ | _ENVIRONMENT,
                 )
-            if self is not self._pool.all[0]:
-                niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
-                os.setpriority(os.PRIO_PROCESS, self._process.pid, niceness)
         except OSError as error:
             return f"cannot start a worker: {error.strerror}"
         self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
@@ -141,6 +138,8 @@ class Worker(asyncio.Protocol):
                 await asyncio.wait_for(self._ended.wait(), _PROBE_SECONDS)
             if self.idle:
                 self._send(None, _ignore, self._pool.job_seconds)
+                if self is self._pool.all[-1]:  # so the server, too, has little to do
+                    return_free_memory()
             elif self._on_message is _ignore:
                 self.silent = True
                 self._pool.on_idle()
@@ -185,6 +184,7 @@ class Workers:
         """`codecs` go to each worker as it starts, so that no request waits for their imports."""
         self.greeting = for_jobs, codecs
         self.job_seconds = settings.job_timeout_seconds
+        self._wanted = settings.workers
         self.all = [Worker(self) for _ in range(settings.workers)]
         self.on_idle: Callable[[], None] = lambda: None
         self.on_death: Callable[[], None] = lambda: None
@@ -198,18 +198,22 @@ class Workers:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Enters once all have loaded their tokenizers. Raises `CommandError` if one cannot."""
-        starts = [asyncio.get_running_loop().create_future() for _ in self.all]
-        tasks = list(map(asyncio.create_task, map(Worker.keep_running, self.all, starts)))
+        """Enters once one is ready. Raises `CommandError` if the first to answer cannot start."""
+        self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._tasks = [asyncio.create_task(one.keep_running(self._started)) for one in self.all]
         try:
-            for result in await asyncio.gather(*starts, return_exceptions=True):
-                if result:
-                    raise result
+            await self._started
             yield
         finally:
-            for task in tasks:
+            for task in self._tasks:
                 task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def add_spare(self) -> None:
+        """Once, ahead of the others. An operator who asks for a single worker gets no more."""
+        if len(self.all) == self._wanted > 1:
+            self.all.insert(0, spare := Worker(self))
+            self._tasks.append(asyncio.create_task(spare.keep_running(self._started)))
 
 
 def _ignore(_: object) -> None:

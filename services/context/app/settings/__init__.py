@@ -101,10 +101,10 @@ class Settings(BaseSettings):
     hot_timeout_ms: Milliseconds = 15
     cold_timeout_ms: Milliseconds = 45
 
-    max_message_bytes: Limit = 16 * MIB  # leaves room for inline images
+    max_message_bytes: Limit = 33 * MIB  # Claude takes a body of 32
     # A client resends its whole history, so a session that reached one of these would fail on every
     # later turn. They are high enough for the message's size to decide first.
-    max_text_bytes: Limit = 16 * MIB
+    max_text_bytes: Limit = 33 * MIB
     max_messages: Limit = 100_000
     max_parts: Limit = 500_000  # parts and tool calls, over all messages
     max_memories: Limit = 10_000

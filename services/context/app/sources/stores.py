@@ -97,8 +97,8 @@ class Stores:
         try:
             await asyncio.gather(*tasks)
         finally:
-            for task in tasks:
-                task.cancel()
+            while tasks:  # a failed one that stayed here would make a cycle that holds the request
+                tasks.pop().cancel()
 
 
 @asynccontextmanager

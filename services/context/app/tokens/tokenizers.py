@@ -15,6 +15,9 @@ ENCODINGS = ("o200k_base", "cl100k_base", "o200k_harmony", "qwen3.5")
 # Qwen's and DeepSeek's files don't mark tokens such as <think> as special. An added token of any
 # other shape, such as a run of spaces, is ordinary vocabulary.
 _TAG = re.compile(r"<.+>|\[.+\]")
+# Python sorts a run of combining marks in quadratic time, so text is normalised in pieces. Nothing
+# combines with what comes before an ASCII character, so only a very long run can count too high.
+_PIECE = re.compile(r"[\0-\x7f]*[^\0-\x7f]{0,200}")
 
 
 class Tokenizer(Protocol):
@@ -43,7 +46,7 @@ class BundledTokenizer:
 
     def count(self, text: str) -> int:
         if self.name == "qwen3.5":
-            text = unicodedata.normalize("NFC", text)
+            text = "".join(unicodedata.normalize("NFC", piece) for piece in _PIECE.findall(text))
         try:
             count: int = self._encoding.count(text)
         except UnicodeEncodeError:

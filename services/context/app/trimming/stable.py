@@ -230,8 +230,8 @@ class _Queues:
         """All before it in `results` have been cleared, or passed over."""
         self.kept: dict[ResultAt, int] = {}
         """Each kept result, and the number of its step."""
-        self.latest: dict[str, ResultAt] = {}
-        """Each kept tool's."""
+        self.latest: set[ResultAt] = set()
+        """Each kept tool's newest result."""
         self.user_request: int | None = None
         self.plain_user_request: int | None = None
         """The newest that has no results beside it."""
@@ -239,6 +239,7 @@ class _Queues:
         self._holds: list[int] = []
         self._holders: dict[str, int] = {}
         self._no_longer_kept: deque[ResultAt] = deque()
+        self._latest_of: dict[str, ResultAt] = {}
         self._tool_of: dict[str, str] = {}
         self._loaded_in: dict[str, int] = {}
         self._needs: dict[int, list[int]] = defaultdict(list)
@@ -304,9 +305,12 @@ class _Queues:
         if tool and (keeping := self._keeps(tool)):
             self.kept[result] = number
             self._holds[number] += 1
-            if keeping == "latest" and self.latest.get(tool) in self.kept:
-                self.stop_keeping(self.latest[tool])
-            self.latest[tool] = result
+            if earlier := self._latest_of.get(tool):
+                self.latest.remove(earlier)
+                if keeping == "latest" and earlier in self.kept:
+                    self.stop_keeping(earlier)
+            self._latest_of[tool] = result
+            self.latest.add(result)
 
     def _pass_on(self, hold: str, number: int) -> None:
         """Gives this step a hold that only one has at a time."""
@@ -547,7 +551,7 @@ class _Trimmer:
         ledger, room = self._ledger, self._room
         over = max(0, ledger.cost_of(self._newest) - self._large_step)  # clipping saves that
         if ledger.tokens - over > room.most:
-            latest = set(self._queues.latest.values())
+            latest = self._queues.latest
             self._give_up_kept_results(_REFILL_WITH_KEPT * room.preferred + over, but=latest)
             self._give_up_kept_results(room.most + over)
 

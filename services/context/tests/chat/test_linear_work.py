@@ -3,17 +3,26 @@
 import json
 import random
 import sys
+import unicodedata
 from contextlib import suppress
 from unittest.mock import Mock
 
 import pytest
 
-from ibex_context import AssembleRequest, ContentPart, ContextError, Message, ScoredMemory
+from ibex_context import (
+    AssembleRequest,
+    ContentPart,
+    ContextAssembler,
+    ContextError,
+    Message,
+    ScoredMemory,
+)
 from ibex_context.apis import shortening
 from tests.support.conversations import Call, Step, body_of, user
 from tests.support.dialects import DIALECTS
 from tests.support.provider_rules import APIS, ARRAY
 from tests.support.seeded import seeded_body, seeded_options
+from tests.support.worst_cases import WORST_CASES
 
 TYPES = [
     "x",
@@ -168,6 +177,25 @@ def test_a_long_conversation(prepare, api):
             return lambda: prepare(longer, api, max_input_tokens=limit, **options)
 
         assert_linear(call_at)
+
+
+@pytest.mark.parametrize("case", WORST_CASES)
+def test_a_worst_case(case):
+    def call_at(scale, _salt):
+        api, body, options = case(200 * scale)
+        options["memories"] = [ScoredMemory("m", **one) for one in options.get("memories", ())]
+        text, library = json.dumps(body), ContextAssembler()
+        return lambda: library.prepare(text, api=api, directive="D", best_effort=True, **options)
+
+    assert_linear(call_at)
+
+
+@pytest.mark.parametrize("marks", ["\u0301\u0316", "\u0f73", "\u0344\u0316"])
+def test_combining_marks_are_sorted_in_short_runs(prepare, monkeypatch, marks):
+    monkeypatch.setattr(unicodedata, "normalize", spy := Mock(wraps=unicodedata.normalize))
+    text = "a" + "".join(mark * 2000 for mark in marks)
+    assert prepare({"model": "qwen3.5-27b", "messages": [user("openai_chat", text)]}).tokens_exact
+    assert 0 < max(len(call.args[1]) for call in spy.call_args_list) < 300
 
 
 @pytest.mark.parametrize("key", ["content", "output", "result"])

@@ -4,12 +4,15 @@ import pickle
 import socket
 import traceback
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import grpc
 import pytest
 
+from ibex.context.v1 import context_pb2 as pb
 from ibex_context import ContextError, ScoredMemory
 from ibex_context.client import AsyncClient, Client, ServiceError
+from ibex_context.client.gateways import GatewayClient
 from tests.support.conversations import Step, body_of
 from tests.support.servers import PATIENCE
 
@@ -154,3 +157,14 @@ def test_hoisting_and_an_unknown_mode(call):
     merged = {"role": "system", "content": "D\n\nBe brief.\n\nUse euros."}
     assert result.messages == [merged, *messages[1:3], USER]
     assert (result.mode, result.warnings) == ("system_first", ("unknown_mode",))
+
+
+def test_a_gateways_deadline_grows_with_the_body():
+    async def deadline(size):
+        async with GatewayClient("127.0.0.1:0", timeout=1) as client:
+            client._stub = AsyncMock()
+            client._stub.PrepareChat.return_value = pb.PrepareChatResponse(body="{}")
+            await client.prepare_for("key", {"x": "x" * size}, "openai_chat", {})
+            return client._stub.PrepareChat.call_args.kwargs["timeout"]
+
+    assert [round(asyncio.run(deadline(size))) for size in (10, 30_000_000)] == [1, 31]

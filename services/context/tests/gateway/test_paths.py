@@ -90,5 +90,5 @@ def test_other_paths(path, harmless):
 
 def test_on_a_path_that_many_vendors_share_the_body_decides():
     path = chat_path("/model/arn:aws:bedrock:us-east-1:1:application-inference-profile%2Fa/invoke")
-    assert [path.takes(body) for body in ('{"anthropic_version": 1}', "{}")] == [True, False]
+    assert [path.takes(body) for body in (b'{"anthropic_version": 1}', b"{}")] == [True, False]
     assert not is_harmless("/model/endpoint%2Fembedded-assistant/invoke")

@@ -10,6 +10,7 @@ from tests.support.servers import Server, refusal
 
 MIB = 2**20
 USER = {"role": "user", "content": "a"}
+DEFERRED = {"name": "f", "defer_loading": True}
 METHODS = ["AssembleContext", "InjectDirective", "PrepareChat"]
 
 
@@ -35,6 +36,7 @@ def strict():
         ("prepare", 20, lambda n: chat([USER] * n)),
         ("prepare", 30, lambda n: chat([]) | {"memories": [{"content": "a"}] * n}),
         ("prepare", 40, lambda n: chat([], tools=[{}] * n)),
+        ("prepare", 40, lambda n: chat([], tools=[DEFERRED] * n) | {"api": "anthropic_messages"}),
         (
             "prepare",
             MIB,
@@ -63,13 +65,18 @@ def test_an_image_does_not_count_as_text(server):
     assert server.assemble(recent_messages=[message]).assembled_context == "user: [image]"
 
 
+def test_a_body_of_32_mib_is_prepared(server):
+    body = chat([USER], padding="x" * (32 * MIB - 100))
+    assert server.prepare(**body, directive="Be brief.").directive_present
+
+
 def test_grpc_refuses_a_larger_request(server):
-    assert refusal(server.inject, directive="a" * 16 * MIB)[0] == "RESOURCE_EXHAUSTED"
+    assert refusal(server.inject, directive="a" * 33 * MIB)[0] == "RESOURCE_EXHAUSTED"
     assert server.inject(directive="a").applied
 
 
 def test_a_reply_past_the_size_limit_is_refused(server):
-    _, reason, _, details = refusal(server.assemble, memories=[{"content": "&" * 4 * MIB}])
+    _, reason, _, details = refusal(server.assemble, memories=[{"content": "&" * 7 * MIB}])
     assert (reason, details) == ("LIMIT_EXCEEDED", {"field": "reply"})
 
 

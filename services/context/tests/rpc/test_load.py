@@ -88,6 +88,12 @@ def test_a_client_that_reads_no_reply_gets_only_a_few_and_holds_up_no_other():
             assert len(server.raw("AssembleContext", payload)) > size
 
 
+def test_two_connections_that_read_no_8_mb_reply_shut_no_patient_call_out():
+    request = pb.AssembleContextRequest(directive="a " * 4_000_000).SerializeToString()
+    with Server() as server, unread_replies(server.addr, request, 16, seconds=6, connections=2):
+        assert server.inject(directive="d", timeout=5).applied
+
+
 def test_a_client_that_cancels_leaves_no_work_behind(tmp_path):
     with Server(prelude=GATED_ASSEMBLY, metrics_addr="127.0.0.1:0") as server:
         running = start(server, directive=f"wait {tmp_path}/go", **LONG)

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -31,7 +32,7 @@ class Worker:
 
 class Rig:
     def __init__(self, workers):
-        self.pool = SimpleNamespace(all=[Worker() for _ in range(workers)])
+        self.pool = SimpleNamespace(all=[Worker() for _ in range(workers)], add_spare=Mock())
         self.admission, self.buffers = Admission(self.pool), Buffers(LARGEST)
         self.tasks, self.reading = [], []
 
@@ -48,7 +49,7 @@ class Rig:
             with self.admission.admitted(call):
                 await self.buffers.read(call, receive)
                 if not unread:
-                    return await self.admission.run(call, Job(name, b"", 0))
+                    return await self.admission.run(call, Job(name, b"", 0, credential=peer or ""))
             self.buffers.hold_reply(call, unread)
             return await asyncio.sleep(math.inf)
 
@@ -96,12 +97,27 @@ async def test_large_work_takes_the_last_worker_only_when_no_other_is_alive():
     async with rig() as r:
         for name in ("large 1", "large 2"):
             await r.submit(name, LARGE)
-        assert r.running == [None, "large 1"]
+        assert (r.running, r.pool.add_spare.called) == ([None, "large 1"], True)
         await r.submit("small")
         assert r.running == ["small", "large 1"]
         r.pool.all[0].alive = False
         await r.finish(1)
         assert r.running[1] == "large 2"
+
+
+@in_a_loop
+async def test_a_long_conversation_keeps_its_worker_but_waits_for_no_idle_one():
+    async with rig(workers=3) as r:
+        places = {}
+        for client in [*map(str, range(20))] * 2:
+            await r.submit(client, LARGE, peer=client)
+            at = r.running.index(client)
+            assert places.setdefault(client, at) == at
+            await r.finish(at)
+        assert set(places.values()) == {1, 2}
+        for _ in range(2):
+            await r.submit("twice", LARGE, peer="0")
+        assert r.running == [None, "twice", "twice"]
 
 
 @in_a_loop
@@ -164,28 +180,42 @@ async def test_a_connection_that_reads_no_reply_waits_for_itself_and_holds_up_no
         for number in range(8):
             await r.submit(number, LARGEST, seconds=2.4, peer="deaf", unread=LARGEST)
         await r.submit("other", LARGEST)
-        assert r.reading == [0, 1, 2, "other"]
-        r.tasks[0].cancel()
+        assert r.reading == [0, 1, 2, 3, "other"]
+        for task in (r.tasks[0], r.tasks[-1]):
+            task.cancel()
         await r.settle()
-        assert r.reading[-1] == 3
+        assert r.reading[-1] == 4
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGEST // 4])
+@pytest.mark.parametrize("reply", [LARGEST // 4, LARGEST])
+def test_two_connections_that_read_no_reply_leave_room_for_a_patient_call(size, reply):
+    async def scenario():
+        async with rig() as r:
+            for number in range(60):
+                await r.submit(number, size, peer=f"deaf {number // 30}", unread=reply)
+            await r.submit("patient")
+            return r.running
+
+    assert asyncio.run(scenario()) == ["patient", None]
 
 
 @in_a_loop
 async def test_unread_replies_count_towards_the_bound_on_all_connections():
     async with rig() as r:
         for number in range(8):
-            await r.submit(number, unread=LARGEST)
-        assert r.reading == [0, 1, 2, 3, 4]
+            await r.submit(number, LARGEST, unread=LARGEST)
+        assert (r.reading, r.buffers.total) == ([0, 1, 2, 3, 4], 5 * LARGEST)
 
 
 def test_replies_that_outgrow_their_requests_are_refused_once_they_fill_the_memory():
     async def scenario():
-        buffers, calls = Buffers(LARGEST), [Call(CallRecord("m")) for _ in range(5)]
+        buffers, calls = Buffers(LARGEST), [Call(CallRecord("m"), peer="a") for _ in range(5)]
         for call in calls:
             await buffers.read(call, lambda: asyncio.sleep(0, b"small"))
-        for call in calls[:3]:
+        for call in calls[:2]:
             buffers.hold_reply(call, LARGEST)
-        buffers.hold_reply(calls[3], LARGEST - SMALL)
+        buffers.hold_reply(calls[3], LARGEST // 2)
         with pytest.raises(ContextError, match="no memory for the reply"):
             buffers.hold_reply(calls[4], LARGE)
         buffers.hold_reply(calls[4], 2 * SMALL)

@@ -52,6 +52,39 @@ def test_a_worker_that_dies_fails_only_its_own_call_and_is_replaced(tmp_path):
         assert server.logged(error="WorkerDied")
 
 
+def test_every_worker_takes_large_calls_and_a_spare_still_serves_small_ones(tmp_path):
+    with Server(prelude=GATED_ASSEMBLY, workers=2) as server:
+        workers = set(server.workers())
+        held = [hold(server, tmp_path / name, **LARGE) for name in "ab"]
+        assert {pid for _, pid in held} == workers
+        assert server.assemble(directive="Served beside both.").tokens_used
+        assert len(server.workers()) == 3
+
+
+def test_it_serves_as_soon_as_one_worker_is_ready(tmp_path):
+    prelude = f"""
+import os, sys, time
+if "ibex_context.service.worker" in sys.orig_argv:
+    try:
+        os.mkdir({str(tmp_path / "first")!r})
+    except FileExistsError:
+        time.sleep(600)
+"""
+    with Server(prelude=prelude, workers=2, waits_for_all=False) as server:
+        assert server.assemble(directive="d", **LARGE).tokens_used
+        assert not server.lines(event="another worker is ready")
+
+
+def test_sighup_is_logged_and_ends_nothing():
+    with Server() as server:
+        pids = [server.process.pid, *server.workers()]
+        for pid in pids:
+            os.kill(pid, signal.SIGHUP)
+        assert server.logged(event="ignoring SIGHUP")
+        assert server.assemble(directive="d").tokens_used
+        assert server.workers() == pids[1:]
+
+
 def test_a_job_that_takes_too_long_fails_and_its_worker_is_replaced(tmp_path):
     with Server(
         prelude=GATED_ASSEMBLY, job_timeout_seconds=2, metrics_addr="127.0.0.1:0"

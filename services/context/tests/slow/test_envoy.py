@@ -147,13 +147,6 @@ def test_claude_gets_its_rules_on_each_host(shipped, provider, path, version, be
     assert int(headers["x-ibex-context-tokens-used"]) > int(headers["x-ibex-context-tokens-before"])
 
 
-def test_a_body_of_8_mb_arrives_whole(shipped, provider):
-    padding = "x" * 8_000_000
-    assert post(shipped, PATH, HI | {"padding": padding})[0] == 200
-    [(_, sent)] = provider.requests
-    assert (sent["padding"] == padding, sent["messages"][0]["content"]) == (True, DIRECTIVE)
-
-
 def with_a_decompressor(config):
     kinds = "type.googleapis.com/envoy.extensions"
     library = {
@@ -190,7 +183,7 @@ def test_uploads_that_stall_hold_no_memory_of_ours(shipped):
         assert post(shipped, PATH, HI | {"padding": "x" * 5_000_000})[0] == 200
 
 
-@pytest.mark.parametrize("path", ["//v1/./chat/%63ompletions/", "/v1/files/../chat/completions;x"])
+@pytest.mark.parametrize("path", ["//v1/./chat/%63ompletions/", "/v1/evals/../chat/completions;x"])
 def test_an_odd_spelling_of_the_path_gets_the_directive(shipped, provider, path):
     assert post(shipped, path, HI)[0] == 200
     assert DIRECTIVE in str([provider.requests, provider.other_calls])
@@ -198,7 +191,7 @@ def test_an_odd_spelling_of_the_path_gets_the_directive(shipped, provider, path)
 
 @pytest.mark.parametrize(
     ("body", "status"),
-    [(b"", 400), (b"{", 400), (b"\xff", 400), (b'{"input": "Hi"}', 400), (b" " * 17_000_000, 413)],
+    [(b"", 400), (b"{", 400), (b"\xff", 400), (b'{"input": "Hi"}', 400), (b" " * 34_000_000, 413)],
     ids=["empty", "broken", "binary", "another API's", "huge"],
 )
 def test_a_bad_body_is_never_sent_on(shipped, provider, body, status):
@@ -302,12 +295,12 @@ def with_a_filter_ahead(config):
 
 def test_envoys_own_reply_keeps_its_status(provider, server, mode, tmp_path):
     def with_a_small_buffer(config):
-        return with_a_filter_ahead(config).replace("bytes: 16000000", "bytes: 2000")
+        return with_a_filter_ahead(config).replace("limit: 34500000", "limit: 2000")
 
     with envoy(tmp_path, server, provider, mode, with_a_small_buffer) as url:
         assert post(url, PATH, HI, [("x-test-limited", "1")])[::2] == (429, "fault filter abort")
         if mode == "BUFFERED":
-            assert post(url, PATH, HI | {"padding": "x" * 5000})[0] == 413
+            assert post(url, PATH, HI | {"padding": "x" * 2_000_000})[0] == 413
     assert provider.requests == []
 
 

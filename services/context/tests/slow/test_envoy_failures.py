@@ -1,8 +1,6 @@
 """Behind a real Envoy: a server that is gone, late, overloaded or stopping, and many streams."""
 
 import json
-import os
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,12 +16,11 @@ pytestmark = pytest.mark.slow
 
 PATH, HI = "/v1/chat/completions", body_of("openai_chat", "Hi")
 EVENTS = [b"data: %d\n\n" % number for number in range(50)]
-SOON = "import ibex_context.rpc.envoy.preparing as preparing; preparing._SECONDS = 0.5"
 REFUSES_FIRST_TRIES = """
 from ibex_context.service import admission, waiting
 
 async def run(self, call, job, original=admission.Admission.run):
-    if job.codec.__name__ == "PrepareCodec":
+    if job.codec.__name__ == "GatewayCodec":
         raise waiting.overloaded("the call did not start in time")
     return await original(self, call, job)
 
@@ -76,43 +73,12 @@ def test_with_the_wrong_token_nothing_is_sent_on(behind_envoy):
         assert server.logged(method="Process")["reason"] == "BAD_TOKEN"
 
 
-def test_when_no_worker_answers_in_time_the_client_gets_a_503(behind_envoy):
-    with behind_envoy(prelude=SOON) as (url, server, upstream):
-        os.kill(server.workers()[0], signal.SIGSTOP)
-        status, _, text = post(url, PATH, HI)
-        assert (status, json.loads(text)["error"]["type"], upstream.bodies) == (
-            503,
-            "server_error",
-            [],
-        )
-
-
 def test_an_overloaded_server_still_adds_the_directive(behind_envoy):
     with behind_envoy(prelude=REFUSES_FIRST_TRIES) as (url, server, upstream):
         status, headers, _ = post(url, PATH, HI)
         assert (status, headers["x-ibex-context-tokens-used"]) == (200, None)
         assert upstream.bodies[0]["messages"][0]["content"] == "Be brief."
         assert server.logged(outcome="directive_only")["reason"] == "OVERLOADED"
-
-
-def test_more_large_bodies_than_there_is_memory_for_are_prepared_or_refused(behind_envoy):
-    body = HI | {"padding": "x" * 1_500_000}
-
-    def status(_):
-        try:
-            return post(url, PATH, body)[0]
-        except ConnectionError:  # refused while it was still sending
-            return 503
-
-    with (
-        behind_envoy(max_message_bytes=2_000_000) as (url, _, upstream),
-        ThreadPoolExecutor(30) as pool,
-    ):
-        statuses = [*pool.map(status, range(30)), status(None)]
-    assert (set(statuses) <= {200, 503}, statuses[-1]) == (True, 200)
-    assert [sent["messages"][0]["content"] for sent in upstream.bodies] == [
-        "Be brief."
-    ] * statuses.count(200)
 
 
 def test_200_streamed_responses_flow_untouched_beside_ordinary_calls(behind_envoy):

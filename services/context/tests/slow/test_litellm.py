@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import litellm_proxy
 from tests.support.agent import REJECTED, STEPS, TASK, run_agent
+from tests.support.http_server import post
 from tests.support.litellm_proxy import DIRECTIVE, deployment
 from tests.support.provider_rules import TYPED_APIS
 from tests.support.servers import Server
@@ -64,6 +65,14 @@ def test_the_loop_finishes_with_the_callback(prepared, provider, api, stream):
     assert all(
         str(body).count(DIRECTIVE) == 1 and TASK in str(body) for _, body in provider.requests
     )
+
+
+def test_a_body_of_nearly_32_mib_is_prepared(prepared):
+    source = {"type": "base64", "media_type": "image/png", "data": "A" * 33_500_000}
+    messages = [{"role": "user", "content": [{"type": "image", "source": source}]}]
+    body = {"model": "smart", "max_tokens": 9, "messages": messages}
+    status, headers, _ = post(prepared[0], "/v1/messages", body)
+    assert (status, "x-ibex-context-tokens-used" in headers) == (200, True)
 
 
 def test_our_header_joins_the_clients(prepared, provider):

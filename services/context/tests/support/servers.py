@@ -116,7 +116,9 @@ class Server:
     To start quickly it has one worker, unless the settings say otherwise.
     """
 
-    def __init__(self, *, prelude=None, command=COMMAND, cwd=None, env=None, **settings):
+    def __init__(
+        self, *, prelude=None, command=COMMAND, cwd=None, env=None, waits_for_all=True, **settings
+    ):
         self._folder = tempfile.TemporaryDirectory()
         quick = {"workers": 1} if command == COMMAND else {}
         env = environment(**{"grpc_addr": "127.0.0.1:0", **quick, **settings}) | (env or {})
@@ -136,6 +138,9 @@ class Server:
             wait_for(lambda: '"listening"' in self.output() or self.process.poll() is not None)
             assert self.process.poll() is None, self.output()
             self.listening = self.logged(event="listening")
+            if command == COMMAND and waits_for_all:
+                others = len(self.workers()) - 1
+                wait_for(lambda: len(self.lines(event="another worker is ready")) >= others)
         except BaseException:
             self.process.kill()
             raise

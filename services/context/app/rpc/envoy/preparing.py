@@ -3,10 +3,16 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http import HTTPStatus
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ...chat.prepare import add_directive_only
 from ...chat.values import PrepareRequest
 from ...errors import ContextError, Reason
 from ...gateway.counting import request_to_count
@@ -17,20 +23,32 @@ from ...gateway.outcomes import (
     no_directive,
     other_route,
     refusal_for,
+    response_headers,
 )
 from ...gateway.paths import ChatPath
-from ...service.calls import Call, Codec
+from ...limits import seconds_for
+from ...service.calls import Call, Codec, Parcel
 from ...service.service import Service
 from ...service.waiting import overloaded
 from ...sources.lookups import combine
 from ...telemetry.logs import log
 from ...text import is_blank
 from ..calls import note_failure
-from ..mapping import DirectiveOnlyCodec, PrepareCodec
+from ..mapping import DirectiveOnlyCodec, GatewayCodec, read_prepare_request
 from .routes import Route
 
-# Envoy has no deadline of its own in full duplex. Adding the directive alone gets as long again.
-_SECONDS = 5
+# Envoy has no deadline of its own in full duplex. Both of these grow with the body.
+SECONDS, _FALLBACK_SECONDS = 8, 4
+# The fallback runs in the server's own process, since it must answer when no worker does. With two
+# threads, one slow body holds up no other.
+_FALLBACKS = ThreadPoolExecutor(2)
+
+
+class Prepared(NamedTuple):
+    body: bytes
+    headers: Mapping[str, str]
+    directive_present: bool
+    response_headers: Mapping[str, str] = {}
 
 
 class Preparation:
@@ -51,78 +69,84 @@ class Preparation:
             raise other_route()
         log.warning("a call that we cannot prepare was passed on", route=self._route_name)
 
-    async def run(self, path: ChatPath, body: str) -> pb.PrepareChatResponse:
+    async def run(self, path: ChatPath, body: bytes) -> Prepared:
         """Raises `Refused`."""
-        request = self._request(path.api, path.model_for(body), body)
+        request = self._request(path.api, path.model_for(body))
         if request.agent_id and not request.org_id:  # or its directive would not be looked up
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway gave an agent, but no org")
         record = self._call.record
         try:
-            reply = await self._prepare(request)
+            prepared = await self._prepare(request, body)
             record.gateway["outcome"] = "prepared"
         except ContextError as error:
             note_failure(error, record)
             is_stored = self.has_stored_directive and not request.HasField("directive")
             check_fallback(self._options, error, is_stored=is_stored)
-            reply = await self._add_directive(request)
+            prepared = await _add_directive(request, body)
             record.gateway["outcome"] = "directive_only"
         directive = combine(record.lookups).directive or request.directive
-        if not (is_blank(directive) or reply.directive_present):
+        if not (is_blank(directive) or prepared.directive_present):
             check_directive_arrives(PrepareRequest(api=path.api, body=body))
-        return reply
+        return prepared
 
     async def run_for_count(self, path: str, body: bytes) -> tuple[bytes, Mapping[str, str]]:
         """The body and headers to send. No model answers it, so on failure it goes as it came."""
         try:
-            counted = request_to_count(path, body.decode())
-            request = self._request(counted.api, counted.model, counted.body)
-            reply = await self._ask(DirectiveOnlyCodec, request)
+            counted = request_to_count(path, body)
+            request = self._request(counted.api, counted.model)
+            prepared = await self._ask(DirectiveOnlyCodec, request, counted.body)
         except (ContextError, ValueError):
             return body, {}
         self._call.record.gateway["outcome"] = "directive_only"
-        is_same = reply.body == counted.body
-        return body if is_same else counted.wrap(reply.body).encode(), reply.headers
+        is_same = prepared.body == counted.body
+        return body if is_same else counted.wrap(prepared.body), prepared.headers
 
-    def _request(self, api: str, model: str, body: str) -> pb.PrepareChatRequest:
+    def _request(self, api: str, model: str) -> pb.PrepareChatRequest:
         request = pb.PrepareChatRequest(model=model)
         request.MergeFrom(self._template)
         for name, value in self._ids.items():
             setattr(request, name, value)
-        request.api, request.body = api, body
+        request.api = api
         return request
 
-    async def _prepare(self, request: pb.PrepareChatRequest) -> pb.PrepareChatResponse:
+    async def _prepare(self, request: pb.PrepareChatRequest, body: bytes) -> Prepared:
         """An agent with no directive in the store is routine. `request` then gets an empty one."""
         lookups = self._call.record.lookups
         try:
-            return await self._ask(PrepareCodec, request)
+            return await self._ask(GatewayCodec, request, body)
         except ContextError:
             outcomes = [one.outcome for one in lookups if one.source == "directive"]
             if outcomes != ["miss"] or request.directive_version_id:
                 raise
         request.directive = ""
         lookups.clear()
-        return await self._ask(PrepareCodec, request)
-
-    async def _add_directive(self, request: pb.PrepareChatRequest) -> pb.PrepareChatResponse:
-        if not request.directive:
-            return pb.PrepareChatResponse(body=request.body)
-        facts = self._call.record.facts  # of the failure, which is what the log should show
-        try:
-            return await self._ask(DirectiveOnlyCodec, request)
-        except ContextError as error:
-            is_bad_body = error.reason == Reason.INVALID_FIELD
-            raise (no_directive(error) if is_bad_body else refusal_for(error)) from None
-        finally:
-            self._call.record.facts = facts
+        return await self._ask(GatewayCodec, request, body)
 
     async def _ask(
-        self, codec: type[Codec], request: pb.PrepareChatRequest
-    ) -> pb.PrepareChatResponse:
-        self._call.deadline = time.monotonic() + _SECONDS
+        self, codec: type[Codec], request: pb.PrepareChatRequest, body: bytes
+    ) -> Prepared:
+        seconds = SECONDS + seconds_for(len(body))
+        self._call.deadline = time.monotonic() + seconds
         try:
-            async with asyncio.timeout(_SECONDS):
-                reply = await self._service.work(self._call, codec, request.SerializeToString())
+            async with asyncio.timeout(seconds):
+                sent = Parcel(request.SerializeToString(), body)
+                answer = await self._service.work(self._call, codec, sent)
         except TimeoutError:
             raise overloaded("the request was not prepared in time") from None
-        return pb.PrepareChatResponse.FromString(reply)
+        reply = pb.PrepareChatResponse.FromString(answer.message)
+        headers = response_headers(reply) if reply.tokens_used else {}
+        return Prepared(answer.body, dict(reply.headers), reply.directive_present, headers)
+
+
+async def _add_directive(request: pb.PrepareChatRequest, body: bytes) -> Prepared:
+    if not request.directive:
+        return Prepared(body, {}, directive_present=False)
+    job = partial(add_directive_only, replace(read_prepare_request(request), body=body))
+    try:
+        async with asyncio.timeout(_FALLBACK_SECONDS + seconds_for(len(body))):
+            return Prepared(*await asyncio.get_running_loop().run_in_executor(_FALLBACKS, job))
+    except TimeoutError:
+        raise refusal_for(overloaded("the directive was not added in time")) from None
+    except ContextError as error:
+        is_bad_body = error.reason == Reason.INVALID_FIELD
+        raise (no_directive(error) if is_bad_body else refusal_for(error)) from None

@@ -1,6 +1,8 @@
 """Where Envoy's stream for an HTTP request arrives: choose its route, and decide what it is."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from hashlib import sha256
@@ -14,14 +16,14 @@ from ibex.extproc.v1 import ext_proc_pb2 as envoy
 
 from ...errors import ContextError
 from ...gateway.counting import counts_tokens
-from ...gateway.outcomes import Refused, refusal_for, response_headers
+from ...gateway.outcomes import Refused, refusal_for
 from ...gateway.paths import ChatPath, chat_path, is_harmless
 from ...service.calls import Call
 from ...service.service import Service
 from ...telemetry.record import CallRecord, as_id
 from ..calls import Calls, Context, note_failure
 from ..status import refuse
-from .preparing import Preparation
+from .preparing import SECONDS, Preparation
 from .routes import Route
 from .stream import AnsweredByEnvoy, Stream
 
@@ -55,6 +57,7 @@ class Processor(grpc.GenericRpcHandler):
 
     async def _handle(self, _: object, context: Context) -> None:
         call = await self._calls.begin(CallRecord(METHOD, service=SERVICE), context)
+        call.peer = ""
         try:
             with self._calls.reporting(call, context):
                 rest = await self._answer(call, context)
@@ -109,27 +112,32 @@ class Processor(grpc.GenericRpcHandler):
         if stream.is_compressed:
             message = "the body is compressed, and the gateway has no decompressor for its encoding"
             raise Refused(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
-        try:
-            body = (await self._read_body(call, stream)).decode()
-        except UnicodeDecodeError:
-            raise Refused(HTTPStatus.BAD_REQUEST, "the body is not UTF-8") from None
+        body = await self._read_body(call, stream)
         if not chat.takes(body):
             preparation.check_other_route()
-            await stream.send_body(body.encode(), {})
+            await stream.send_body(body, {})
             return {}
-        reply = await preparation.run(chat, body)
-        await stream.send_body(reply.body.encode(), reply.headers)
-        return response_headers(reply) if reply.tokens_used else {}
+        prepared = await preparation.run(chat, body)
+        del body  # the reply has taken its place in the bound on memory
+        await stream.send_body(prepared.body, prepared.headers)
+        return prepared.response_headers
 
     async def _read_body(self, call: Call, stream: Stream) -> bytes:
+        service, body = self._service, b""
+        call.deadline = time.monotonic() + SECONDS  # to find room for it
         try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
-                reserve = partial(self._service.reserve, call)
-                body = await stream.read_body(reserve) if stream.has_body else b""
+            if stream.has_body:
+                async with (
+                    service.expecting(call, stream.body_size),
+                    asyncio.timeout(_UPLOAD_SECONDS),
+                ):
+                    body = await stream.read_body(partial(service.note_arrived, call))
         except TimeoutError:
             raise Refused(HTTPStatus.REQUEST_TIMEOUT, "the body was sent too slowly") from None
         except ContextError as error:
             raise refusal_for(note_failure(error, call.record)) from None
+        finally:
+            call.deadline = math.inf
         if not body:
             raise Refused(HTTPStatus.BAD_REQUEST, "the body is empty")
         return body

@@ -37,9 +37,10 @@ class Stream:
         config = first.protocol_config
         self._mode = config.request_body_mode if first.HasField("protocol_config") else _BUFFERED
         self._echoes_response = config.response_body_mode == _DUPLEX
-        if not _of_the_request(first).HasField("request_headers"):
+        _check_unanswered(first)
+        if not first.HasField("request_headers"):
             raise malformed("must start with the request's headers")
-        self._headers = first.request_headers.headers.headers
+        self._headers = first.request_headers
         self.has_body = not first.request_headers.end_of_stream
         self.route_name = first.attributes[_FILTER].fields["xds.route_name"].string_value
 
@@ -52,29 +53,35 @@ class Stream:
         return self.has_body and self._mode in (_BUFFERED, _DUPLEX) and not self.is_compressed
 
     def header(self, name: str) -> str:
-        found = (one for one in self._headers if one.key.lower() == name)
-        return ",".join(one.raw_value.decode("latin-1") or one.value for one in found)
+        return _header(self._headers, name)
 
-    async def read_body(self, reserve: Callable[[int], None]) -> bytes:
-        """`reserve` is told how many bytes we hold, and may raise."""
+    @property
+    def body_size(self) -> int | None:
+        """If the client has said."""
+        length = self.header("content-length")
+        return int(length[:20]) if length.isdecimal() else None
+
+    async def read_body(self, note_arrived: Callable[[int], None]) -> bytes:
+        """`note_arrived` is told how many bytes we hold, and may raise."""
         if self._mode not in (_BUFFERED, _DUPLEX):
             rule = "request_body_mode must be BUFFERED or FULL_DUPLEX_STREAMED"
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, f"the gateway's {rule}")
-        if (length := self.header("content-length")).isdecimal():
-            reserve(int(length[:20]))  # to refuse at once what could not be held,
-            reserve(0)  # though until it comes, Envoy holds it
         if self._mode == _BUFFERED:
             await self._write(request_headers={})
-        body = bytearray()
+        chunks, size = list[bytes](), 0
         while True:
-            event = _of_the_request(await self._read_event())
+            event = await self._read_event()
+            if _header(event.response_headers, ":status") == "413":  # Envoy's own is plain text
+                message = "the body is over the gateway's limit"
+                raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+            _check_unanswered(event)
             self._has_trailers = event.HasField("request_trailers")
             if not (self._has_trailers or event.HasField("request_body")):
                 raise malformed("must send the request's body")
-            body += event.request_body.body
-            reserve(len(body))
+            chunks.append(event.request_body.body)
+            note_arrived(size := size + len(chunks[-1]))
             if self._mode == _BUFFERED or self._has_trailers or event.request_body.end_of_stream:
-                return bytes(body)
+                return b"".join(chunks)
 
     async def send_body(self, body: bytes, headers: Mapping[str, str]) -> None:
         """`headers` are joined to the request's own."""
@@ -142,10 +149,14 @@ class Stream:
         await self._context.write(envoy.ProcessingResponse(**answer))
 
 
-def _of_the_request(event: envoy.ProcessingRequest) -> envoy.ProcessingRequest:
+def _check_unanswered(event: envoy.ProcessingRequest) -> None:
     if event.HasField("response_headers"):
         raise AnsweredByEnvoy
-    return event
+
+
+def _header(event: envoy.HttpHeaders, name: str) -> str:
+    found = (one for one in event.headers.headers if one.key.lower() == name)
+    return ",".join(one.raw_value.decode("latin-1") or one.value for one in found)
 
 
 def _setting(headers: Mapping[str, str]) -> dict[str, Any]:
