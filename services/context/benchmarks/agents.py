@@ -131,7 +131,7 @@ def _of_messages(salt: str, count: int) -> dict:
 
 
 def _of_text(rng: random.Random) -> dict:
-    return body_of("openai_chat", "Go.", workload.agent_steps(rng, 8800))
+    return body_of("openai_chat", "Go.", workload.agent_steps(rng, 9200))
 
 
 def _of_screenshots(rng: random.Random) -> dict:

@@ -191,7 +191,9 @@ class DirectiveOnlyCodec(GatewayCodec):
         )
 
     def reply(self, result: Any, job: Job) -> Parcel:
-        reply = pb.PrepareChatResponse(headers=result.headers)
+        reply = pb.PrepareChatResponse(
+            headers=result.headers, directive_present=result.directive_present
+        )
         return Parcel(reply.SerializeToString(), result.body)
 
 

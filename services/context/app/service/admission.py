@@ -4,7 +4,7 @@ There are two queues. Requests up to 64 KiB are ordinary, and any worker takes t
 be slow, so one worker is kept free of those. The first time that a large request has to wait, a
 spare worker is started to be that one, and from then on all of the others take any size.
 
-Each long conversation has its own worker, whose cache has its earlier messages. A worker takes
+Each long conversation prefers one worker, whose cache has its earlier messages. A worker takes
 another's request only if none of its own is near the head of the queue.
 
 Under overload, most of the cost of a call would be in reading it. So when the ordinary queue is

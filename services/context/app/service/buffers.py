@@ -31,6 +31,7 @@ _PLACES_BY_SECONDS_LEFT = ((HURRIED_SECONDS, _ALL_PLACES), (1.5, 8), (2.5, 7), (
 _GATEWAY_PLACES, _GATEWAY_PLACES_IF_SMALL, _SMALL_BYTES = 5, 7, 1024 * 1024
 _USUAL_GROWTH_BYTES = 64 * 1024  # a directive and some memories
 _SEND_SECONDS, _CONTESTED_SEND_SECONDS = 10, 1
+_HANDOVER_SECONDS = 0.2  # for a gateway to pass on a body that it already has
 
 
 class _Waiter(NamedTuple):
@@ -59,13 +60,13 @@ class Buffers:
         return payload
 
     @asynccontextmanager
-    async def expecting(self, call: Call, size: int | None) -> AsyncIterator[None]:
-        """In place of `read`, for a gateway. Call `note_arrived` inside it."""
-        size = min(size or self._place, self._place)
+    async def expecting(self, call: Call, size: int) -> AsyncIterator[None]:
+        """In place of `read`, for a gateway. `size` is 0 if unknown. Call `note_arrived` in it."""
+        size, loop = min(size or _SMALL_BYTES, self._place), asyncio.get_running_loop()
+        due = loop.time() + _CONTESTED_SEND_SECONDS
         await self._wait_for(call, size, _gateway_places(size))
-        timer = asyncio.get_running_loop().call_later(
-            _CONTESTED_SEND_SECONDS, self._hold_only_what_arrived, call
-        )
+        due = max(due, loop.time() + _HANDOVER_SECONDS)
+        timer = loop.call_at(due, self._hold_only_what_arrived, call)
         try:
             yield
         finally:

@@ -46,7 +46,7 @@ class Service:
         with self._admission.admitted(call):
             return await self._work(call, codec, payload)
 
-    def expecting(self, call: Call, size: int | None) -> AbstractAsyncContextManager[None]:
+    def expecting(self, call: Call, size: int) -> AbstractAsyncContextManager[None]:
         """Surrounds the reading of a body that comes at its end client's pace."""
         return self._buffers.expecting(call, size)
 

@@ -36,6 +36,7 @@ or cost, and asks `_Queues` what is the oldest that it may take. Messages are kn
 from bisect import bisect_left, insort
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from heapq import heappop, heappush
 from math import ceil
 from typing import Literal, NamedTuple
 
@@ -230,8 +231,6 @@ class _Queues:
         """All before it in `results` have been cleared, or passed over."""
         self.kept: dict[ResultAt, int] = {}
         """Each kept result, and the number of its step."""
-        self.latest: set[ResultAt] = set()
-        """Each kept tool's newest result."""
         self.user_request: int | None = None
         self.plain_user_request: int | None = None
         """The newest that has no results beside it."""
@@ -240,6 +239,9 @@ class _Queues:
         self._holders: dict[str, int] = {}
         self._no_longer_kept: deque[ResultAt] = deque()
         self._latest_of: dict[str, ResultAt] = {}
+        # Two heaps, which may still have results that are no longer kept.
+        self._all_kept: list[ResultAt] = []
+        self._superseded: list[ResultAt] = []  # by a later result of the same tool
         self._tool_of: dict[str, str] = {}
         self._loaded_in: dict[str, int] = {}
         self._needs: dict[int, list[int]] = defaultdict(list)
@@ -288,6 +290,13 @@ class _Queues:
             self._release(loader)
         return self.steps[number]
 
+    def oldest_kept(self, *, but_latest: bool) -> ResultAt | None:
+        """Apart from the newest step's."""
+        heap = self._superseded if but_latest else self._all_kept
+        while heap and heap[0] not in self.kept:
+            heappop(heap)
+        return heap[0] if heap and self.kept[heap[0]] < len(self.steps) - 1 else None
+
     def stop_keeping(self, result: ResultAt) -> None:
         self._release(self.kept.pop(result))
         if self.next_result and result <= self.results[self.next_result - 1]:
@@ -306,11 +315,11 @@ class _Queues:
             self.kept[result] = number
             self._holds[number] += 1
             if earlier := self._latest_of.get(tool):
-                self.latest.remove(earlier)
+                heappush(self._superseded, earlier)
                 if keeping == "latest" and earlier in self.kept:
                     self.stop_keeping(earlier)
             self._latest_of[tool] = result
-            self.latest.add(result)
+            heappush(self._all_kept, result)
 
     def _pass_on(self, hold: str, number: int) -> None:
         """Gives this step a hold that only one has at a time."""
@@ -551,19 +560,17 @@ class _Trimmer:
         ledger, room = self._ledger, self._room
         over = max(0, ledger.cost_of(self._newest) - self._large_step)  # clipping saves that
         if ledger.tokens - over > room.most:
-            latest = self._queues.latest
-            self._give_up_kept_results(_REFILL_WITH_KEPT * room.preferred + over, but=latest)
+            self._give_up_kept_results(_REFILL_WITH_KEPT * room.preferred + over, but_latest=True)
             self._give_up_kept_results(room.most + over)
 
-    def _give_up_kept_results(self, target: float, but: Collection[ResultAt] = ()) -> None:
-        """Oldest first, until the messages cost no more than `target`. The newest step's stay."""
-        ledger, queues, newest = self._ledger, self._queues, len(self._queues.steps) - 1
-        for result in [one for one, step in queues.kept.items() if step < newest]:
-            if ledger.tokens > target and result not in but:
-                self._stop_keeping(result)
-                ledger.clear(result)
-                while queues.free_steps and ledger.tokens > target:
-                    self._drop_oldest_step()
+    def _give_up_kept_results(self, target: float, *, but_latest: bool = False) -> None:
+        """Oldest first, until the messages cost no more than `target`."""
+        ledger, queues = self._ledger, self._queues
+        while ledger.tokens > target and (result := queues.oldest_kept(but_latest=but_latest)):
+            self._stop_keeping(result)
+            ledger.clear(result)
+            while queues.free_steps and ledger.tokens > target:
+                self._drop_oldest_step()
 
     def _stop_keeping(self, result: ResultAt) -> None:
         self._queues.stop_keeping(result)

@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 
 import pytest
@@ -96,6 +96,16 @@ def test_more_bodies_than_there_is_memory_for_wait_their_turn(tmp_path):
     ):
         replies = list(pool.map(lambda _: post(url, PATH, body), range(30)))
     assert all("x-ibex-context-tokens-used" in headers for _, headers, _ in replies)
+
+
+@pytest.mark.parametrize("length", ["transfer-encoding: chunked", "content-length: 30000000"])
+def test_many_senders_that_stall_shut_no_other_out(tmp_path, length):
+    with gateway(tmp_path) as (url, _, _), ExitStack() as stack:
+        for _ in range(45):
+            client = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])))
+            head = f"POST {PATH} HTTP/1.1\r\nhost: a\r\n{length}\r\n\r\n1\r\n{{\r\n"
+            stack.enter_context(client).sendall(head.encode())
+        assert post(url, PATH, with_a_screenshot(1_200_000))[0] == 200
 
 
 def test_a_body_with_no_length_that_stalls_for_a_while_is_served(tmp_path):

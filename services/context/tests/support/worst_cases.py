@@ -58,8 +58,8 @@ def kept_results(count):
 
 def many_kept_tools(count):
     steps = [Step(calls=[Call(f"c{n}", "ok", {}, f"tool_{n}")]) for n in range(count // 2)]
-    body = body_of("openai_chat", "Go.", steps, system="word " * 200)
-    return "openai_chat", body, {"max_input_tokens": 100, "keep_tools": ["*"]}
+    body = body_of("openai_chat", "Go.", steps)
+    return "openai_chat", body, {"max_input_tokens": 4 * count, "keep_tools": ["*"]}
 
 
 def breakpoints(count):

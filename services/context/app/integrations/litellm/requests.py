@@ -99,7 +99,7 @@ class ProxyRequest:
     def _by_path(self, kwargs: dict[str, Any]) -> Attempt | None:
         path, holder = str(kwargs.get("endpoint")), "data" if kwargs.get("data") else "json"
         chat = chat_path(path) if isinstance(kwargs.get(holder), dict) else None
-        if chat and chat.takes(body_as_text(kwargs[holder]).encode()):
+        if chat and chat.takes(body_as_text(kwargs[holder]).encode(errors="replace")):
             return Attempt(APIS[chat.api], kwargs, holder)
         if kwargs.get("method") != "GET" and not is_harmless(path):
             self.check_other_route()

@@ -39,8 +39,7 @@ from .routes import Route
 
 # Envoy has no deadline of its own in full duplex. Both of these grow with the body.
 SECONDS, _FALLBACK_SECONDS = 8, 4
-# The fallback runs in the server's own process, since it must answer when no worker does. With two
-# threads, one slow body holds up no other.
+# For the fallback, when no worker can take it. With two threads, one slow body holds up no other.
 _FALLBACKS = ThreadPoolExecutor(2)
 
 
@@ -75,6 +74,7 @@ class Preparation:
         if request.agent_id and not request.org_id:  # or its directive would not be looked up
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway gave an agent, but no org")
         record = self._call.record
+        self._allow(SECONDS, body)
         try:
             prepared = await self._prepare(request, body)
             record.gateway["outcome"] = "prepared"
@@ -82,7 +82,7 @@ class Preparation:
             note_failure(error, record)
             is_stored = self.has_stored_directive and not request.HasField("directive")
             check_fallback(self._options, error, is_stored=is_stored)
-            prepared = await _add_directive(request, body)
+            prepared = await self._add_directive(request, body, error)
             record.gateway["outcome"] = "directive_only"
         directive = combine(record.lookups).directive or request.directive
         if not (is_blank(directive) or prepared.directive_present):
@@ -94,6 +94,7 @@ class Preparation:
         try:
             counted = request_to_count(path, body)
             request = self._request(counted.api, counted.model)
+            self._allow(SECONDS, body)
             prepared = await self._ask(DirectiveOnlyCodec, request, counted.body)
         except (ContextError, ValueError):
             return body, {}
@@ -125,10 +126,8 @@ class Preparation:
     async def _ask(
         self, codec: type[Codec], request: pb.PrepareChatRequest, body: bytes
     ) -> Prepared:
-        seconds = SECONDS + seconds_for(len(body))
-        self._call.deadline = time.monotonic() + seconds
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(self._call.time_left()):
                 sent = Parcel(request.SerializeToString(), body)
                 answer = await self._service.work(self._call, codec, sent)
         except TimeoutError:
@@ -137,16 +136,27 @@ class Preparation:
         headers = response_headers(reply) if reply.tokens_used else {}
         return Prepared(answer.body, dict(reply.headers), reply.directive_present, headers)
 
+    def _allow(self, seconds: float, body: bytes) -> None:
+        self._call.deadline = time.monotonic() + seconds + seconds_for(len(body))
 
-async def _add_directive(request: pb.PrepareChatRequest, body: bytes) -> Prepared:
-    if not request.directive:
-        return Prepared(body, {}, directive_present=False)
-    job = partial(add_directive_only, replace(read_prepare_request(request), body=body))
-    try:
-        async with asyncio.timeout(_FALLBACK_SECONDS + seconds_for(len(body))):
-            return Prepared(*await asyncio.get_running_loop().run_in_executor(_FALLBACKS, job))
-    except TimeoutError:
-        raise refusal_for(overloaded("the directive was not added in time")) from None
-    except ContextError as error:
-        is_bad_body = error.reason == Reason.INVALID_FIELD
-        raise (no_directive(error) if is_bad_body else refusal_for(error)) from None
+    async def _add_directive(
+        self, request: pb.PrepareChatRequest, body: bytes, failure: ContextError
+    ) -> Prepared:
+        """The server's own process does it only for want of a worker: it slows every other call."""
+        if not request.directive:
+            return Prepared(body, {}, directive_present=False)
+        self._allow(_FALLBACK_SECONDS, body)
+        facts = self._call.record.facts  # of the failure, which is what the log should show
+        try:
+            if failure.reason != Reason.OVERLOADED:
+                return await self._ask(DirectiveOnlyCodec, request, body)
+            job = partial(add_directive_only, replace(read_prepare_request(request), body=body))
+            async with asyncio.timeout(self._call.time_left()):
+                return Prepared(*await asyncio.get_running_loop().run_in_executor(_FALLBACKS, job))
+        except TimeoutError:
+            raise refusal_for(failure) from None
+        except ContextError as error:
+            is_bad_body = error.reason == Reason.INVALID_FIELD
+            raise (no_directive(error) if is_bad_body else refusal_for(error)) from None
+        finally:
+            self._call.record.facts = facts

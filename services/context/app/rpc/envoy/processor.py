@@ -18,6 +18,7 @@ from ...errors import ContextError
 from ...gateway.counting import counts_tokens
 from ...gateway.outcomes import Refused, refusal_for
 from ...gateway.paths import ChatPath, chat_path, is_harmless
+from ...limits import seconds_for
 from ...service.calls import Call
 from ...service.service import Service
 from ...telemetry.record import CallRecord, as_id
@@ -123,12 +124,12 @@ class Processor(grpc.GenericRpcHandler):
         return prepared.response_headers
 
     async def _read_body(self, call: Call, stream: Stream) -> bytes:
-        service, body = self._service, b""
-        call.deadline = time.monotonic() + SECONDS  # to find room for it
+        service, body, size = self._service, b"", stream.body_size
+        call.deadline = time.monotonic() + SECONDS + seconds_for(size)  # to find room for it
         try:
             if stream.has_body:
                 async with (
-                    service.expecting(call, stream.body_size),
+                    service.expecting(call, size),
                     asyncio.timeout(_UPLOAD_SECONDS),
                 ):
                     body = await stream.read_body(partial(service.note_arrived, call))

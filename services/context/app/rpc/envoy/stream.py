@@ -56,10 +56,10 @@ class Stream:
         return _header(self._headers, name)
 
     @property
-    def body_size(self) -> int | None:
-        """If the client has said."""
+    def body_size(self) -> int:
+        """0 if the client has not said."""
         length = self.header("content-length")
-        return int(length[:20]) if length.isdecimal() else None
+        return int(length[:9]) if length.isdecimal() else 0
 
     async def read_body(self, note_arrived: Callable[[int], None]) -> bytes:
         """`note_arrived` is told how many bytes we hold, and may raise."""
