@@ -8,7 +8,7 @@ RUN := $(UV) run --locked --all-extras --python $(PYTHON)
 WITH_LITELLM := UV_PROJECT_ENVIRONMENT=.tools/litellm $(UV) run --locked --extra sources \
 	--group litellm --python $(PYTHON)
 # The LiteLLM release that the table of context windows comes from.
-TABLE_VERSION := 1.114.2
+TABLE_VERSION := 1.115.1
 TABLE_SOURCE := .tools/litellm-$(TABLE_VERSION)
 WINDOWS := services/context/app/tokens/windows.json
 GEN := services/context/gen

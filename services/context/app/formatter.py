@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .errors import field_error
-from .markup.control_tokens import ControlTokens
+from .markup.control_tokens import NO_CONTROL_TOKENS, ControlTokens
 from .markup.defusing import defuse_line, defuse_schema
 from .markup.memory_tags import (
     DEFAULT_NONCE_BYTES,
@@ -24,8 +24,6 @@ CATEGORY_ORDER = ("procedural", "factual", "preference", "behavioral", "episodic
 
 PIECE_BREAK = "\n"
 SECTION_BREAK = "\n\n"
-
-_NO_CONTROL_TOKENS = ControlTokens()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -94,7 +92,7 @@ class ContextFormatter:
         """Raises `ContextError` for a bad role, nonce, memory id, category or score."""
         return self.join(self.render(request))
 
-    def render(self, request: FormatRequest, control: ControlTokens = _NO_CONTROL_TOKENS) -> Pieces:
+    def render(self, request: FormatRequest, control: ControlTokens = NO_CONTROL_TOKENS) -> Pieces:
         """The first half of `format`. All untrusted text is escaped or defused here."""
         memories = request.memories.memories
         check_memories(memories)

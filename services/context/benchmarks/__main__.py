@@ -6,6 +6,8 @@ from pathlib import Path
 
 BENCHMARKS = [
     "caching",
+    "real_cache",
+    "planted",
     "next_turn",
     "behind_envoy",
     "agents",

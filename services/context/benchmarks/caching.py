@@ -7,7 +7,7 @@ they get the same placement as we do. Neither peer takes the Responses API's ite
 import json
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from statistics import mean
 
@@ -22,9 +22,9 @@ from tests.support.conversations import MODELS, Step, body_of
 from tests.support.provider_rules import problems
 from tests.support.servers import ROOT
 
-_STEPS, _LIMIT, _HELD = 150, 30_000, 2000
+STEPS, LIMIT, _HELD = 150, 30_000, 2000
 _TURN_STEPS = 15
-_TASK = "TASK: find out why the nightly export is slow, and fix it."
+TASK = "TASK: find out why the nightly export is slow, and fix it."
 _PLOT = ROOT / "docs/cache.svg"
 _PEERS_TAKE = ("openai_chat", "anthropic_messages")
 _MODELS = [
@@ -41,7 +41,7 @@ def main() -> None:
     remember_counts()
     logging.getLogger("LiteLLM").disabled = True  # it logs a traceback each time that it gives up
     rows, curves = [], {}
-    trimmers = {"ibex-context": None, "LiteLLM": _by_litellm, "LangChain": _by_langchain}
+    trimmers = {"ibex-context": None, "LiteLLM": _by_litellm, "LangChain": by_langchain}
     for api, model, placement in _RUNS:
         label = f"`{api}`, {model}" + ", `turn`" * (placement == "turn")
         has_peers = (model, placement) == (MODELS[api], "end") and api in _PEERS_TAKE
@@ -53,7 +53,7 @@ def main() -> None:
                     curves[name] = usages
     ours = {row[0]: row[-1] for row in rows if row[1] == "ibex-context"}
     table(
-        f"{_STEPS} steps under a limit of {_LIMIT:,} tokens",
+        f"{STEPS} steps under a limit of {LIMIT:,} tokens",
         ["API", "trimmed by", "from cache", "of the limit", "invalid", "task lost", "bill / ours"],
         ([*row[:-1], f"{row[-1] / ours[row[0]]:.2f}"] for row in rows),
     )
@@ -65,45 +65,50 @@ def main() -> None:
     )
 
 
+def agent_run(rng: random.Random, placement: str) -> Iterator[tuple[list[Step], str, list]]:
+    """For each call, the steps so far, the system prompt and the memories."""
+    steps, system = workload.agent_steps(rng, STEPS), workload.prose(rng, 2000)
+    if placement == "turn":
+        for at in range(_TURN_STEPS, STEPS, _TURN_STEPS):
+            steps[at] = Step("Done.", user=workload.prose(rng, 200))
+    for count in range(1, STEPS + 1):
+        # A search gives the same memories for the same request.
+        if placement == "end" or count == 1 or steps[count - 1].user:
+            memories = workload.memories(rng, rng.randint(2, 8))
+        yield steps[:count], system, memories
+
+
 def _run(
     api: str, model: str, placement: str, trimmer: Trimmer | None
 ) -> tuple[list[Usage], list[object]]:
-    prepare, rng = workload.assembler().prepare, random.Random(0)
-    steps, system = workload.agent_steps(rng, _STEPS), workload.prose(rng, 2000)
-    if placement == "turn":
-        for at in range(_TURN_STEPS, _STEPS, _TURN_STEPS):
-            steps[at] = Step("Done.", user=workload.prose(rng, 200))
-    cache = PromptCache(workload.MODEL_TABLE, api, model)
+    prepare, cache = workload.assembler().prepare, PromptCache(workload.MODEL_TABLE, api, model)
     usages, full, invalid, lost = [], [], 0, 0
-    for turn in range(1, _STEPS + 1):
-        body = body_of(api, _TASK, steps[:turn], system=system, tools=10, model=model)
-        # A search gives the same memories for the same request.
-        if placement == "end" or turn == 1 or steps[turn - 1].user:
-            memories = workload.memories(rng, rng.randint(2, 8))
-        must_trim = prepare(body, api=api).tokens_used > _LIMIT - _HELD
+    for steps, system, memories in agent_run(random.Random(0), placement):
+        body = body_of(api, TASK, steps, system=system, tools=10, model=model)
+        must_trim = prepare(body, api=api).tokens_used > LIMIT - _HELD
         result = prepare(
             trimmer(deepcopy(body), api) if trimmer else body,
             api=api,
             memories=memories,
             memory_placement=placement,
-            max_input_tokens=0 if trimmer else _LIMIT,
+            max_input_tokens=0 if trimmer else LIMIT,
             cache_breakpoints=True,
         )
         usages.append(cache.send(json.dumps(result.body)))
         full += [(usages[-1], result.tokens_used)] * must_trim
         invalid += bool(problems(api, result.body, check_types=False))
-        lost += _TASK not in str(result.body)
+        lost += TASK not in str(result.body)
     cached = _cached([usage for usage, _ in full])
-    return usages, [cached, f"{mean(t for _, t in full) / _LIMIT:.0%}", invalid, lost]
+    return usages, [cached, f"{mean(t for _, t in full) / LIMIT:.0%}", invalid, lost]
 
 
 def _with_replies(spread: int) -> str:
     rng, usages = random.Random(0), []
-    steps = workload.agent_steps(rng, _STEPS)
+    steps = workload.agent_steps(rng, STEPS)
     cache = PromptCache(workload.MODEL_TABLE, "openai_chat")
-    for turn in range(1, _STEPS + 1):
+    for turn in range(1, STEPS + 1):
         reply = 4096 + rng.randint(-spread, spread)
-        body = body_of("openai_chat", _TASK, steps[:turn], model="gpt-4-32k", max_tokens=reply)
+        body = body_of("openai_chat", TASK, steps[:turn], model="gpt-4-32k", max_tokens=reply)
         result = workload.assembler().prepare(json.dumps(body))
         usage = cache.send(result.body)
         usages += [usage] if result.tokens_before > 32_768 - 4096 else []
@@ -117,7 +122,7 @@ def _cached(usages: list[Usage]) -> str:
 def _room(body: dict, api: str) -> int:
     """What is left for the array, beside the tools, the system prompt and the memories."""
     rest = workload.assembler().prepare(body | {"messages": []}, api=api)
-    return _LIMIT - _HELD - rest.tokens_used
+    return LIMIT - _HELD - rest.tokens_used
 
 
 def _by_litellm(body: dict, api: str) -> dict:
@@ -125,7 +130,7 @@ def _by_litellm(body: dict, api: str) -> dict:
     return body | {"messages": kept}
 
 
-def _by_langchain(body: dict, api: str) -> dict:
+def by_langchain(body: dict, api: str) -> dict:
     messages = convert_to_messages(body["messages"])
     for index, message in enumerate(messages):
         message.id = str(index)
@@ -150,7 +155,7 @@ def _plot(curves: dict[str, list[Usage]]) -> None:
         read, rest = [u.read for u in usages], [u.total - u.read for u in usages]
         labels, colors = ["from the cache", "at full price"], ["#9ecae1", "#d95f02"]
         axis.stackplot(steps, read, rest, labels=labels, colors=colors, step="mid")
-        axis.set(title=name, xlabel="step", xlim=(1, len(usages)), ylim=(0, 1.1 * _LIMIT))
+        axis.set(title=name, xlabel="step", xlim=(1, len(usages)), ylim=(0, 1.1 * LIMIT))
         axis.spines[["top", "right"]].set_visible(False)
     axes[0].set_ylabel("input tokens")
     figure.legend(

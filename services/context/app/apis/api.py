@@ -78,6 +78,8 @@ class Api(ABC):
     text_type: str | None = "text"
     takes_strings = True
     """Whether a message's content may be a string, and not only a list of parts."""
+    is_widely_copied = False
+    """Whether other vendors' servers copy it, and hand its messages to a model as they come."""
     takes_text_after_results = True
     """Whether a new text part may follow results in one message."""
 

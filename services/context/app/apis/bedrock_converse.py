@@ -26,6 +26,7 @@ from .parts import (
     Document,
     Guard,
     Media,
+    MediaKind,
     Opaque,
     Part,
     Reading,
@@ -48,6 +49,7 @@ from .vocabulary import (
 )
 
 _BREAKPOINT, _MODEL_FIELDS = "cachePoint", "additionalModelRequestFields"
+_MEDIA: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 _NO_REPLY = "[No reply]"
 _TEXT_FORMATS = ("txt", "md", "csv", "html")
 _CARRY_BREAKPOINTS = {"image", "toolUse", "toolResult", "searchResult", "guardContent"}
@@ -72,7 +74,7 @@ def _media(reader: PartReader, block: Json, key: str) -> list[Part]:
         return opaque_field(reader, block, key)
     data = string_at(block[key].get("source"), "bytes")
     label = "" if data else label_of_link(reader, block, key)
-    return [Media("image" if key == "image" else "recording", data, label=label, part=block)]
+    return [Media(_MEDIA[key], data, label=label, part=block)]
 
 
 def _document(reader: PartReader, block: Json, key: str) -> list[Part]:
@@ -147,7 +149,7 @@ class BedrockConverse(Api):
         untyped={
             "text": lambda reader, block, key: reader.value(block, key, [key]),
             "json": lambda _, block, key: [Text(block, key, clippable=True)],
-            **dict.fromkeys(["image", "video", "audio"], _object(_media)),
+            **dict.fromkeys(_MEDIA, _object(_media)),
             "document": _object(_document),
             "searchResult": _object(_search_result),
             "citationsContent": _object(_cited_text),

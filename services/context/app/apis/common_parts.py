@@ -3,10 +3,8 @@
 Gateways pass one vendor's parts through the other's API, so each of those adapters knows them all.
 """
 
-from typing import Literal
-
 from .body import Json, inner, type_of
-from .parts import Breakpoint, Document, Media, Part, Reasoning, Text
+from .parts import Breakpoint, Document, Media, MediaKind, Part, Reasoning, Text
 from .vocabulary import PartReader, ReadPart, Vocabulary, clips
 
 TEXT_TYPES = ("text", "input_text", "output_text")
@@ -17,7 +15,7 @@ _CLAUDES_SEALS = ("signature", "redactedContent")
 _MEDIA_DATA_KEYS = ("image_url", "audio_url", "video_url", "file_data", "file_url", "url", "data")
 
 
-def media(kind: Literal["image", "document", "recording"]) -> ReadPart:
+def media(kind: MediaKind) -> ReadPart:
     def read(_: PartReader, node: Json) -> list[Part]:
         """Each type keeps the data under another key, and some wrap it in an object."""
         fields = dict(node)
@@ -83,8 +81,8 @@ COMMON = Vocabulary(
         **dict.fromkeys(TEXT_TYPES, clips("text")),
         "refusal": clips("refusal"),
         **dict.fromkeys(["image", "image_url", "input_image"], media("image")),
-        **dict.fromkeys(["audio", "input_audio", "audio_url"], media("recording")),
-        **dict.fromkeys(["video", "video_url", "input_video_reference"], media("recording")),
+        **dict.fromkeys(["audio", "input_audio", "audio_url"], media("audio")),
+        **dict.fromkeys(["video", "video_url", "input_video_reference"], media("video")),
         **dict.fromkeys(["document", "file", "input_file"], _document),
         **dict.fromkeys(REASONING_TYPES, lambda _, node: [reasoning(node)]),
     },

@@ -87,7 +87,7 @@ def _media(reader: PartReader, part: Json, key: str) -> list[Part]:
     kind, data = string_at(part[key], *_MIME_TYPE), string_at(part[key], "data")
     label = "" if data else label_of_link(reader, part, key)
     if kind.startswith(("audio/", "video/")):
-        return [Media("recording", data, label=label)]
+        return [Media("audio" if kind.startswith("audio/") else "video", data, label=label)]
     if kind.startswith("image/") or not kind:
         return [Media("image", data, label=label)]
     return [Media("document", data and f"data:{kind};base64,{data}", label=label)]

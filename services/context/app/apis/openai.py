@@ -8,7 +8,7 @@ from .parts import Tool
 
 
 class OpenAIApi(Api):
-    vendor = "openai"
+    vendor, is_widely_copied = "openai", True
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)

@@ -6,7 +6,7 @@ from .api import Layout, content_of, message_role
 from .body import Body, Json, inner, objects, string_at, type_of
 from .common_parts import CLAUDE_BREAKPOINT, COMMON, breakpoints_on, reasoning
 from .openai import OpenAIApi, forces_a_call, read_tool
-from .parts import Part, Reading, Result, Slot, Tools, ToolUse
+from .parts import Opaque, Part, Reading, Reasoning, Result, Slot, Tools, ToolUse, find
 from .signs import Signs
 from .vocabulary import PartReader, Vocabulary
 
@@ -21,6 +21,12 @@ _OWN_KEYS = {"role", "content", "tool_calls", "tool_call_id", "function_call", C
 def _reasoning(_: PartReader, item: Json, key: str) -> list[Part]:
     is_first = key == next(filter(item.get, _REASONING_KEYS), None)
     return [reasoning(item[key])] if is_first else []
+
+
+def _signature(reader: PartReader, node: Json, key: str) -> list[Part]:
+    """Gemini's, on a message or a call."""
+    signature = string_at(inner(node[key], "google"), "thought_signature")
+    return reader.value(node, key, ()) + [Reasoning("", len(signature))] * bool(signature)
 
 
 def _calls(item: Json) -> list[Json]:
@@ -47,7 +53,9 @@ class OpenAIChat(OpenAIApi):
         CLAUDE_BREAKPOINT,
     )
     part_keys = ("content", "tool_calls")
-    vocabulary = COMMON | Vocabulary(keys=dict.fromkeys(_REASONING_KEYS, _reasoning))
+    vocabulary = COMMON | Vocabulary(
+        keys={**dict.fromkeys(_REASONING_KEYS, _reasoning), "extra_content": _signature}
+    )
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
@@ -81,7 +89,10 @@ class OpenAIChat(OpenAIApi):
             content, end = [result], result.end
         for call in _calls(item):
             tool = string_at(call.get(type_of(call), call), "name")
-            content.append(ToolUse(reader.fields(call, _IN_CALLS), string_at(call, "id"), tool))
+            found = reader.fields(call, _IN_CALLS)
+            if find(Reasoning, found):  # a signed call must go back as it came
+                found = [Opaque(found)]
+            content.append(ToolUse(found, string_at(call, "id"), tool))
         return Reading(role or "tool", parts + content, end)
 
     def caching(self, family: Family) -> Caching:

@@ -15,6 +15,8 @@ from .body import Json, compact
 
 BUILT_IN_TOKENS = 700
 
+MediaKind = Literal["image", "document", "audio", "video"]
+
 
 class Slot(Struct, eq=False):
     """A place in an object or a list."""
@@ -60,7 +62,7 @@ class Text(Slot, Leaf):
 
 
 class Media(Struct, Leaf):
-    kind: Literal["image", "document", "recording"]
+    kind: MediaKind
     data: str = ""
     """Base64, a data URL, a link, or nothing."""
     detail: object = None

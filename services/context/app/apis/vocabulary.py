@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .body import Json, type_of
-from .parts import Encrypted, Media, Opaque, Part, Text, find
+from .parts import Encrypted, Media, MediaKind, Opaque, Part, Text, find
 
 ReadPart = Callable[["PartReader", Json], list[Part]]
 ReadField = Callable[["PartReader", Json, str], list[Part]]
 
 _STRUCTURE = {"type", "role", "id", "status", "index", "media_type"}
 _ID_ENDINGS = ("_id", "Id", "ignature")
+_RECORDINGS: dict[str | int, MediaKind] = {"audio_url": "audio", "video_url": "video"}
 _ARGUMENTS = ("arguments", "input", "tools")
 # An object under one of these keys is a tool's own data, in which no key is structure.
 _DATA = {"json", "value", "args", "response", "attributes"}
@@ -124,7 +125,7 @@ class PartReader:
         if str(key).startswith("encrypted_"):
             return [Encrypted(len(value))]
         if _BINARY.match(value):
-            return [Media("recording" if key in ("audio_url", "video_url") else "image", value)]
+            return [Media(_RECORDINGS.get(key, "image"), value)]
         return [Text(holder, key, bool(clip))]
 
     def _elements(self, values: list[object], clip: Collection[str]) -> list[Part]:

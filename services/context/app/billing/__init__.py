@@ -23,8 +23,9 @@ from ..apis.parts import (
     find,
 )
 from ..apis.shortening import CLIPPED_TOKENS
-from ..tokens.models import Model
-from .media import media_tokens
+from ..tokens.models import Model, margin_for
+from .estimates import estimate
+from .media import media_cost
 from .typescript import as_namespace
 
 _OPENAI_ENCODINGS = ("o200k_base", "cl100k_base")
@@ -42,6 +43,8 @@ class Overheads:
     message: int
     call: int
     result: int
+    argument: int = 0
+    tool: int = 0
     encrypted_envelope: int
     """The characters of encrypted reasoning that hold no text."""
     encrypted_rate: int = 6
@@ -53,7 +56,8 @@ _OVERHEADS = {
     "anthropic": Overheads(message=4, call=25, result=25, encrypted_envelope=250),
     "google": Overheads(message=1, call=1, result=1, encrypted_envelope=0, encrypted_rate=5),
     "amazon": Overheads(message=1, call=15, result=15, encrypted_envelope=0),
-    "other": Overheads(message=5, call=12, result=4, encrypted_envelope=0),
+    # As in the wordiest of the common chat templates.
+    "other": Overheads(message=5, call=21, result=8, argument=5, tool=12, encrypted_envelope=0),
 }
 
 
@@ -68,18 +72,24 @@ class Cost(msgspec.Struct):
     is_estimate: bool = False
     """Whether anything but plain text went into it."""
     has_unseen_media: bool = False
+    has_large_image: bool = False
 
 
 class Billing:
     def __init__(self, model: Model, api_vendor: str) -> None:
-        """`api_vendor` is assumed for a model that we know nothing about."""
+        """`api_vendor` is assumed for a model that we know nothing about, unless it is OpenAI,
+        whose APIs serve any model.
+        """
         family = model.family
         if family.vendor == "other" and model.exact:
             if model.tokenizer.name in _OPENAI_ENCODINGS:
                 family = replace(family, vendor="openai")
-        elif family.vendor == "other" and model.entry is None:
-            family = replace(family, vendor=api_vendor)
-        self.family, self.overheads = family, _OVERHEADS[family.vendor]
+        elif family.vendor == "other" and not (model.entry or family.call_tokens):
+            family = replace(family, vendor="other" if api_vendor == "openai" else api_vendor)
+        overheads = _OVERHEADS[family.vendor]
+        if family.call_tokens:
+            overheads = replace(overheads, call=family.call_tokens, argument=family.argument_tokens)
+        self.family, self.overheads, self._is_exact = family, overheads, model.exact
         self._count = model.tokenizer.count
         self.factor = 1.0 if model.exact else family.factor
         self.rules = (model.tokenizer, model.exact, family)
@@ -87,7 +97,9 @@ class Billing:
         self._clipped = ceil(CLIPPED_TOKENS * self.factor)
 
     def text(self, text: str) -> int:
-        return ceil(self._count(text) * self.factor)
+        if self._is_exact:
+            return self._count(text)
+        return ceil(estimate(text, self.family, self._count))
 
     def reply_overhead(self, thinking: str) -> int:
         """`thinking` is the type that the body asks for."""
@@ -102,7 +114,7 @@ class Billing:
                 cost.results.append(tokens)
                 tokens += overheads.result
             elif isinstance(part, ToolUse) and part.by_code is None:
-                tokens += overheads.call
+                tokens += overheads.call + self._for_arguments(part)
             cost.tokens += tokens
         cost.tokens += overheads.message * bool(cost.tokens or not reading.calls)
         cost.clippable = sum(max(0, counts[text] - self._clipped) for text in reading.clippable)
@@ -133,7 +145,12 @@ class Billing:
     def tool(self, tool: Tool) -> int:
         if tool.is_built_in:
             return tool.hidden_tokens + self.text(compact(tool.definition))
-        return self._as_json(tool.definition)
+        return self._as_json(tool.definition) + self.overheads.tool
+
+    def _for_arguments(self, call: ToolUse) -> int:
+        """Nested keys count too, which errs high."""
+        texts = find(Text, call.content) if self.overheads.argument else []
+        return self.overheads.argument * sum(str(t).count('":') for t in texts if t.is_arguments)
 
     def _counts(self, texts: Iterable[Text]) -> dict[Text, int]:
         return {text: self.text(str(text)) + text.is_name for text in texts}
@@ -149,16 +166,22 @@ class Billing:
     def _estimate(self, leaf: Media | Encrypted | Reasoning, cost: Cost) -> int:
         cost.is_estimate = True
         if isinstance(leaf, Media):
-            tokens, seen = media_tokens(leaf, self.family, self.text)
-            cost.has_unseen_media |= not seen
-            return tokens
+            media = media_cost(leaf, self.family, self.text)
+            cost.has_unseen_media |= not media.is_seen
+            cost.has_large_image |= media.is_large_image
+            return media.tokens if media.is_seen else self._with_margin(media.tokens)
         if isinstance(leaf, Reasoning):  # its readable form may be only a summary
             cost.reasoning += max(self.text(leaf.text), self._decrypted(leaf.encrypted_length))
         return self._decrypted(leaf.length) if isinstance(leaf, Encrypted) else 0
 
     def _decrypted(self, length: int) -> int:
         characters = max(0, length - self.overheads.encrypted_envelope)
-        return characters // self.overheads.encrypted_rate if self.family.bills_encrypted else 0
+        tokens = characters // self.overheads.encrypted_rate if self.family.bills_encrypted else 0
+        return self._with_margin(tokens)
+
+    def _with_margin(self, tokens: int) -> int:
+        """Where all counts are estimates, the margin is in the limit instead."""
+        return tokens + margin_for(tokens) if self._is_exact else tokens
 
     def _as_json(self, value: Json | str) -> int:
         if self.family.vendor in ("openai", "google"):
@@ -166,4 +189,4 @@ class Billing:
             return ceil(tokens * self.family.schema_factor)
         if not isinstance(value, str):
             value = msgspec.json.format(encode(value), indent=0).decode()
-        return self.text(value)
+        return ceil(self.text(value) * self.family.schema_factor)

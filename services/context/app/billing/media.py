@@ -2,9 +2,10 @@
 
 import base64
 import io
-import re
+import logging
 from collections.abc import Callable
 from math import ceil
+from typing import NamedTuple
 
 import imagesize
 
@@ -12,30 +13,55 @@ from ..apis.parts import Media
 from ..tokens.families import Family
 
 _UNSEEN_IMAGE = (1024, 1024)
-_UNSEEN_RECORDING_TOKENS = 1000
+_LARGE_SIDE = 2000
 _HEADER_CHARACTERS = 256 * 1024  # a JPEG's size comes after its thumbnail and colour profile
-_PDF_PAGE = re.compile(rb"/Type\s{0,4}/Page\b")
-_PDF_BYTES_PER_PAGE = 30_000  # for a file whose list of pages is compressed
-# Ten tokens a second, at 16 kHz in 16 bits for WAV and 128 kbit/s for anything else.
-_WAV_BYTES_PER_TOKEN, _COMPRESSED_BYTES_PER_TOKEN = 3200, 1600
+_UNSEEN_RECORDING_TOKENS = 1000
+_BYTES_A_SECOND = {"audio": 16_000, "video": 250_000}  # of a file that does not give its length
+
+logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings quote the caller's file
 
 
-def media_tokens(media: Media, family: Family, count: Callable[[str], int]) -> tuple[int, bool]:
-    """The tokens, and whether we could see the size that they depend on."""
+class MediaCost(NamedTuple):
+    tokens: int
+    is_seen: bool = False
+    """Whether we could see all that its cost depends on."""
+    is_large_image: bool = False
+
+
+def media_cost(media: Media, family: Family, count: Callable[[str], int]) -> MediaCost:
     if media.kind == "image":
         header = io.BytesIO(_inline_bytes(media.data, _HEADER_CHARACTERS))
         width, height = imagesize.get(header, exif_rotation=False)
         if 0 < width < 2**32 and 0 < height < 2**32:
-            return _image_tokens(width, height, media.detail, family), True
-        return _image_tokens(*_UNSEEN_IMAGE, media.detail, family), media.detail == "low"
+            tokens = _image_tokens(width, height, media.detail, family)
+            return MediaCost(tokens, True, max(width, height) > _LARGE_SIDE)
+        return MediaCost(_image_tokens(*_UNSEEN_IMAGE, media.detail, family), media.detail == "low")
     data = _inline_bytes(media.data, len(media.data))
-    if media.kind == "recording":
-        rate = _WAV_BYTES_PER_TOKEN if data.startswith(b"RIFF") else _COMPRESSED_BYTES_PER_TOKEN
-        return ceil(len(data) / rate) or _UNSEEN_RECORDING_TOKENS, False
+    if media.kind != "document":
+        seconds = _seconds(data) or len(data) / _BYTES_A_SECOND[media.kind]
+        rate = family.audio_tokens if media.kind == "audio" else family.video_tokens
+        return MediaCost(ceil(seconds * rate) or _UNSEEN_RECORDING_TOKENS)
     if media.data.startswith(("data:text/", "data:application/json")):
-        return count(data.decode(errors="replace")), True
-    pages = len(_PDF_PAGE.findall(data)) or ceil(len(data) / _PDF_BYTES_PER_PAGE) or 1
-    return pages * family.page_tokens, False
+        return MediaCost(count(data.decode(errors="replace")), is_seen=True)
+    return MediaCost((_pages(data) or 1) * family.page_tokens)
+
+
+def _pages(data: bytes) -> int:
+    from pypdf import PdfReader  # here, since most workers never need it
+
+    try:
+        return len(PdfReader(io.BytesIO(data)).pages)
+    except Exception:  # it is a link, or a file that the provider may still be able to read
+        return 0
+
+
+def _seconds(data: bytes) -> float:
+    from tinytag import TinyTag, TinyTagException
+
+    try:
+        return min(max(0, TinyTag.get(file_obj=io.BytesIO(data), tags=False).duration or 0), 1e6)
+    except TinyTagException:
+        return 0
 
 
 def _inline_bytes(data: str, most: int) -> bytes:

@@ -10,7 +10,7 @@ from ..apis.body import Body, compact
 from ..billing import Billing
 from ..cache import TenantCache
 from ..limits import Limits
-from ..tokens.models import Model
+from ..tokens.models import Model, margin_for
 from ..trimming.outlines import Outline
 from .conversation import Conversation, Item
 
@@ -28,8 +28,10 @@ class Budget:
         self, billing: Billing, tools: ToolsCost, layout: Layout, model: Model, given_limit: int
     ) -> None:
         self.billing, self.tools, self.model = billing, tools, model
-        self.limit = given_limit or model.body_limit(layout.reply_tokens)
-        self.steady_limit = given_limit or model.steady_limit(layout.reply_tokens)
+        # With an exact tokenizer the limit has no margin, though the tools' cost is an estimate.
+        margin = margin_for(tools.tokens) if model.exact else 0
+        self.limit = given_limit or _less(model.body_limit(layout.reply_tokens), margin)
+        self.steady_limit = given_limit or _less(model.steady_limit(layout.reply_tokens), margin)
         """A little lower, so that small changes in the reply's size don't move the cut."""
         self.fixed_tokens = tools.tokens + billing.reply_overhead(layout.thinking)
         """What the body costs with no items."""
@@ -65,6 +67,10 @@ class Budget:
     def tool_tokens(self, items: Sequence[Item]) -> int:
         loaded = {name for item in items for name in item.outline.loads}
         return self.tools.tokens + sum(self.tools.deferred.get(name, 0) for name in loaded)
+
+
+def _less(limit: int | None, margin: int) -> int | None:
+    return limit and max(1, limit - margin)
 
 
 def cost_of_tools(

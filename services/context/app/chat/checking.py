@@ -4,12 +4,16 @@ The body is read again from its bytes, so the check relies on nothing that the e
 compares lines, since whatever we add to a text goes on lines of its own.
 """
 
+import re
 from collections.abc import Iterable
+from html import unescape
 
 from ..apis.parts import Text
 from ..errors import ContextError, Reason
 from .conversation import Conversation, Item
 from .directive import Directive
+
+_ESCAPED = re.compile(r"&lt;|&#\d{1,7};")  # as forged tags and control tokens are
 
 
 class Essentials:
@@ -45,7 +49,7 @@ def _own_lines(conversation: Conversation, items: Iterable[Item]) -> set[str]:
 
 
 def _lines(text: str) -> set[str]:
-    return set(filter(str.strip, text.replace("&lt;", "<").split("\n")))  # forged tags are escaped
+    return set(filter(str.strip, _ESCAPED.sub(lambda one: unescape(one[0]), text).split("\n")))
 
 
 def _lost(what: str) -> ContextError:

@@ -11,11 +11,13 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..apis.api import Layout
+from ..apis.api import BLANK_LINE, Layout
 from ..apis.body import Body, Json, decode_again, encode
 from ..apis.parts import Citation, Reading, Slot, find
+from ..apis.shortening import joined_texts
 from ..limits import NO_LIMITS, Limits
 from ..messages import Role
+from ..tokens.families import Family
 from ..trimming.outlines import Outline
 from .outlining import Outliner
 
@@ -56,10 +58,18 @@ class Item(Struct, eq=False):
 
 class Conversation:
     def __init__(
-        self, body: Body, layout: Layout, outliner: Outliner, limits: Limits = NO_LIMITS
+        self,
+        body: Body,
+        layout: Layout,
+        family: Family,
+        outliner: Outliner,
+        limits: Limits = NO_LIMITS,
     ) -> None:
         """Raises `ContextError` for an item that is malformed, and for too many."""
         self.api, self.body, self.layout, self._outliner = outliner.api, body, layout, outliner
+        self.family = family
+        self.wants_one_text = self.api.is_widely_copied and not family.is_hosted
+        """Some chat templates read only a message's first part, so our text must join that."""
         self.items = self._read_items(limits)
         if layout.history_on_provider or any(item.outline.affects_others for item in self.items):
             self._hide_what_the_model_skips()
@@ -129,7 +139,10 @@ class Conversation:
 
     def append(self, item: Item, text: str) -> None:
         with self.editing(item) as value:
-            self.api.append(self.read(item, value).end or Slot(value, self.api.content_key), text)
+            end = self.read(item, value).end or Slot(value, self.api.content_key)
+            self.api.append(end, text)
+            if self.wants_one_text and isinstance(end.value, list):
+                end.value = joined_texts(self.api, end.value, BLANK_LINE)
 
     def remove(self, gone: Collection[Item]) -> None:
         self.items = [item for item in self.items if item not in gone]
@@ -156,7 +169,7 @@ class Conversation:
     def read_again(self, written: bytes, model: str) -> "Conversation":
         """What `write` gave, as the provider will find it."""
         body = Body(written)
-        return Conversation(body, self.api.layout(body, model), self._outliner)
+        return Conversation(body, self.api.layout(body, model), self.family, self._outliner)
 
     def _encoded(self) -> tuple[list[bytes], list[bytes]]:
         data = [item.data for item in self.items]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -12,9 +13,10 @@ from ..apis.api import BLANK_LINE, Api
 from ..apis.body import Json, compact, string_at
 from ..apis.claude import BILLING_HEADER
 from ..apis.parts import Slot
+from ..apis.shortening import joined_texts
 from ..injection import InjectRequest, Mode, Splice, as_injected, plan_injection
 from ..messages import ContentPart, Message
-from ..text import canonical
+from ..text import canonical, is_blank
 from .conversation import Conversation, Item
 from .options import PrepareOptions
 
@@ -39,18 +41,25 @@ class Directive(Struct, frozen=True, kw_only=True):
 def inject_directive(conversation: Conversation, options: PrepareOptions) -> Directive:
     items, text = conversation.items, options.get("directive") or ""
     mode, hoist = options.get("mode", ""), options.get("hoist_system", False)
-    layout, directive = conversation.layout, text
-    if layout.system_on_provider and canonical(mode) != Mode.USER_PREPEND:
+    layout, directive, reads = conversation.layout, text, conversation.family.system_messages
+    if conversation.family.is_speech or (
+        layout.system_on_provider and canonical(mode) != Mode.USER_PREPEND
+    ):  # it would be spoken
         directive, hoist = "", False
-    elif not layout.takes_system:
+    elif not layout.takes_system or reads == "none":
         mode, hoist = Mode.USER_PREPEND, False
     as_sent, header = list(items), _take_billing_header(conversation)
     messages = _as_messages(conversation, canonical(mode) == Mode.USER_PREPEND)
+    merge = options.get("merge_system", False)
+    if _must_join(conversation, mode) and not is_blank(directive):
+        hoist = hoist or reads == "last"
+        if not merge:  # so no difference between the messages may fail the call
+            merge, messages = True, [replace(one, name="", extra_json="") for one in messages]
     request = InjectRequest(
         messages=messages,
         directive=directive,
         mode=mode,
-        merge_system=options.get("merge_system", False),
+        merge_system=merge,
         skip_if_present=options.get("skip_if_present", False),
         hoist_system=hoist,
     )
@@ -75,6 +84,16 @@ def inject_directive(conversation: Conversation, options: PrepareOptions) -> Dir
         warnings=injection.warnings,
         stale=as_sent[: max(hoisted, default=0)],
     )
+
+
+def _must_join(conversation: Conversation, mode: str) -> bool:
+    """Whether the model would miss one of two system messages."""
+    reads, items = conversation.family.system_messages, conversation.items
+    if not conversation.api.is_widely_copied or canonical(mode) == Mode.USER_PREPEND:
+        return False
+    if reads == "first" and items and items[0].in_system_field:  # it is folded into that anyway
+        return canonical(mode) == Mode.SYSTEM_APPEND
+    return reads != "several"
 
 
 def _take_billing_header(conversation: Conversation) -> object:
@@ -164,6 +183,8 @@ def _build_item(conversation: Conversation, splice: Splice, replaced: Sequence[I
     content: Any = splice.content
     if not isinstance(content, str):
         content = [parts[p] if isinstance(p, int) else api.text_part(p) for p in content]
+        if conversation.wants_one_text:
+            content = joined_texts(api, content, BLANK_LINE)
     if splice.role != "system":
         value |= api.message(value.get("role") or splice.role, content)
         conversation.replace(replaced[0], value)

@@ -46,7 +46,7 @@ class Fitting(Struct, frozen=True):
 
     def trim(self, memories: MemoryPlan, slack: int, *, binds_thinking: bool) -> Trimmed:
         """Raises `ContextError` if it can't fit, unless the options ask for a best effort."""
-        if self.conversation.layout.history_on_provider:
+        if self.conversation.layout.history_on_provider or self.conversation.family.is_speech:
             return Trimmed()
         items = self.conversation.visible
         before = self.budget.costs(items)
@@ -134,10 +134,12 @@ class Fitting(Struct, frozen=True):
         places = [at for at, item in enumerate(items) if most and item.outline.images]
         for at in places:
             total += (images := items[at].outline.images)
+            if items[at].outline.has_large_image:
+                most = self.budget.model.family.most_large_images or most
             batch = max(1, int(most * _IMAGE_BATCH))
             in_batches = ceil(max(0, total - most) / batch) * batch
             due = max(total - most, min(in_batches, total - images))  # the newest loses the fewest
-            if due != count:
+            if due > count:
                 count, cause = due, at
         edited = {}
         for at in places:

@@ -1,16 +1,15 @@
-"""Which memories go in a conversation and where, with no other text forging their tags."""
+"""Which memories go in a conversation and where."""
 
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from ..apis.api import BLANK_LINE
-from ..apis.body import decode, encode
+from ..apis.body import encode
 from ..apis.claude import BILLING_HEADER
 from ..apis.parts import Text, find
 from ..formatter import PIECE_BREAK, SECTION_BREAK, ContextFormatter, FormatRequest, Pieces
 from ..injection import Mode
-from ..markup.defusing import escape_memory_tags
 from ..markup.memory_tags import NonceKey
 from ..memories import Candidates, MemoryCosts, MemoryUsed, PackedMemories, check_memories
 from ..trimming.room import UNLIMITED, held_for_memories
@@ -81,7 +80,7 @@ class MemoryPlanner(Struct, frozen=True):
         nonce = options.get("nonce") or self.key.derive(_nonce_seed(conversation, place, options))
         pieces = self.formatter.render(
             FormatRequest(memories=PackedMemories(memories), nonce=nonce),
-            budget.model.tokenizer.control_tokens,
+            budget.model.control_tokens,
         )
         count = budget.billing.text
         tokens = {index: count(block + PIECE_BREAK) for index, block in pieces.memories.items()}
@@ -110,10 +109,13 @@ class MemoryPlanner(Struct, frozen=True):
 def _find_place(conversation: Conversation, directive: Directive, asked: str) -> Place | None:
     items, layout, request = conversation.visible, conversation.layout, conversation.user_request
     request = request if request and request.takes_text else None
+    if conversation.family.is_speech:
+        return None
     if _is_guarded(conversation):  # a guardrail assesses neither results nor plain system text
         return Place("turn", request) if request else None
     if asked == "system":
-        return Place("system") if directive.item or layout.takes_system else None
+        takes_system = layout.takes_system and conversation.family.system_messages != "none"
+        return Place("system") if directive.item or takes_system else None
     if asked == "turn" and request:
         return Place("turn", request)
     if asked == "turn" and layout.history_on_provider:
@@ -140,23 +142,6 @@ def _nonce_seed(conversation: Conversation, place: Place | None, options: Prepar
     return encode([conversation.read(request).own_words if request else "", memories])
 
 
-def escape_forged_tags(conversation: Conversation, directive: Directive) -> None:
-    items = conversation.visible
-    forged = [item for item in items if item.outline.has_memory_tag]
-    for item in forged:
-        with conversation.editing(item) as value:
-            texts, trusted = conversation.read(item, value).untrusted, directive.start_of(item)
-            olds = list(map(str, texts))
-            starts = [trusted if old.startswith(trusted) else "" for old in olds]
-            rests = escape_memory_tags(list(map(str.removeprefix, olds, starts)))
-            for text, old, new in zip(texts, olds, map(str.__add__, starts, rests), strict=True):
-                if new != old:
-                    is_json = not isinstance(text.value, str)
-                    text.value = decode(new.encode(), "body") if is_json else new
-    if document := next((item for item in forged if item.outline.has_document), None):
-        conversation.remove_citations(items[items.index(document) :])
-
-
 def add_user_message(conversation: Conversation) -> Item:
     """An empty one, for a body that has none. It goes ahead of a prefill."""
     items = conversation.items
@@ -172,6 +157,9 @@ def add_to_user_request(conversation: Conversation, request: Item, memories: str
     So that both give the model the same, memories go inside a lone text, in either form.
     """
     api = conversation.api
+    if conversation.wants_one_text:
+        conversation.append(request, memories)
+        return
     with conversation.editing(request) as value:
         end = conversation.read(request, value).end
         assert end

@@ -19,6 +19,7 @@ from ..apis.parts import (
 from ..apis.shortening import join_texts
 from ..billing import Billing, Cost
 from ..cache import TenantCache
+from ..markup.control_tokens import ControlTokens
 from ..markup.defusing import has_memory_tag
 from ..trimming.outlines import CallOutline, Outline, ResultOutline
 
@@ -27,10 +28,15 @@ class Outliner:
     """For one call. With no `billing` it counts nothing, and so needs no tokenizer."""
 
     def __init__(
-        self, api: Api, billing: Billing | None = None, cache: TenantCache | None = None
+        self,
+        api: Api,
+        control: ControlTokens,
+        billing: Billing | None = None,
+        cache: TenantCache | None = None,
     ) -> None:
         self.api, self._billing, self._cache = api, billing, cache
-        self._scope = hash((api.name, billing and billing.rules))
+        self._control = control
+        self._scope = hash((api.name, control, billing and billing.rules))
         self._seen: dict[tuple[bytes, frozenset[str]], Outline] = {}
 
     def outline(self, data: bytes, path: str, for_code: frozenset[str] = frozenset()) -> Outline:
@@ -55,6 +61,7 @@ class Outliner:
             reading = api.read(value, path)
         reading = reading.without(for_code)
         role, found, text = reading.role, reading.by_type, "".join(map(str, reading.texts))
+        untrusted = "".join(map(str, reading.untrusted))
         cost = self._billing.item(reading) if self._billing else Cost([0] * len(reading.results))
         results = zip(cost.results, reading.results, strict=True)
         return Outline(
@@ -82,8 +89,9 @@ class Outliner:
             has_guard=Guard in map(type, reading.parts),
             has_document=Document in found,
             has_citation=Citation in found,
-            has_memory_tag=has_memory_tag(text)
-            and has_memory_tag("".join(map(str, reading.untrusted))),
+            has_memory_tag=has_memory_tag(untrusted),
+            has_control_token=self._control.escape(untrusted) != untrusted,
+            has_large_image=cost.has_large_image,
             is_estimate=cost.is_estimate,
             has_unseen_media=cost.has_unseen_media,
         )

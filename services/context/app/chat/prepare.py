@@ -12,7 +12,7 @@ from ..formatter import ContextFormatter
 from ..limits import NO_LIMITS, Limits
 from ..markup.memory_tags import NonceKey
 from ..text import is_blank
-from ..tokens.models import ModelTable
+from ..tokens.models import Model, ModelTable, control_tokens_of
 from ..trimming.room import UNLIMITED, until_it_fits
 from .breakpoints import Breakpoints
 from .budget import Budget, cost_of_tools
@@ -20,6 +20,7 @@ from .checking import Essentials
 from .clearing import Clearer
 from .conversation import Conversation
 from .directive import Directive, inject_directive
+from .escaping import escape_control_tokens, escape_forged_tags
 from .fitting import Fitting
 from .memories import (
     MemoryPlanner,
@@ -27,7 +28,6 @@ from .memories import (
     add_after_directive,
     add_to_user_request,
     add_user_message,
-    escape_forged_tags,
 )
 from .options import PrepareOptions, check_directive, check_options
 from .outlining import Outliner
@@ -57,9 +57,9 @@ class ChatPreparer:
         # 1. Read the body, and note what it must not lose.
         conversation, budget = self._read(request, cache, limits)
         layout, model = conversation.layout, budget.model
-        named = self._models.resolve(layout.model)  # the option may give only an alias of this
+        named = self._models.resolve(layout.model)
         binding = binding_of(conversation, [model.family, named.family])
-        ruling = named if model.is_unknown and named.entry else model
+        ruling = _ruling(model, named)
         breakpoints = Breakpoints(conversation, ruling, budget.tools.breakpoints, options)
         essentials, tokens_before = Essentials(conversation), budget.tokens(conversation)
 
@@ -67,8 +67,9 @@ class ChatPreparer:
         directive = inject_directive(conversation, options)
         directive_tokens = max(0, budget.tokens(conversation) - tokens_before)
 
-        # 3. Decide where the memories will go, and how much room to hold for them.
-        if request.memories_in_use:
+        # 3. Escape what poses as structure, and decide where memories will go and in what room.
+        escape_control_tokens(conversation, directive, ruling.control_tokens)
+        if request.memories_in_use and not ruling.family.is_speech:
             escape_forged_tags(conversation, directive)
         binds = binding is not None
         plan = self._planner.plan(conversation, budget, directive, request, binds_thinking=binds)
@@ -138,7 +139,8 @@ class ChatPreparer:
             tool_tokens=tool_tokens,
             model_entry=model.entry,
         )
-        limit = UNLIMITED if budget.limit is None or layout.history_on_provider else budget.limit
+        is_left_whole = layout.history_on_provider or ruling.family.is_speech
+        limit = UNLIMITED if budget.limit is None or is_left_whole else budget.limit
         excess = max(
             memory_tokens - (options.get("max_memory_tokens") or UNLIMITED), tokens - limit
         )
@@ -155,12 +157,19 @@ class ChatPreparer:
         text_bytes += sum(len(body.raw(key)) for key in api.tool_keys if key in body)
         limits.check("max_text_bytes", text_bytes, "request text")
         tools = cost_of_tools(api, body, billing, cache, limits)
-        conversation = Conversation(body, layout, Outliner(api, billing, cache), limits)
+        ruling = _ruling(model, self._models.resolve(layout.model))
+        outliner = Outliner(api, ruling.control_tokens, billing, cache)
+        conversation = Conversation(body, layout, ruling.family, outliner, limits)
         text_bytes += sum(item.outline.text_bytes for item in conversation.items)
         limits.check("max_text_bytes", text_bytes, "request text")
         return conversation, Budget(
             billing, tools, layout, model, options.get("max_input_tokens", 0)
         )
+
+
+def _ruling(model: Model, named: Model) -> Model:
+    """Whose rules apply. The option may give only an alias of the model that the body names."""
+    return named if model.may_be_an_alias and named.entry else model
 
 
 def _add_memories_and_breakpoints(
@@ -192,16 +201,19 @@ class DirectiveOnly(NamedTuple):
 
 
 def add_directive_only(request: PrepareRequest) -> DirectiveOnly:
-    """Stages 1, 2, 5 and 7, which need no tokenizer.
+    """Stages 1, 2, 5 and 7, and the escaping of control tokens, which need no tokenizer.
 
     It is for a call that only counts tokens, and for a gateway that could not prepare a body.
     """
     check_directive(request.options)
     api, body, layout = read_body(request.api, request.body, request.model)
-    conversation = Conversation(body, layout, Outliner(api))
-    families = [_KNOWN_MODELS.resolve(name).family for name in (request.model, layout.model)]
-    binding, essentials = binding_of(conversation, families), Essentials(conversation)
+    models = [_KNOWN_MODELS.resolve(name) for name in (request.model or layout.model, layout.model)]
+    control = control_tokens_of(family := _ruling(*models).family)
+    conversation = Conversation(body, layout, family, Outliner(api, control))
+    binding = binding_of(conversation, [model.family for model in models])
+    essentials = Essentials(conversation)
     directive, headers = inject_directive(conversation, request.options), dict[str, str]()
+    escape_control_tokens(conversation, directive, control)
     if binding and (request.memories_in_use or conversation.changed):
         # Any thinking was made beside memories, which this body won't have.
         stale = conversation.visible if request.memories_in_use else directive.stale

@@ -7,6 +7,7 @@ from typing import Protocol
 from ..apis import read_body
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason
+from ..tokens.families import family_of
 from .options import GatewayOptions
 
 _CLIENTS_FAULTS = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.BUDGET_TOO_SMALL)
@@ -63,8 +64,12 @@ def check_fallback(
 
 
 def check_directive_arrives(request: PrepareRequest) -> None:
-    """For a body that was given a directive, and does not carry it. Only a thread need not."""
-    if not read_body(request.api, request.body, request.model)[2].system_on_provider:
+    """For a body that was given a directive, and does not carry it.
+
+    Only a thread need not, and a call to a speech model.
+    """
+    layout = read_body(request.api, request.body, request.model)[2]
+    if not (layout.system_on_provider or family_of(request.model or layout.model).is_speech):
         raise no_directive("it has no message that could carry it")
 
 

@@ -2,38 +2,80 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from itertools import groupby
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, groupby
+
+BARRED_TOKEN = r"[|｜][^\s<>]{2,65}+(?<=[|｜])>"
+"""After `<` in most models' tokens: a bar, 1 to 64 characters, a bar. It never backtracks."""
 
 
 class ControlTokens:
     """Escapes a token's first character as HTML would: `&lt;think>`, `&#91;INST]`."""
 
     def __init__(
-        self, tokens: Iterable[str] = (), found_in: Callable[[str], bool] | None = None
+        self,
+        tokens: Iterable[str] = (),
+        found_in: Callable[[str], bool] | None = None,
+        *,
+        with_barred: bool = False,
     ) -> None:
         """`found_in` asks the tokenizer itself. Give it for one that normalises its input, and so
         may read full-width brackets as plain ones.
         """
+        self._tokens, self._found_in = sorted(set(tokens)), found_in
         endings = {
             first: [token[1:] for token in group]
-            for first, group in groupby(sorted(set(tokens)), key=lambda token: token[0])
+            for first, group in groupby(self._tokens, key=lambda token: token[0])
         }
         patterns = [f"{re.escape(first)}(?={_any_of(rest)})" for first, rest in endings.items()]
+        patterns += [f"<(?={BARRED_TOKEN})"] * with_barred
         self._first_character = re.compile("|".join(patterns)) if patterns else None
-        self._openers = set(endings)
-        self._found_in = found_in
+        self._openers, self._with_barred = set(endings), with_barred
+
+    def __bool__(self) -> bool:
+        return bool(self._first_character)
+
+    def for_a_body(self, more: Iterable[str]) -> "ControlTokens":
+        """With these too, and all of the form `<|…|>`."""
+        return ControlTokens([*self._tokens, *more], self._found_in, with_barred=True)
 
     def escape(self, text: str) -> str:
-        if not self._first_character:
+        return self.escape_each([text])[0] if self else text
+
+    def escape_each(self, texts: Sequence[str]) -> list[str]:
+        """The model reads them one after another."""
+        assert self._first_character
+        escaped = escape_matches(texts, self._first_character)
+        # Escaping the inner token of `<|a<|b|>` makes one of the outer, which soon grows too long.
+        while self._with_barred and escaped != texts:
+            texts, escaped = escaped, escape_matches(escaped, self._first_character)
+        return list(map(self._escape_look_alikes, escaped))
+
+    def _escape_look_alikes(self, text: str) -> str:
+        if not (self._found_in and self._found_in(text)):
             return text
-        text = self._first_character.sub(lambda match: _reference(match[0]), text)
-        if self._found_in and self._found_in(text):
-            text = text.translate({ord(c): _reference(c) for c in set(text) if self._could_open(c)})
-        return text
+        return text.translate({ord(c): _reference(c) for c in set(text) if self._could_open(c)})
 
     def _could_open(self, character: str) -> bool:
         return not self._openers.isdisjoint(unicodedata.normalize("NFKD", character))
+
+
+NO_CONTROL_TOKENS = ControlTokens()
+
+
+def escape_matches(texts: Sequence[str], first_character: re.Pattern[str]) -> list[str]:
+    """Of texts that follow one another, where a token may start in one and end in the next."""
+    joined, escaped, start = "".join(texts), [], 0
+    places = deque(match.start() for match in first_character.finditer(joined))
+    for end in accumulate(map(len, texts)):
+        pieces = list[str]()
+        while places and (at := places[0]) < end:
+            pieces += joined[start:at], _reference(joined[at])
+            start = places.popleft() + 1
+        escaped.append("".join([*pieces, joined[start:end]]))
+        start = end
+    return escaped
 
 
 def _reference(character: str) -> str:

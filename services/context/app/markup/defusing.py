@@ -1,20 +1,12 @@
 """Keeps history and tool text from posing as structure, and otherwise leaves it alone."""
 
 import re
-from collections import deque
 from collections.abc import Sequence
-from itertools import accumulate
 
 from ..messages import ROLES
+from .control_tokens import BARRED_TOKEN, escape_matches
 
-_STRUCTURAL_BRACKET = re.compile(
-    r"""<(?=
-        (?i:/?ibex_memory)
-      | (?:start|end)_of_turn>
-      | [|｜] [^\s<>]{2,65}+ (?<=[|｜]) >   # a bar, 1 to 64 characters, a bar; no backtracking
-    )""",
-    re.VERBOSE,
-)
+_STRUCTURAL_BRACKET = re.compile(f"<(?=(?i:/?ibex_memory)|(?:start|end)_of_turn>|{BARRED_TOKEN})")
 
 TAG_START = "<"
 _MEMORY_TAG = re.compile(f"{TAG_START}(?=/?ibex_memory)", re.IGNORECASE)
@@ -49,20 +41,8 @@ def has_memory_tag(text: str) -> bool:
 
 
 def escape_memory_tags(texts: Sequence[str]) -> list[str]:
-    """For the texts of a provider's message, where nothing else can pose as structure.
-
-    The model reads them one after another, so a tag may start in one and end in the next.
-    """
-    joined, escaped, start = "".join(texts), [], 0
-    tags = deque(tag.start() for tag in _MEMORY_TAG.finditer(joined))
-    for end in accumulate(map(len, texts)):
-        pieces = []
-        while tags and tags[0] < end:
-            pieces.append(joined[start : tags[0]])
-            start = tags.popleft() + 1
-        escaped.append("&lt;".join([*pieces, joined[start:end]]))
-        start = end
-    return escaped
+    """For the texts of a provider's message, which the model reads one after another."""
+    return escape_matches(texts, _MEMORY_TAG)
 
 
 def _escape_brackets(text: str) -> str:

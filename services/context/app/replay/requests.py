@@ -8,6 +8,8 @@ from ..apis.parts import Breakpoint, Text, find
 from ..chat.conversation import Conversation, Item
 from ..chat.outlining import Outliner
 from ..identifiers import identifiers_in
+from ..markup.control_tokens import NO_CONTROL_TOKENS
+from ..tokens.families import Family
 
 
 class Request(NamedTuple):
@@ -21,7 +23,8 @@ class Recording:
 
     def __init__(self, text: str, api: str, model: str) -> None:
         self._api, self._body, layout = read_body(api, text, model)
-        self._conversation = conversation = Conversation(self._body, layout, Outliner(self._api))
+        outliner = Outliner(self._api, NO_CONTROL_TOKENS)
+        self._conversation = conversation = Conversation(self._body, layout, Family(), outliner)
         marked = [item for item in conversation.items if item.outline.breakpoints]
         self.uses_breakpoints = bool(marked or layout.breakpoint)
         """A client moves them on every request, so those in the last one are taken out."""

@@ -16,6 +16,7 @@ Caching = Literal["prefix", "explicit", "implied"]
 """Where a prompt cache matches. `prefix`: at any shared start. `explicit`: only up to a breakpoint
 that an earlier request had. `implied`: only at this request's, with one implied at its end."""
 
+USUAL_CONTROL_TOKENS: list[str] = _TABLE["usual_control_tokens"]
 SEPARATE_MODELS: dict[str, int] = _TABLE["separate_models"]
 OWN_WINDOWS: dict[str, int] = _TABLE["windows"] | SEPARATE_MODELS
 
@@ -28,13 +29,35 @@ class Family:
     """Its own tokenizer, if that is one we ship."""
     factor: float = 1.15
     """Its tokens for each `o200k_base` token, used when we don't have its tokenizer."""
+    splits_digits: bool = True
+    """Whether each digit is a token."""
+    script_factors: tuple[tuple[str, float], ...] = (
+        ("east_asian", 1.3),
+        ("cyrillic_and_arabic", 1.6),
+        ("others", 3.4),
+    )
+    """In place of `factor`, for text in those scripts."""
+    string_percent: int = 70
+    """Of the window, for a string that is counted with `o200k_base` alone."""
     shares_window: bool = True
     """Whether the reply comes out of the same window as the input."""
+
+    system_messages: Literal["several", "first", "last", "none"] = "first"
+    """Those that the model is sure to read."""
+    is_speech: bool = False
+    """Whether it reads its input aloud."""
+    is_hosted: bool = False
+    """Whether only its vendor serves it. If not, a chat template may make its prompt."""
+    control_tokens: tuple[str, ...] = ()
+    """Its own, besides `USUAL_CONTROL_TOKENS`."""
 
     vendor: str = "other"
     """Whose billing rules apply: openai, anthropic, google, amazon or other."""
     reply_overhead: int = 3
-    """The tokens that open the reply, which count as input."""
+    """The tokens that open the prompt and the reply, which count as input."""
+    call_tokens: int = 0
+    argument_tokens: int = 0
+    """What its template adds to a tool call, and for each argument, if not what its vendor does."""
     tool_prompt: int = 100
     """Hidden instructions that come with any tools."""
     forced_tool_prompt: int = 0
@@ -58,6 +81,11 @@ class Family:
     """In one request, if there is a cap. The second is for a window of over 200,000 tokens."""
     page_tokens: int = 800
     """For a page of a PDF, as text and as an image."""
+    most_large_images: int = 0
+    """The cap once any image has a side of over 2,000 pixels."""
+    audio_tokens: int = 10
+    video_tokens: int = 263
+    """For each second."""
     bills_encrypted: bool = True
     """Whether signatures and other encrypted text count as what they stand for."""
     keeps_reasoning: bool = False
@@ -83,8 +111,12 @@ def family_of(name: str) -> Family:
             fields |= {key: value for key, value in rule.items() if key not in _CONDITIONS}
     if fields.get("binds_thinking") and not version:
         fields["binds_thinking"] = None
-    fields["image_tiles"] = tuple(fields.get("image_tiles", ()))
-    return Family(**fields)
+    return Family(**{key: _frozen(value) for key, value in fields.items()})
+
+
+def _frozen(value: Any) -> Any:
+    value = list(value.items()) if isinstance(value, dict) else value
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _numbers(version: str) -> list[int]:

@@ -5,14 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from math import ceil
 from statistics import median_low
 
+from ..markup.control_tokens import NO_CONTROL_TOKENS, ControlTokens
 from ..text import is_blank
 from . import names
-from .families import OWN_WINDOWS, SEPARATE_MODELS, Family, family_of
+from .families import OWN_WINDOWS, SEPARATE_MODELS, USUAL_CONTROL_TOKENS, Family, family_of
 from .models_file import OperatorEntry
 from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer, TokenizerFile
 
@@ -20,9 +21,6 @@ _ESTIMATING_ENCODING = "o200k_base"
 # Unlike "auto", "v3" or "claude-opus", which could be the start of any model's name.
 _NAMES_ONE_MODEL = re.compile(r"[a-z]{2}.*(\d|-latest$)")
 _RESERVE_PERCENT, _MIN_RESERVE, _MAX_RESERVE = 15, 500, 4096
-# A string's estimated count may fill this share of a window, divided by the family's factor. The
-# rest is margin for text such as code, which costs more than the factor says.
-_ESTIMATE_PERCENT, _MAX_ESTIMATE_PERCENT = 82, 70
 _ESTIMATED_REQUEST_PERCENT = 90
 _REPLY_STEP = 7000  # its multiples are over 500 away from the usual sizes, such as 4,096 or 32,000
 
@@ -43,9 +41,7 @@ class Model:
         """The most that an assembled string may count, by `tokenizer`."""
         if self.window is None:
             return None
-        percent = 100
-        if not self.exact:
-            percent = min(int(_ESTIMATE_PERCENT / self.family.factor), _MAX_ESTIMATE_PERCENT)
+        percent = 100 if self.exact else self.family.string_percent
         if max_output_tokens and self.family.shares_window:
             return max(0, self.window - max_output_tokens) * percent // 100
         return self.window * percent // 100 - _usual_reserve(self.window)
@@ -68,6 +64,16 @@ class Model:
         step = min(_REPLY_STEP, self.window * 3 // 16)
         steady = self.body_limit(ceil(reply_tokens / step) * step) or 0
         return steady if limit // 2 <= steady <= limit else limit
+
+    @property
+    def may_be_an_alias(self) -> bool:
+        """Whether its name tells us nothing at all."""
+        return self.is_unknown and self.family == Family(binds_thinking=None)
+
+    @property
+    def control_tokens(self) -> ControlTokens:
+        """Those that text in a body must not spell. A vendor that hosts a model sees to its own."""
+        return control_tokens_of(self.family, self.tokenizer if self.exact else None)
 
     @property
     def most_images(self) -> int:
@@ -103,7 +109,9 @@ class ModelTable:
         entry: str | None
         if operators := self._operator_entry(name, keys):
             entry, window = operators.name, operators.window
-            tokenizer = self._tokenizers.get(operators.tokenizer or operators.encoding)
+            tokenizer = self._tokenizers.get(
+                operators.tokenizer or operators.encoding or family.encoding
+            )
         else:
             entry = next((key for key in keys if key in self._windows), None)
             window = self._windows[entry] if entry else None
@@ -121,6 +129,18 @@ class ModelTable:
             if key in SEPARATE_MODELS:
                 break
         return None
+
+
+def margin_for(estimate: int) -> int:
+    return estimate * 100 // _ESTIMATED_REQUEST_PERCENT - estimate
+
+
+@lru_cache
+def control_tokens_of(family: Family, tokenizer: Tokenizer | None = None) -> ControlTokens:
+    if family.is_hosted:
+        return NO_CONTROL_TOKENS
+    own = tokenizer.control_tokens if tokenizer else NO_CONTROL_TOKENS
+    return own.for_a_body([*USUAL_CONTROL_TOKENS, *family.control_tokens])
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ _TAG = re.compile(r"<.+>|\[.+\]")
 _PIECE = re.compile(r"[\0-\x7f]*[^\0-\x7f]{0,200}")
 
 
-class Tokenizer(Protocol):
+class Tokenizer(Hashable, Protocol):
     """Counts the text of a control token as ordinary text, where the library can."""
 
     name: str

@@ -72,6 +72,8 @@ class Outline(Struct, frozen=True, kw_only=True):
     has_document: bool = False
     has_citation: bool = False
     has_memory_tag: bool = False
+    has_control_token: bool = False
+    has_large_image: bool = False
     is_estimate: bool = False
     has_unseen_media: bool = False
 

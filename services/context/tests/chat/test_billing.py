@@ -95,7 +95,6 @@ def test_an_inline_image_is_charged_by_its_size(part_costs, api, model, size, ex
     assert part_costs(image, model, api) == (expected, [])
 
 
-PDF = base64.b64encode(b"%PDF-1.4 /Type /Pages " + b"/Type /Page " * 3).decode()
 ABSURD = base64.b64encode(b"P1\n" + b"9" * 400 + b" 5\n").decode()
 UNSEEN = ["estimated_media"]
 
@@ -103,25 +102,23 @@ UNSEEN = ["estimated_media"]
 @pytest.mark.parametrize(
     ("part", "expected"),
     [
-        ({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}, (765, UNSEEN)),
-        ({"type": "image_url", "image_url": {"url": f"data:;base64,{ABSURD}"}}, (765, UNSEEN)),
-        ({"type": "image_url", "image_url": {"url": "data:image/png;base64,!"}}, (765, UNSEEN)),
+        ({"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}, (850, UNSEEN)),
+        ({"type": "image_url", "image_url": {"url": f"data:;base64,{ABSURD}"}}, (850, UNSEEN)),
+        ({"type": "image_url", "image_url": {"url": "data:image/png;base64,!"}}, (850, UNSEEN)),
         (
             {"type": "image_url", "image_url": {"url": "https://example.com", "detail": "low"}},
             (85, []),
         ),
-        (
-            {"type": "file", "file": {"file_data": f"data:application/pdf;base64,{PDF}"}},
-            (2400, UNSEEN),
-        ),
+        ({"type": "file", "file": {"file_id": "file-1"}}, (888, UNSEEN)),
         ({"type": "file", "file": {"file_data": "data:text/plain;base64,SGkgdGhlcmU="}}, (2, [])),
         (
             {"type": "hologram", "caption": "word " * 9 + "word", "frames": "QUJD" * 9999},
-            (775, UNSEEN),
+            (860, UNSEEN),
         ),
     ],
 )
 def test_other_media(part_costs, part, expected):
+    """What is unseen has a margin of a ninth: 765 for an image, and 800 for a page."""
     assert part_costs(part, "gpt-4o") == expected
 
 

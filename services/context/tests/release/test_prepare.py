@@ -1,7 +1,9 @@
 """PrepareChat answers as released, apart from the changelog's changes and its choice of cut."""
 
 import random
+import re
 from contextlib import ExitStack
+from dataclasses import fields, replace
 
 import pytest
 
@@ -15,11 +17,11 @@ from tests.support.servers import PATIENCE
 pytestmark = pytest.mark.parametrize("api", APIS)
 
 MODELS = {
-    "openai_chat": ["gpt-4o", "gpt-5", "gpt-5.6", "qwen3-32b", "acme-chat"],
-    "openai_responses": ["gpt-4o", "o3", "gpt-5.6", "acme-chat"],
-    # No model with bound thinking, nor a name that may hide one: see the changelog.
+    # No open or unknown model, and none with bound thinking: see the changelog.
+    "openai_chat": ["gpt-4o", "gpt-5", "gpt-5.6"],
+    "openai_responses": ["gpt-4o", "o3", "gpt-5.6"],
     "anthropic_messages": ["claude-haiku-4-5", "claude-sonnet-4-6", "claude-opus-5"],
-    "gemini": ["gemini-2.5-pro", "gemini-3-flash-preview", "acme-chat"],
+    "gemini": ["gemini-2.5-pro", "gemini-3-flash-preview"],
     "bedrock_converse": ["us.anthropic.claude-sonnet-4-6", "us.amazon.nova-pro-v1:0"],
 }
 
@@ -28,6 +30,15 @@ MODELS = {
 def clients(servers):
     with ExitStack() as stack:
         yield [stack.enter_context(Client(server.addr, timeout=PATIENCE)) for server in servers]
+
+
+def without_counts(reply):
+    """They err higher now, as the changelog says."""
+    counts = [
+        field.name for field in fields(reply) if re.search("tokens_[bu]|_tokens|_limit", field.name)
+    ]
+    used = [(one.memory, one.exclusion) for one in reply.memories_used]
+    return replace(reply, memories_used=used, **dict.fromkeys(counts))
 
 
 def test_an_untrimmed_reply_is_the_same(clients, api):
@@ -50,7 +61,8 @@ def test_an_untrimmed_reply_is_the_same(clients, api):
         compared += 1
         if "breakpoints_not_applied" in {*old.warnings} - {*new.warnings}:  # its cache needs none
             old.warnings.remove("breakpoints_not_applied")
-        assert new == old, f"seed {seed}"
+        assert without_counts(new) == without_counts(old), f"seed {seed}"
+        assert old.tokens_used <= new.tokens_used <= 1.5 * old.tokens_used + 50
     assert compared > 280
 
 
@@ -62,15 +74,15 @@ def test_a_trimmed_reply_keeps_the_guarantees(clients, api):
         rng = random.Random(seed)
         body, options = seeded_body(api, rng), seeded_options(rng) | {"api": api, "nonce": "N"}
         options["memory_placement"] = rng.choice(["turn", "end"])
-        size = released.prepare(body, api=api).tokens_before
-        options["max_input_tokens"] = int(size * rng.uniform(0.2, 1))
+        sizes = [client.prepare(body, api=api).tokens_before for client in clients]
+        limit = int(sizes[0] * rng.uniform(0.2, 1))
         try:
-            old = released.prepare(body, **options)
+            old = released.prepare(body, max_input_tokens=limit, **options)
         except ContextError:
             continue
-        new = checkout.prepare(body, **options)
+        new = checkout.prepare(body, max_input_tokens=limit + sizes[1] - sizes[0], **options)
         check_guarantees(api, body, new)
-        for name in ("tokens_before", "token_limit", "directive_present", "mode", "encoding"):
+        for name in ("directive_present", "mode", "encoding"):
             assert getattr(new, name) == getattr(old, name)
         trimmed += bool(old.edits)
     assert trimmed > 75

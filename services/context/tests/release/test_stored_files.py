@@ -40,12 +40,22 @@ def answers(file, names, **command):
     }
 
 
+def assert_the_same(new, old):
+    """But that an entry with no tokenizer keeps its family's, as the changelog says."""
+    now_exact = {
+        "o3-mini": (0, "o200k_base"),
+        "azure/gpt-4.1-mini": (100_000 - 4096, "o200k_base"),
+        "gpt-35-turbo-16k": (9000 - 1350, "cl100k_base"),
+    }
+    assert new == old | {name: (*one, True, new[name][3]) for name, one in now_exact.items()}
+
+
 def test_a_models_file_of_format_1(unpack, tmp_path):
     release, file = unpack("7adf597"), tmp_path / "models.toml"
     file.write_text(FORMAT_1, "utf-8-sig")
     old = answers(file, NAMES.split(), command=release.command)
     assert old["acme/tiny-v2"][:3] == (900, "o200k_base", False)
-    assert answers(file, NAMES.split(), **DEFAULTS) == old
+    assert_the_same(answers(file, NAMES.split(), **DEFAULTS), old)
 
 
 def test_a_models_file_of_format_2(unpack, tmp_path):
@@ -57,7 +67,7 @@ def test_a_models_file_of_format_2(unpack, tmp_path):
     names = ["Words-v2", "also-words", "harmony", "qwen-own", *NAMES.split()]
     old = answers(file, names, command=release.command)
     assert old["Words-v2"][:3] == (3482, "words", True)
-    assert answers(file, names, **DEFAULTS) == old
+    assert_the_same(answers(file, names, **DEFAULTS), old)
 
 
 ROUTES_FORMAT_1 = """

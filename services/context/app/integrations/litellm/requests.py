@@ -122,7 +122,8 @@ class ProxyRequest:
                 return
             body, headers, present = _with_directive_alone(attempt.body, api, fields)
         if self.options.expects_directive and not present:
-            check_directive_arrives(PrepareRequest(api=api, body=body_as_text(body)))
+            model: Any = {"model": fields["model"]}
+            check_directive_arrives(PrepareRequest(api=api, body=body_as_text(body), options=model))
         if not deployment.passes_on(headers):
             body, headers = _without_thinking(attempt, body), {}
         attempt.write(body, headers)

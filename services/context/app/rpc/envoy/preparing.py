@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from ibex.context.v1 import context_pb2 as pb
 
 from ...chat.prepare import add_directive_only
-from ...chat.values import PrepareRequest
 from ...errors import ContextError, Reason
 from ...gateway.counting import request_to_count
 from ...gateway.outcomes import (
@@ -86,7 +85,7 @@ class Preparation:
             record.gateway["outcome"] = "directive_only"
         directive = combine(record.lookups).directive or request.directive
         if not (is_blank(directive) or prepared.directive_present):
-            check_directive_arrives(PrepareRequest(api=path.api, body=body))
+            check_directive_arrives(replace(read_prepare_request(request), body=body))
         return prepared
 
     async def run_for_count(self, path: str, body: bytes) -> tuple[bytes, Mapping[str, str]]:
