@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from itertools import groupby
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -164,6 +165,17 @@ class Api(ABC):
             slot.value.append(self.text_part(text))
         else:
             slot.value = f"{slot.value}{BLANK_LINE}{text}" if slot.value else text
+
+    def with_texts_joined(self, parts: list[Any]) -> list[Any]:
+        """Each run of text parts as one, with the other keys of all of them."""
+        joined = []
+        for is_text, group in groupby(parts, lambda part: self.text_of(part) is not None):
+            run = list(group)
+            if is_text:
+                keys = {key: value for part in run for key, value in part.items()}
+                run = [keys | {"text": BLANK_LINE.join(part["text"] for part in run)}]
+            joined += run
+        return joined
 
     def clear(self, slot: Slot, placeholder: str) -> None:
         slot.value = [self.text_part(placeholder)] if isinstance(slot.value, list) else placeholder

@@ -86,7 +86,7 @@ def join_texts(api: Api, item: Json, reading: Reading) -> bool:
         slots += result.slots
     for slot in slots:
         if isinstance(parts := slot.value, list) and len(parts) > MANY_PARTS:
-            slot.value, has_many = joined_texts(api, parts, "\n"), True
+            slot.value, has_many = _joined(api, parts), True
     return has_many
 
 
@@ -101,16 +101,14 @@ def _placeholder(text: str, tokens: int) -> str:
     return f"[Result cleared: {tokens} tokens. Call the tool again if you need it.{mentioned}]"
 
 
-def joined_texts(api: Api, parts: list[object], between: str) -> list[object]:
-    """With each run of plain texts as one part."""
-
+def _joined(api: Api, parts: list[object]) -> list[object]:
     def is_plain(part: object) -> bool:
         return part == api.text_part(api.text_of(part) or "")
 
     joined: list[object] = []
     for plain, group in groupby(parts, is_plain):
         run = list(group)
-        joined += [api.text_part(between.join(map(str, map(api.text_of, run))))] if plain else run
+        joined += [api.text_part("\n".join(map(str, map(api.text_of, run))))] if plain else run
     return joined
 
 

@@ -16,7 +16,8 @@ _UNSEEN_IMAGE = (1024, 1024)
 _LARGE_SIDE = 2000
 _HEADER_CHARACTERS = 256 * 1024  # a JPEG's size comes after its thumbnail and colour profile
 _UNSEEN_RECORDING_TOKENS = 1000
-_BYTES_A_SECOND = {"audio": 16_000, "video": 250_000}  # of a file that does not give its length
+# For a file that does not give its length.
+_BYTES_A_PAGE, _BYTES_A_SECOND = 30_000, {"audio": 16_000, "video": 250_000}
 
 logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # its warnings quote the caller's file
 
@@ -41,9 +42,9 @@ def media_cost(media: Media, family: Family, count: Callable[[str], int]) -> Med
         seconds = _seconds(data) or len(data) / _BYTES_A_SECOND[media.kind]
         rate = family.audio_tokens if media.kind == "audio" else family.video_tokens
         return MediaCost(ceil(seconds * rate) or _UNSEEN_RECORDING_TOKENS)
-    if media.data.startswith(("data:text/", "data:application/json")):
+    if media.data.startswith(("data:text/", "data:application/json", "data:application/xml")):
         return MediaCost(count(data.decode(errors="replace")), is_seen=True)
-    return MediaCost((_pages(data) or 1) * family.page_tokens)
+    return MediaCost((_pages(data) or ceil(len(data) / _BYTES_A_PAGE) or 1) * family.page_tokens)
 
 
 def _pages(data: bytes) -> int:
@@ -59,9 +60,12 @@ def _seconds(data: bytes) -> float:
     from tinytag import TinyTag, TinyTagException
 
     try:
-        return min(max(0, TinyTag.get(file_obj=io.BytesIO(data), tags=False).duration or 0), 1e6)
+        seconds = TinyTag.get(file_obj=io.BytesIO(data), tags=False).duration or 0
     except TinyTagException:
         return 0
+    # A recorder that writes as it goes claims the longest length that the format has.
+    longest = len(data) / 1000 if data.startswith(b"RIFF") else 24 * 3600
+    return seconds if 0 < seconds <= longest else 0
 
 
 def _inline_bytes(data: str, most: int) -> bytes:

@@ -11,10 +11,9 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..apis.api import BLANK_LINE, Layout
+from ..apis.api import Layout
 from ..apis.body import Body, Json, decode_again, encode
 from ..apis.parts import Citation, Reading, Slot, find
-from ..apis.shortening import joined_texts
 from ..limits import NO_LIMITS, Limits
 from ..messages import Role
 from ..tokens.families import Family
@@ -142,7 +141,7 @@ class Conversation:
             end = self.read(item, value).end or Slot(value, self.api.content_key)
             self.api.append(end, text)
             if self.wants_one_text and isinstance(end.value, list):
-                end.value = joined_texts(self.api, end.value, BLANK_LINE)
+                end.value = self.api.with_texts_joined(end.value)
 
     def remove(self, gone: Collection[Item]) -> None:
         self.items = [item for item in self.items if item not in gone]

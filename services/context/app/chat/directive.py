@@ -13,7 +13,6 @@ from ..apis.api import BLANK_LINE, Api
 from ..apis.body import Json, compact, string_at
 from ..apis.claude import BILLING_HEADER
 from ..apis.parts import Slot
-from ..apis.shortening import joined_texts
 from ..injection import InjectRequest, Mode, Splice, as_injected, plan_injection
 from ..messages import ContentPart, Message
 from ..text import canonical, is_blank
@@ -184,7 +183,7 @@ def _build_item(conversation: Conversation, splice: Splice, replaced: Sequence[I
     if not isinstance(content, str):
         content = [parts[p] if isinstance(p, int) else api.text_part(p) for p in content]
         if conversation.wants_one_text:
-            content = joined_texts(api, content, BLANK_LINE)
+            content = api.with_texts_joined(content)
     if splice.role != "system":
         value |= api.message(value.get("role") or splice.role, content)
         conversation.replace(replaced[0], value)

@@ -113,9 +113,10 @@ def _find_place(conversation: Conversation, directive: Directive, asked: str) ->
         return None
     if _is_guarded(conversation):  # a guardrail assesses neither results nor plain system text
         return Place("turn", request) if request else None
+    if asked == "system" and not directive.item and conversation.family.system_messages == "none":
+        asked = "turn"
     if asked == "system":
-        takes_system = layout.takes_system and conversation.family.system_messages != "none"
-        return Place("system") if directive.item or takes_system else None
+        return Place("system") if directive.item or layout.takes_system else None
     if asked == "turn" and request:
         return Place("turn", request)
     if asked == "turn" and layout.history_on_provider:

@@ -11,6 +11,8 @@ from .names import provider_and_model
 _CONDITIONS = ("match", "since", "provider")
 _TABLE = tomllib.loads(files(__package__).joinpath("families.toml").read_text("utf-8"))
 _VERSION = re.compile(r"(?:gpt|claude|gemini)-(?:[a-z]+-)?(\d{1,2}(?:\.\d{1,2})?)(?!\d)")
+_SEPARATOR = re.compile(r"[_:]|(?<!\d)\.")
+_TEACHER = re.compile(r"(?<=\db)-.*(claude|gemini|gpt).*")  # as in qwen3-8b-claude-distill
 
 Caching = Literal["prefix", "explicit", "implied"]
 """Where a prompt cache matches. `prefix`: at any shared start. `explicit`: only up to a breakpoint
@@ -102,12 +104,14 @@ class Family:
 
 def family_of(name: str) -> Family:
     provider, model = provider_and_model(name)
-    version = _VERSION.search(model)
+    segment = (provider + model).rpartition("/")[2]  # as in us.deepseek.r1, where a dot is a dash
+    forms = [_TEACHER.sub("", _SEPARATOR.sub("-", form)) for form in (model, segment)]
+    version = _VERSION.search(forms[0])
     fields: dict[str, Any] = {}
     for rule in _TABLE["rule"]:
         too_old = "since" in rule and version and _numbers(version[1]) < _numbers(rule["since"])
         is_served = re.search(rule.get("provider", ""), provider)
-        if is_served and not too_old and re.search(rule["match"], model):
+        if is_served and not too_old and any(re.search(rule["match"], form) for form in forms):
             fields |= {key: value for key, value in rule.items() if key not in _CONDITIONS}
     if fields.get("binds_thinking") and not version:
         fields["binds_thinking"] = None

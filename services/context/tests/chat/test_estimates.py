@@ -66,10 +66,12 @@ def gemini_tokens(prepare, kind, data):
         ("application/pdf", pdf(3, padding=4_000_000), 3 * 258),
         ("application/pdf", pdf(60)[:200], 258),
         ("audio/wav", wav(120), 120 * 32),
+        ("application/msword", bytes(300_000), 10 * 258),
+        ("audio/wav", wav(2)[:40] + b"\xff" * 4 + bytes(31_956), 2 * 32),
         ("audio/webm", bytes(160_000), 10 * 32),
         ("video/mp4", mp4(90), 90 * 263),
     ],
-    ids=["packed pages", "heavy pages", "cut short", "audio", "unknown format", "video"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_costs_what_its_pages_or_seconds_do(prepare, caplog, kind, data, tokens):
     assert gemini_tokens(prepare, kind, data) == tokens

@@ -8,7 +8,7 @@ from ibex_context import ScoredMemory
 from ibex_context.chat.prepare import add_directive_only
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.gateway.outcomes import Refused, check_directive_arrives
-from tests.support.blocks import MEMORIES, say, text
+from tests.support.blocks import MEMORIES, M, say, text
 from tests.support.conversations import Call, Step, body_of
 from tests.support.provider_rules import APIS
 
@@ -27,7 +27,7 @@ def test_a_model_that_takes_several_gets_a_system_message_of_its_own(prepare, mo
 
 
 @pytest.mark.parametrize(
-    "model", ["", "acme", "gpt-oss-20b", "Qwen3.5-27B-Claude-4.6-Distilled", "gemma-4-31b-it"]
+    "model", ["", "acme", "gpt-oss-20b", "Ministral-3-14B-Claude-Distill", "gemma-4-31b-it"]
 )
 def test_for_any_other_it_joins_the_clients(prepare, model):
     sent = [say("system", [text("S")], name="a"), say("developer", "T", name="b"), HI, LATER]
@@ -36,7 +36,7 @@ def test_for_any_other_it_joins_the_clients(prepare, model):
     assert messages(prepare, model, [SYSTEM], mode="system_append") == [say("system", "S\n\nD")]
 
 
-@pytest.mark.parametrize("model", ["gemini-3.5-flash", "deepseek-r1:8b"])
+@pytest.mark.parametrize("model", ["gemini-3.5-flash", "deepseek-r1:8b", "us.deepseek.r1-v1:0"])
 def test_a_later_system_message_that_would_replace_it_joins_too(prepare, model):
     assert messages(prepare, model, [SYSTEM, HI, LATER]) == [say("system", "D\n\nS\n\nLater"), HI]
 
@@ -54,7 +54,8 @@ def test_a_responses_body_gains_no_system_message(prepare, mode, instructions):
     [
         (CHAT, "gemma2:9b"),
         (CHAT, "google/gemma-7b-it"),
-        (CHAT, "open-mistral-nemo"),
+        (CHAT, "mistralai_Mistral-Nemo-Instruct-2407.gguf"),
+        (CHAT, "mistral:7b"),
         (GEMINI, "gemma-3-27b-it"),
         (CONVERSE, "mistral.mixtral-8x7b-instruct-v0:1"),
     ],
@@ -64,6 +65,12 @@ def test_a_model_with_no_system_role_gets_it_in_the_first_user_message(prepare, 
     result = prepare(body, api, model=model, directive="D", memories=MEMORIES)
     assert (result.mode, result.directive_present) == ("user_prepend", True)
     assert (result.body.keys(), "system" in str(result.body)) == (body.keys(), False)
+
+
+def test_its_memories_then_follow_the_request_if_there_is_no_directive_to_follow(prepare):
+    body = {"model": "gemma-3-27b-it", "messages": [HI]}
+    [sent] = prepare(body, memories=MEMORIES, memory_placement="system").body["messages"]
+    assert sent == say("user", f"Hi\n\n{M}")
 
 
 def test_a_speech_model_gets_nothing_and_no_gateway_refuses_it(prepare):

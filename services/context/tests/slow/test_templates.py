@@ -5,7 +5,7 @@ import re
 import pytest
 
 from ibex_context import ScoredMemory
-from tests.support.blocks import say, text, words
+from tests.support.blocks import MARK, say, text, words
 from tests.support.conversations import Call, Step, body_of, spell
 from tests.support.llama_files import render, template_names
 
@@ -29,6 +29,10 @@ CONVERSATIONS = {
     "a later one": [SYSTEM, TASK, NEXT[0], say("system", "THE_OTHER"), NEXT[1]],
     "only a later one": [TASK, NEXT[0], say("system", "THE_OTHER"), NEXT[1]],
     "parts": [say("system", [text("THE_SYSTEM")]), say("user", [text("THE_TASK")])],
+    "marked parts": [
+        say(role, [text(said, cache_control=MARK)])
+        for role, said in (("system", "THE_SYSTEM"), ("user", "THE_TASK"))
+    ],
     "a tool loop": [SYSTEM, TASK, *loop(2)],
     "a loop to clear": [SYSTEM, TASK, *loop(12, "THE_RESULT " + words(300))],
     "a chat to drop from": [TASK, *[NEXT[0], say("user", words(300))] * 12, *NEXT],
