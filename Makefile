@@ -14,13 +14,13 @@ WINDOWS := services/context/app/tokens/windows.json
 GEN := services/context/gen
 TESTS := services/context/tests
 PYTEST := $(RUN) pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
-	--ignore=$(TESTS)/release
+	--ignore=$(TESTS)/release --ignore=$(TESTS)/agents
 
 # The tests start hundreds of processes, each of which would otherwise compile every import again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help run test test-slow release-check lint proto proto-check models models-check \
+.PHONY: help run gateway test test-slow test-agents release-check lint proto proto-check models models-check \
 	deploy-check bench image image-check
 
 help: ## List the targets
@@ -33,12 +33,25 @@ $(UV):
 run: $(UV) ## Serve on 127.0.0.1:9092
 	$(RUN) --no-dev ibex-context serve
 
+# It is not started through uv, which would put the tests' own Envoy on the path.
+gateway: $(UV) ## Serve behind Envoy on 127.0.0.1:10000, for coding agents; needs envoy
+	$(RUN) --no-dev true
+	.venv/bin/python scripts/gateway.py
+
 test: $(UV) ## Run the tests; ARGS goes to pytest
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: $(UV) ## Run the slow end-to-end tests; the Go example needs its Debian packages
 	$(WITH_LITELLM) true
 	$(PYTEST) -m slow $(ARGS)
+
+.tools/agents/node_modules: $(TESTS)/agents/package.json $(TESTS)/agents/package-lock.json
+	mkdir -p $(@D) && cp $^ $(@D)
+	npm ci --prefix $(@D) --no-audit --no-fund
+
+test-agents: $(UV) .tools/agents/node_modules ## Run real coding agents, with no network; needs npm
+	$(RUN) unshare --net --map-root-user sh -c 'ip link set lo up && pytest \
+		--numprocesses=auto --maxprocesses=4 $(TESTS)/agents "$$@"' -- $(ARGS)
 
 release-check: $(UV) ## Fail if anything that a release offered has changed
 	$(RUN) pytest $(TESTS)/release $(ARGS)

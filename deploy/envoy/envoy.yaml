@@ -17,12 +17,24 @@ static_resources:
                 stat_prefix: llm
                 request_timeout: 900s # to send a request, which may be a large file
                 stream_idle_timeout: 900s # a model may think for long before it answers
+                upgrade_configs: [{ upgrade_type: websocket }] # only so that a route can answer it
                 route_config:
                   virtual_hosts:
                     - name: providers
                       domains: ["*"]
                       request_body_buffer_limit: 34500000 # just under IBEX_CONTEXT_MAX_MESSAGE_BYTES
                       routes:
+                        - name: websocket # on this status, Codex falls back to HTTP at once
+                          match:
+                            prefix: /
+                            headers: [{ name: upgrade, present_match: true }]
+                          direct_response:
+                            status: 426
+                            body: { inline_string: "This gateway takes HTTP, and no WebSocket.\n" }
+                          typed_per_filter_config: &no_filter
+                            envoy.filters.http.ext_proc:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
+                              disabled: true
                         # A call goes to a provider only on one of that provider's own paths, and only
                         # if it carries nothing that looks like another provider's credential.
                         - name: anthropic
@@ -78,6 +90,25 @@ static_resources:
                               - *no_key_in_query
                               - *no_key_but_anthropics
                           route: *to_anthropic
+                        - name: chatgpt # Codex with a ChatGPT login calls another backend
+                          match:
+                            safe_regex: { regex: "/(v1|backend-api/codex)/.*" }
+                            headers:
+                              - { name: chatgpt-account-id, present_match: true }
+                              - *no_azure_key
+                              - *no_google_key
+                              - *no_key_in_query
+                              - &no_anthropic_key { name: x-api-key, present_match: false }
+                              - &no_bearer_but_openais
+                                name: authorization
+                                string_match: { safe_regex: { regex: "AWS4-.*|(?i:bearer) +(ABSK|bedrock-|AIza|ya29[.]|sk-ant-).*" } }
+                                invert_match: true
+                                treat_missing_header_as_empty: true
+                          route:
+                            cluster: chatgpt
+                            auto_host_rewrite: true
+                            timeout: 0s
+                            regex_rewrite: { pattern: { regex: "^/v1/" }, substitution: /backend-api/codex/ }
                         - name: openai
                           match:
                             safe_regex: { regex: "/v1/((agents|assistants|batches|chat|chatkit|completions|content_provenance_checks|conversations|decisions|embeddings|evals|fine_tuning|live|moderations|organization|realtime|responses|safety|threads|vaults|vector_stores|webhook_[a-z_]+)(/.*)?|models(/ft:.*|/[^:]*)?)" }
@@ -85,11 +116,8 @@ static_resources:
                               - *no_azure_key
                               - *no_google_key
                               - *no_key_in_query
-                              - &no_anthropic_key { name: x-api-key, present_match: false }
-                              - name: authorization
-                                string_match: { safe_regex: { regex: "AWS4-.*|(?i:bearer) +(ABSK|bedrock-|AIza|ya29[.]|sk-ant-).*" } }
-                                invert_match: true
-                                treat_missing_header_as_empty: true
+                              - *no_anthropic_key
+                              - *no_bearer_but_openais
                           route: &to_openai { cluster: openai, auto_host_rewrite: true, timeout: 0s }
                         - name: openai
                           match:
@@ -128,10 +156,7 @@ static_resources:
                           direct_response:
                             status: 404
                             body: { inline_string: "This gateway has no provider for that path and credential.\n" }
-                          typed_per_filter_config:
-                            envoy.filters.http.ext_proc:
-                              "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExtProcPerRoute
-                              disabled: true
+                          typed_per_filter_config: *no_filter
                 http_filters:
                   - name: envoy.filters.http.ext_proc
                     typed_config:
@@ -227,5 +252,23 @@ static_resources:
         typed_config:
           "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
           sni: generativelanguage.googleapis.com
+          auto_sni_san_validation: true
+          common_tls_context: *trust
+    - name: chatgpt
+      type: LOGICAL_DNS
+      dns_lookup_family: V4_PREFERRED
+      circuit_breakers: *many_calls
+      load_assignment:
+        cluster_name: chatgpt
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: { address: chatgpt.com, port_value: 443 }
+      transport_socket:
+        name: envoy.transport_sockets.tls
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext
+          sni: chatgpt.com
           auto_sni_san_validation: true
           common_tls_context: *trust

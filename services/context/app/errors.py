@@ -30,6 +30,7 @@ class WarningName(StrEnum):
     BREAKPOINTS_NOT_APPLIED = "breakpoints_not_applied"
     OVER_LIMIT = "over_limit"
     KEPT_RESULT_REMOVED = "kept_result_removed"
+    CLEARING_SKIPPED = "clearing_skipped"
     DIRECTIVE_ON_PROVIDER = "directive_on_provider"
 
 
@@ -66,6 +67,16 @@ def budget_too_small(path: str, limit: int, needed: int) -> ContextError:
         f"allows {limit} tokens, but the directive, tools, system messages and newest turn "
         f"need {needed} tokens"
     )
+    return _with_sizes(path, rule, limit, needed)
+
+
+def too_long(limit: int, tokens: int) -> ContextError:
+    """For a caller that would rather be refused than trimmed."""
+    rule = f"allows {limit} tokens, but the request has {tokens}, and on_overflow is refuse"
+    return _with_sizes("max_input_tokens", rule, limit, tokens)
+
+
+def _with_sizes(path: str, rule: str, limit: int, needed: int) -> ContextError:
     error = field_error(path, rule, Reason.BUDGET_TOO_SMALL)
     error.details.update(tokens_needed=str(needed), limit=str(limit))
     return error

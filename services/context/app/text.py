@@ -26,3 +26,13 @@ def without_reminders(text: str) -> str:
         return text
     rests = (piece.rpartition("</system-reminder>")[2] for piece in opened)
     return (own + "".join(rests)).strip()
+
+
+def split_at_last_reminders(text: str) -> tuple[str, str]:
+    """What comes before the `<system-reminder>` blocks that end it, and those blocks."""
+    start, opener = len(text), "<system-reminder>"
+    while (at := text.rfind(opener, 0, start)) >= 0:
+        if not text[at:start].rstrip().endswith("</system-reminder>"):
+            break
+        start = at
+    return text[:start], text[start:] and "\n" + text[start:]

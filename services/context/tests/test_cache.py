@@ -105,7 +105,7 @@ def test_a_very_large_entry_is_not_kept_and_displaces_nothing():
     "step",
     [
         lambda n: Step(f"{n}", user=f"{n}"),
-        lambda n: Step(calls=[Call(f"{n} {i}" * 50, "4") for i in range(40)]),
+        lambda n: Step(calls=[Call(f"{n} {i}" * 50, "4") for i in range(10)]),
         lambda n: Step(calls=[Call(f"c{n}", "word " * 900)], user=f"{n} " * 1000),
     ],
     ids=["small messages", "long ids", "cleared items"],

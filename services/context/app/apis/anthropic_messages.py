@@ -89,7 +89,7 @@ class AnthropicMessages(Api):
     tool_keys = ("tools", "tool_choice", "output_config", "output_format")
     other_keys = (
         *("thinking", "thread", "container", CLAUDE_BREAKPOINT, "context_management"),
-        *("anthropic_version", claude.BETAS),
+        *("compaction", "anthropic_version", claude.BETAS),
     )
     vocabulary = COMMON | Vocabulary(
         types={
@@ -120,7 +120,8 @@ class AnthropicMessages(Api):
         layout = super().layout(body, model)
         layout.thinking = type_of(body.get("thinking"))
         layout.model_in_path = "anthropic_version" in body
-        layout.manages_context = claude.manages_context(body.get)
+        layout.manages_context, layout.clears_results = claude.context_edits(body.get)
+        layout.asks_for_summary = type_of(body.get("compaction")) == "summarize"
         layout.is_thread, layout.may_pause = "thread" in body, True
         continues = type_of(body.get("thread")) == "continue"
         layout.history_on_provider = layout.system_on_provider = continues

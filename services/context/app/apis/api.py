@@ -1,5 +1,6 @@
 """What an adapter does. The defaults suit an array of messages with string or list content."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,13 @@ from .signs import Signs
 from .vocabulary import Vocabulary
 
 BLANK_LINE = "\n\n"
+# A few words of what each agent says.
+_SUMMARY_REQUEST = re.compile(
+    "Your task is to create a detailed summary of th"  # Claude Code
+    "|CONTEXT CHECKPOINT COMPACTION"  # Codex
+    "|(Generate a new|A previous|Critically evaluate the) <state_snapshot>"  # Gemini CLI
+    r"|Here is the conversation so far:\s+<conversation>"  # opencode
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -52,7 +60,12 @@ class Layout:
     """A cache breakpoint on the body as a whole, which stands for one at its end."""
     places_own_breakpoints: bool = False
     manages_context: bool = False
-    """Whether the body asks the provider to clear or compact its history."""
+    """Whether the body asks the provider to clear, compact or truncate its history."""
+    clears_results: bool = False
+    """Whether that is by clearing results."""
+    asks_for_summary: bool = False
+    must_say_json: bool = False
+    """Whether the provider refuses it unless a message has that word."""
 
 
 class Api(ABC):
@@ -67,7 +80,8 @@ class Api(ABC):
     signs: Signs
     paths: tuple[str, ...]
     """Patterns for the ends of its HTTP paths. The model is the group `model`; or `any_model`, on a
-    path that other APIs share; or `deployment`, where the body's own model is the better guide."""
+    path that other APIs share; or `deployment`, where the body's own model is the better guide.
+    The group `summary` marks a request for one."""
     reply_keys: tuple[str, ...]
     tool_keys: tuple[str, ...]
     """The keys that decide what the tools cost."""
@@ -126,6 +140,10 @@ class Api(ABC):
 
     @abstractmethod
     def read(self, item: Json, path: str) -> Reading: ...
+
+    def asks_for_summary(self, item: Json, reading: Reading) -> bool:
+        """Whether it is how an agent asks for its history to be summarised."""
+        return reading.role == "user" and bool(_SUMMARY_REQUEST.search(reading.own_words))
 
     def role_of(self, item: Json) -> Role | None:
         return message_role(item)

@@ -166,7 +166,9 @@ class BedrockConverse(Api):
         layout = super().layout(body, model)
         layout.reply_tokens = as_count(inner(body.get("inferenceConfig"), "maxTokens")) or 0
         layout.thinking = type_of(inner(body.get(_MODEL_FIELDS), "thinking"))
-        layout.manages_context = claude.manages_context((body.get(_MODEL_FIELDS, dict) or {}).get)
+        fields = body.get(_MODEL_FIELDS, dict) or {}
+        layout.manages_context, layout.clears_results = claude.context_edits(fields.get)
+        layout.asks_for_summary = type_of(fields.get("compaction")) == "summarize"
         layout.model_in_path = True
         layout.takes_system = ":prompt/" not in unquote(model)  # a stored prompt has its own
         return layout

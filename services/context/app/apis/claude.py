@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from ..text import is_blank
-from .body import Body, Json, inner, type_of
+from .body import Body, Json, inner, objects, type_of
 from .common_parts import CLAUDE_BREAKPOINT
 
 BILLING_HEADER = "x-anthropic-billing-header:"
@@ -51,8 +51,11 @@ def most_breakpoints_in(body: str) -> int:
     return body.count(f'"{CLAUDE_BREAKPOINT}"')
 
 
-def manages_context(field: Callable[[str], object]) -> bool:
-    return bool(inner(field("context_management"), "edits"))
+def context_edits(field: Callable[[str], object]) -> tuple[bool, bool]:
+    """Whether the provider is asked to make room in any way, and whether by clearing results."""
+    kinds = [type_of(edit) for edit in objects(inner(field("context_management"), "edits"))]
+    clears = any(kind.startswith("clear_tool_uses") for kind in kinds)
+    return clears or any(kind.startswith("compact") for kind in kinds), clears
 
 
 def put_breakpoint_on_last(carriers: list[Json], point: Json | None) -> bool:

@@ -45,6 +45,7 @@ from .vocabulary import (
 
 # Where a response has one of these, the model may be shown nothing else of it.
 _OUTPUT_KEYS = ("output", "error")
+_KEPT_CHARACTERS = 200  # of a cleared response
 _WITH_METADATA = ("part", "video", "speech", "document", "spreadsheet", "audio", "image")
 
 
@@ -111,7 +112,7 @@ def _response(reader: PartReader, part: Json, key: str) -> list[Part]:
     if response is not None:
         content.append(Text(result, "response", clippable=True))
     found = Result.at(Slot(part, key), content, call, string_at(result, "name"))
-    found.frame = compact({_lone_text(response or {}) or "output": ""})
+    found.frame = compact(_cleared(response or {}, ""))
     return [*reader.fields(result, but=["response", "parts"]), found]
 
 
@@ -240,8 +241,7 @@ class Gemini(Api):
         if slot.key not in _RESPONSE:
             slot.value = placeholder
             return
-        key = _lone_text(slot.value.get("response") or {}) or "output"
-        slot.value["response"] = {key: placeholder}
+        slot.value["response"] = _cleared(slot.value.get("response") or {}, placeholder)
         slot.value.pop("parts", None)
 
     def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
@@ -260,6 +260,17 @@ def _parts_of(item: Json, path: str) -> list[Json]:
 
 def _is_response(part: Json) -> bool:
     return any(map(part.get, _RESPONSE))
+
+
+def _cleared(response: Json, placeholder: str) -> Json:
+    """Short fields stay, such as an exit code, and so does the `url` that computer use requires."""
+    kept, room = {}, _KEPT_CHARACTERS
+    for key, value in response.items():
+        if (size := len(key) + len(compact(value))) <= room or key == "url":
+            kept[key], room = value, room - size * (key != "url")
+    if not (gone := [key for key in response if key not in kept]):
+        return kept or {"output": placeholder}
+    return kept | {"error" if "error" in gone else gone[0]: placeholder}
 
 
 def _lone_text(response: Json) -> str:

@@ -2,7 +2,8 @@
 
 from ..tokens.families import Caching, Family
 from .api import Api, Layout
-from .body import Body, Json, inner, type_of
+from .body import Body, Json, inner, objects, type_of
+from .claude import context_edits
 from .common_parts import CLAUDE_BREAKPOINT, OPENAI_BREAKPOINT
 from .parts import Tool
 
@@ -18,7 +19,11 @@ class OpenAIApi(Api):
         layout.breakpoint = (
             point if isinstance(point := body.get(CLAUDE_BREAKPOINT), dict) else None
         )
-        layout.manages_context = bool(body.get("context_management"))
+        by_claudes_edits, layout.clears_results = context_edits(body.get)  # as gateways take them
+        compacts = bool(objects(body.get("context_management")))
+        layout.manages_context = by_claudes_edits or compacts or body.get("truncation") == "auto"
+        output = body.get("response_format") or inner(body.get("text"), "format")
+        layout.must_say_json = type_of(output) == "json_object"
         return layout
 
     def caching(self, family: Family) -> Caching:

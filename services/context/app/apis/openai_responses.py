@@ -39,12 +39,12 @@ class OpenAIResponses(OpenAIApi):
     name = "openai_responses"
     items_key, system_key = "input", "instructions"
     signs = Signs(name, "OpenAI", ("input", "instructions"))
-    paths = (r"/responses",)
+    paths = (r"/responses(?P<summary>/compact)?",)
     reply_keys = ("max_output_tokens",)
     tool_keys = ("tools", "tool_choice", "text")
     other_keys = (
         *("reasoning", "prompt_cache_options", CLAUDE_BREAKPOINT),
-        *("previous_response_id", "conversation", "context_management"),
+        *("previous_response_id", "conversation", "context_management", "truncation"),
     )
     part_keys = ("content", "output", "outputs", "results")
     text_type = "input_text"
@@ -121,6 +121,9 @@ class OpenAIResponses(OpenAIApi):
             answers, tool = string_at(item, "approval_request_id"), string_at(item, "name", "type")
             parts = [Result.in_fields(parts, answers, tool)]
         return Reading("assistant", parts)
+
+    def asks_for_summary(self, item: Json, reading: Reading) -> bool:
+        return type_of(item) == "compaction_trigger" or super().asks_for_summary(item, reading)
 
     def is_message(self, item: Json) -> bool:
         """Other items may have a role too, but no content."""

@@ -3,6 +3,7 @@
 A part points into the decoded item that it was read from, so editing the part edits that item.
 """
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from itertools import dropwhile
 from typing import Any, Literal, TypeVar
@@ -14,6 +15,8 @@ from ..text import without_reminders
 from .body import Json, compact
 
 BUILT_IN_TOKENS = 700
+_SHORT = 1000  # characters
+_UNCHANGED = re.compile(r"unchanged|not changed|no changes? since|already (been )?read", re.I)
 
 MediaKind = Literal["image", "document", "audio", "video"]
 
@@ -132,6 +135,10 @@ class ToolUse(Group):
     hosted: bool | None = False
     """Whether the provider runs the tool. None if only the result can tell."""
 
+    @property
+    def digest(self) -> int:
+        return hash((self.tool, *(str(t) for t in find(Text, self.content) if t.is_arguments)))
+
 
 class Result(Group):
     call: str
@@ -143,6 +150,11 @@ class Result(Group):
     """If the result itself names it."""
     frame: str = ""
     """What the model reads around a placeholder."""
+
+    @property
+    def points_back(self) -> bool:
+        text = "".join(map(str, find(Text, self.content)))
+        return len(text) <= _SHORT and bool(_UNCHANGED.search(text))
 
     @classmethod
     def at(cls, slot: Slot, content: list["Part"], call: str, tool: str = "") -> "Result":
@@ -247,6 +259,11 @@ class Reading(Struct):
         """A message's text, apart from results, documents and the reminders that agents add."""
         texts = (str(part) for part in self.parts if isinstance(part, Text) and part.clippable)
         return "\n".join(filter(str.strip, map(without_reminders, texts)))
+
+    @property
+    def short_words(self) -> str:
+        """A user's own, if they are few enough to quote."""
+        return words if self.role == "user" and len(words := self.own_words) <= _SHORT else ""
 
     @property
     def is_user_request(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import ContextError
 from ..identifiers import identifiers_in
+from ..text import split_at_last_reminders
 from .api import Api
 from .body import Json, compact, decode
 from .parts import Reading, Result, Slot, Text, find
@@ -19,6 +20,7 @@ CLIPPED_TOKENS = 36
 
 MANY_PARTS = 8
 _MOST_NAMES = 60  # in a placeholder
+_ENDING = 100  # characters, likewise
 _SHORTEST_VALUE = 100  # characters: an argument this short, such as a path, stays whole
 
 Marker = Callable[[int], str]
@@ -38,7 +40,7 @@ def clear(
     for slot in result.slots:
         texts = [slot] if isinstance(slot, Text) else find(Text, result.content)
         size = count(str(slot)) if isinstance(slot, Text) else tokens
-        text = _placeholder("\n".join(map(str, texts)), size)
+        text = _placeholder("\n".join(map(_unwrapped, texts)))
         cost = count(text) + count(result.frame)
         if 2 * cost <= size:
             write(slot, text)
@@ -90,15 +92,35 @@ def join_texts(api: Api, item: Json, reading: Reading) -> bool:
     return has_many
 
 
-def _placeholder(text: str, tokens: int) -> str:
-    """It depends on nothing but its own result, so that it is the same on every turn."""
+def _unwrapped(text: Text) -> str:
+    """Some APIs need an object around a result that is only a string."""
+    values = list(text.value.values()) if isinstance(text.value, dict) else []
+    return values[0] if len(values) == 1 and isinstance(values[0], str) else str(text)
+
+
+def _placeholder(text: str) -> str:
+    """It depends on nothing but its own result, so that it is the same on every call.
+
+    The end of a result tells how its call went, and a reminder after it may have a user's words.
+    """
+    text, reminders = split_at_last_reminders(text)
     names, room = [], len(text) // 10
     for name, _ in identifiers_in(text).most_common(_MOST_NAMES):
         if len(name) < room:
             names.append(name)
             room -= len(name) + 1
-    mentioned = f" It mentioned: {' '.join(names)}" if names else ""
-    return f"[Result cleared: {tokens} tokens. Call the tool again if you need it.{mentioned}]"
+    mentioned = f" It mentioned: {' '.join(names)}." if names else ""
+    ending = text.rstrip()[-_ENDING:]
+    return f"[Result cleared to save space.{mentioned} It ended: …{ending}]{reminders}"
+
+
+def note_of_drop(quotes: Sequence[str]) -> str:
+    """`quotes` are what the user said in the messages that were dropped."""
+    return "".join([DROPPED, *map(quoting, quotes)])
+
+
+def quoting(words: str) -> str:
+    return f"\n[The user had said: {words}]"
 
 
 def _joined(api: Api, parts: list[object]) -> list[object]:

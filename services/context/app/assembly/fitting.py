@@ -80,7 +80,7 @@ class StringFitting(Struct, frozen=True, kw_only=True):
                 MessageEdit(indexes[position], action, history.saved(position, texts))
                 for position, action in sorted(cut.actions.items())
             ]
-            trimmed = replace(pieces, history=history.with_marker(texts))
+            trimmed = replace(pieces, history=history.with_marker(texts, cut))
             alone = costs.sections(trimmed.only(texts, ()))
             chosen = self._memories.choose(min(self.limit - sum(alone) - slack, self._most(slack)))
             kept = trimmed.only(texts, set(chosen))

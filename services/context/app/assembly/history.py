@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 
 from ..apis.parts import Result, Text, find
-from ..apis.shortening import DROPPED, clear, clip
+from ..apis.shortening import DROPPED, clear, clip, quoting
 from ..formatter import PIECE_BREAK
 from ..messages import Message, role_of
 from ..trimming.outlines import CallOutline, Outline, ResultOutline, task_of
@@ -79,29 +79,40 @@ class StableHistory:
         piece = pieces.get(self._indexes[position])
         return self.outlines[position].tokens - (self._count(piece + PIECE_BREAK) if piece else 0)
 
-    def with_marker(self, pieces: dict[int, str]) -> dict[int, str]:
+    def with_marker(self, pieces: dict[int, str], cut: Cut) -> dict[int, str]:
         """After the task, or else ahead of all that is left."""
         if len(pieces) == len(self._pieces):
             return pieces
+        note = DROPPED + "".join(self._quote(self._indexes[at]) for at in cut.quoted)
         if task := task_of(self.outlines):
             last = self._indexes[task[-1]]
-            return pieces | {last: pieces[last] + PIECE_BREAK + DROPPED}
+            return pieces | {last: pieces[last] + PIECE_BREAK + note}
         first = next(iter(pieces))
-        return pieces | {first: DROPPED + PIECE_BREAK + pieces[first]}
+        return pieces | {first: note + PIECE_BREAK + pieces[first]}
+
+    def _quote(self, index: int) -> str:
+        """Rendered as a message's later lines are, so that it can't pose as structure."""
+        words = PlainMessage(self._messages[index]).read().short_words
+        return words and self._render(Message("user", quoting(words))).removeprefix("user: ")
 
     def _outline(self, index: int, link: Link) -> Outline:
         sent, tokens = self._messages[index], self._count(self._pieces[index] + PIECE_BREAK)
         reading = (message := PlainMessage(sent)).read()
         is_reminder = bool(reading.texts) and not reading.own_words
+        digests = {call.id: hash((call.name, call.arguments)) for call in sent.tool_calls}
         if is_worth_clipping := tokens > _WORTH_CLIPPING and link.role != "system":
             self._clip(message, 0)
         return Outline(
             role=reading.role,
             tokens=tokens,
             unclippable=self._cost(message) if is_worth_clipping else tokens,
-            calls=tuple(map(CallOutline, link.calls)),
-            results=(ResultOutline(),) * len(reading.results),
+            calls=tuple(CallOutline(one, digest=digests.get(one, 0)) for one in link.calls),
+            results=tuple(
+                ResultOutline(call=link.answers, points_back=result.points_back)
+                for result in reading.results
+            ),
             answers=(link.answers,) if link.answers else (),
+            quote=self._count(quote) + 1 if (quote := self._quote(index)) else 0,
             is_reminder=is_reminder,
             is_pinned=any(part.type == "compaction" for part in sent.parts),
         )

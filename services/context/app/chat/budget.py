@@ -1,6 +1,7 @@
 """What a body costs on its model, and the most that it may cost."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from ..limits import Limits
 from ..tokens.models import Model, margin_for
 from ..trimming.outlines import Outline
 from .conversation import Conversation, Item
+from .options import PrepareOptions, refuses_overflow
 
 
 class ToolsCost(Struct, frozen=True):
@@ -21,6 +23,10 @@ class ToolsCost(Struct, frozen=True):
     """What each deferred tool costs once it is loaded."""
     count: int
     breakpoints: int
+
+
+Overflow = Literal["trim", "refuse", "pass"]
+"""What becomes of a body that is over its limit."""
 
 
 class Budget:
@@ -67,6 +73,16 @@ class Budget:
     def tool_tokens(self, items: Sequence[Item]) -> int:
         loaded = {name for item in items for name in item.outline.loads}
         return self.tools.tokens + sum(self.tools.deferred.get(name, 0) for name in loaded)
+
+
+def overflow_of(conversation: Conversation, options: PrepareOptions) -> Overflow:
+    """The model's own window is left to a client or a provider that already manages it."""
+    layout = conversation.layout
+    if layout.history_on_provider or conversation.family.is_speech:
+        return "pass"
+    if options.get("max_input_tokens"):
+        return "refuse" if refuses_overflow(options) else "trim"
+    return "pass" if refuses_overflow(options) or layout.manages_context else "trim"
 
 
 def _less(limit: int | None, margin: int) -> int | None:

@@ -97,6 +97,12 @@ class Conversation:
         return any(item.outline.has_reasoning for item in self.visible)
 
     @property
+    def asks_for_summary(self) -> bool:
+        """Of its history. The request for one comes after the model's last answer."""
+        newest = takewhile(lambda item: item.role != "assistant", reversed(self.items))
+        return self.layout.asks_for_summary or any(one.outline.asks_for_summary for one in newest)
+
+    @property
     def changed(self) -> bool:
         return self._encoded() != self._as_sent
 

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from ..apis.api import BLANK_LINE
 from ..apis.parts import Breakpoint, Text, find
-from ..apis.shortening import DROPPED, clip, join_texts
+from ..apis.shortening import DROPPED, clip, join_texts, note_of_drop
 from ..errors import budget_too_small
 from ..messages import Action, MessageEdit
 from ..trimming.outlines import Outline, task_of
 from ..trimming.room import UNLIMITED, Room
 from ..trimming.stable import Cut, Policy, plan_cut
-from .budget import Budget
+from .budget import Budget, Overflow
 from .clearing import Clearer
 from .conversation import Conversation, Item
 from .directive import Directive
@@ -25,6 +25,7 @@ from .memories import MemoryPlan
 from .options import PrepareOptions, kept_tools
 
 _IMAGE_REMOVED = "[An earlier image was removed, since the model takes only so many.]"
+_JSON_WANTED = "[Reply in JSON.]"
 _IMAGE_BATCH = 0.4  # of the cap: each removal changes the prompt, and so costs the cache
 
 
@@ -34,6 +35,7 @@ class Trimmed(Struct, frozen=True, kw_only=True):
     stale: list[Item] = []
     """The items from before the last change that trimming made to the history."""
     lost_kept_result: bool = False
+    skipped_clearing: bool = False
     fits: bool = True
 
 
@@ -43,6 +45,7 @@ class Fitting(Struct, frozen=True):
     directive: Directive
     options: PrepareOptions
     clearer: Clearer
+    overflow: Overflow
 
     def trim(self, memories: MemoryPlan, slack: int, *, binds_thinking: bool) -> Trimmed:
         """Raises `ContextError` if it can't fit, unless the options ask for a best effort."""
@@ -70,12 +73,17 @@ class Fitting(Struct, frozen=True):
             edits.append(MessageEdit(items[at].index or 0, action, saved))
         if documents := [at for at in cut.actions if outlines[at].has_document]:
             self.conversation.remove_citations(items[min(documents) :])
-        self._drop({items[at] for at, action in cut.actions.items() if action == "dropped"})
+        quotes = [self.conversation.read(items[at]).short_words for at in cut.quoted]
+        self._drop({items[at] for at, action in cut.actions.items() if action == "dropped"}, quotes)
+        if cut.actions and self.conversation.layout.must_say_json:
+            self._say_json()
+        is_off = self.conversation.layout.clears_results or policy.clear_until < UNLIMITED
         return Trimmed(
             edits=edits,
             early_cuts=[items[at] for at in cut.early_cuts],
             stale=items[: max(cut.unchanged_from, before_image_loss)],
             lost_kept_result=cut.lost_kept_result,
+            skipped_clearing=bool(self.options.get("clear_above_tokens") and is_off),
             fits=cut.needed is None,
         )
 
@@ -94,7 +102,9 @@ class Fitting(Struct, frozen=True):
 
     def _room(self, memories: MemoryPlan, slack: int, binds_thinking: bool) -> Room:
         budget, billing = self.budget, self.budget.billing
-        limit = UNLIMITED if budget.steady_limit is None else budget.steady_limit
+        if self.overflow != "trim" or budget.steady_limit is None:
+            return Room(limit=UNLIMITED, most=UNLIMITED, preferred=UNLIMITED, marker=0)
+        limit = budget.steady_limit
         most, spare = limit - budget.fixed_tokens - slack, (budget.limit or limit) - limit
         return Room(
             limit=limit,
@@ -114,7 +124,7 @@ class Fitting(Struct, frozen=True):
         if spared := options.get("keep_results"):
             policy = replace(policy, spared=spared, spared_early=spared)
         above = options.get("clear_above_tokens")
-        if above and not self.conversation.layout.manages_context:
+        if above and not self.conversation.layout.clears_results:
             policy = replace(policy, clear_above=max(0, above - self.budget.fixed_tokens))
             # Each batch would cost the model its bound thinking, so stop at the first block.
             if binds_thinking:
@@ -180,18 +190,27 @@ class Fitting(Struct, frozen=True):
             tokens, start = billing.texts(texts), self.directive.start_of(item)
             clip(texts, tokens, tokens - excess, lambda: billing.texts(texts), start)
 
-    def _drop(self, dropped: set[Item]) -> None:
+    def _drop(self, dropped: set[Item], quotes: list[str]) -> None:
         """Removes them, and appends a note to the task, so that roles still alternate."""
         conversation = self.conversation
         if not dropped:
             return
-        items, visible = conversation.items, conversation.visible
+        items, visible, note = conversation.items, conversation.visible, note_of_drop(quotes)
         first = next(at for at, item in enumerate(items) if item in dropped)
         task = (visible[at] for at in task_of([item.outline for item in visible]))
         if users := [item for item in task if item.role == "user" and item not in dropped]:
             ahead = set(items[:first])
             last = next((user for user in reversed(users) if user in ahead), users[-1])
-            conversation.append(last, DROPPED)
+            conversation.append(last, note)
         else:
-            items.insert(first, conversation.new_item(conversation.api.message("user", DROPPED)))
+            items.insert(first, conversation.new_item(conversation.api.message("user", note)))
         conversation.remove(dropped)
+
+    def _say_json(self) -> None:
+        """Any later message that has the word may go, so the start must have it from now on."""
+        conversation = self.conversation
+        first = next((item for item in conversation.visible if item.role == "user"), None)
+        start = (one for one in [*conversation.opening, first] if one and not one.in_system_field)
+        texts = (str(text) for item in start for text in conversation.read(item).texts)
+        if first and not any("json" in text.lower() for text in texts):
+            conversation.append(first, _JSON_WANTED)

@@ -6,7 +6,7 @@ Each has the name of its field in the proto, and a line of help. To add one, dec
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from ..errors import check_caps, field_error
 from ..memories import ScoredMemory
@@ -39,6 +39,7 @@ class PrepareOptions(TypedDict, total=False):
     clear_above_tokens: Annotated[int, "from this size, clear old results when that saves money"]
     keep_results: Annotated[int, "how many new results to spare; default: 5, and 3 at the limit"]
     best_effort: Annotated[bool, "trim the task too, and answer even if the body can't fit"]
+    on_overflow: Annotated[str, "trim, the default; or refuse, for a client that compacts"]
 
 
 class ServerOptions(TypedDict, total=False):
@@ -94,6 +95,8 @@ def check_options(options: PrepareOptions) -> None:
     check_directive(options)
     _check_patterns("keep_tools", options.get("keep_tools", ()))
     _check_patterns("keep_latest_tools", options.get("keep_latest_tools", ()))
+    if canonical(options.get("on_overflow", "")) not in ("", "trim", "refuse"):
+        raise field_error("on_overflow", "must be trim or refuse")
     if placement(options) not in _PLACEMENTS:
         raise field_error("memory_placement", f"must be one of {', '.join(_PLACEMENTS)}")
 
@@ -105,6 +108,10 @@ def check_directive(options: PrepareOptions) -> None:
 
 def placement(options: PrepareOptions) -> str:
     return canonical(options.get("memory_placement", "")) or "turn"
+
+
+def refuses_overflow(options: Mapping[str, Any]) -> bool:
+    return canonical(options.get("on_overflow") or "") == "refuse"
 
 
 def check_keywords(given: Mapping[str, object], known: type) -> None:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..apis import read_body
 from ..apis.body import decode
 from ..billing import Billing
 from ..cache import TenantCache
-from ..errors import WarningName
+from ..errors import WarningName, too_long
 from ..formatter import ContextFormatter
 from ..limits import NO_LIMITS, Limits
 from ..markup.memory_tags import NonceKey
@@ -15,7 +17,7 @@ from ..text import is_blank
 from ..tokens.models import Model, ModelTable, control_tokens_of
 from ..trimming.room import UNLIMITED, until_it_fits
 from .breakpoints import Breakpoints
-from .budget import Budget, cost_of_tools
+from .budget import Budget, cost_of_tools, overflow_of
 from .checking import Essentials
 from .clearing import Clearer
 from .conversation import Conversation
@@ -52,10 +54,14 @@ class ChatPreparer:
         self, request: PrepareRequest, cache: TenantCache, limits: Limits, slack: int
     ) -> tuple[PreparedChat[bytes], int]:
         """Leaves `slack` tokens unused. Returns the result, and by how much it is too large."""
-        options = request.options
 
         # 1. Read the body, and note what it must not lose.
         conversation, budget = self._read(request, cache, limits)
+        had_memories = request.memories_in_use
+        if conversation.asks_for_summary:
+            request = _for_a_summary(request, budget.tokens(conversation), budget.model)
+            conversation, budget = self._read(request, cache, limits)
+        options = request.options
         layout, model = conversation.layout, budget.model
         named = self._models.resolve(layout.model)
         binding = binding_of(conversation, [model.family, named.family])
@@ -69,26 +75,29 @@ class ChatPreparer:
 
         # 3. Escape what poses as structure, and decide where memories will go and in what room.
         escape_control_tokens(conversation, directive, ruling.control_tokens)
-        if request.memories_in_use and not ruling.family.is_speech:
+        if had_memories and not ruling.family.is_speech:
             escape_forged_tags(conversation, directive)
         binds = binding is not None
         plan = self._planner.plan(conversation, budget, directive, request, binds_thinking=binds)
 
         # 4. Trim.
+        overflow = overflow_of(conversation, options)
         clearer = Clearer(conversation, budget.billing, cache)
-        fitting = Fitting(conversation, budget, directive, options, clearer)
+        fitting = Fitting(conversation, budget, directive, options, clearer, overflow)
         trimmed = fitting.trim(plan, slack, binds_thinking=binds)
 
         # 5. Remove the thinking that is now invalid, and ask the provider to drop any other.
         headers, risks_thinking = dict[str, str](), False
-        if binding and (request.memories_in_use or conversation.changed):
+        if binding and (had_memories or conversation.changed):
             moved = plan.stale(conversation) if request.memories_in_use else []
+            moved = conversation.visible if had_memories and not request.memories_in_use else moved
             stale = {*directive.stale, *trimmed.stale, *moved}
             headers, risks_thinking = settle_thinking(conversation, binding, stale)
 
         # 6. Add the memories that fit, and the prompt cache's breakpoints.
         history_tokens = budget.tokens(conversation)
-        left = UNLIMITED if budget.limit is None else budget.limit - history_tokens
+        is_open = budget.limit is None or overflow == "refuse"
+        left = UNLIMITED if is_open else (budget.limit or 0) - history_tokens
         text, memories_used = plan.choose(left, slack)
         place = plan.place if text else None
         _add_memories_and_breakpoints(conversation, directive, options, place, text, breakpoints)
@@ -100,6 +109,8 @@ class ChatPreparer:
 
         # 8. Account for it.
         items, tokens = conversation.visible, budget.tokens(conversation)
+        if overflow == "refuse" and budget.limit and tokens > budget.limit:
+            raise too_long(budget.limit, tokens)
         memory_tokens = tokens - history_tokens if text else 0
         tool_tokens = budget.tool_tokens(items)
         message_tokens = tokens - memory_tokens - tool_tokens
@@ -117,6 +128,7 @@ class ChatPreparer:
             WarningName.BREAKPOINTS_NOT_APPLIED: breakpoints.are_lacking(bool(memory_tokens)),
             WarningName.OVER_LIMIT: not trimmed.fits and tokens > (budget.limit or 0),
             WarningName.KEPT_RESULT_REMOVED: trimmed.lost_kept_result,
+            WarningName.CLEARING_SKIPPED: trimmed.skipped_clearing,
             WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and not layout.takes_system,
         }
         result = PreparedChat(
@@ -139,8 +151,7 @@ class ChatPreparer:
             tool_tokens=tool_tokens,
             model_entry=model.entry,
         )
-        is_left_whole = layout.history_on_provider or ruling.family.is_speech
-        limit = UNLIMITED if budget.limit is None or is_left_whole else budget.limit
+        limit = UNLIMITED if budget.limit is None or overflow != "trim" else budget.limit
         excess = max(
             memory_tokens - (options.get("max_memory_tokens") or UNLIMITED), tokens - limit
         )
@@ -165,6 +176,17 @@ class ChatPreparer:
         return conversation, Budget(
             billing, tools, layout, model, options.get("max_input_tokens", 0)
         )
+
+
+def _for_a_summary(request: PrepareRequest, tokens: int, model: Model) -> PrepareRequest:
+    """A summary must be of all that the agent saw, and outlives the memories, so it gets none.
+
+    Only a history that the provider would refuse is still cleared and trimmed.
+    """
+    options = request.options | {"memories": (), "max_memory_tokens": 0, "max_input_tokens": 0}
+    if tokens <= (model.window or UNLIMITED):
+        options |= {"on_overflow": "refuse", "clear_above_tokens": 0}
+    return replace(request, options=options, memories_looked_up=False)
 
 
 def _ruling(model: Model, named: Model) -> Model:

@@ -33,29 +33,42 @@ _NAMES = {
 }
 
 
+_TOO_LONG = {
+    "anthropic": "prompt is too long: {} tokens > {} maximum",
+    "google": "The input token count ({}) exceeds the maximum number of tokens allowed ({}).",
+    "openai": "This model's maximum context length is {1} tokens. However, your messages have {0}.",
+}
+
+
+def in_words_of(vendor: str, refusal: Refused) -> str:
+    if not refusal.too_long:
+        return refusal.message
+    return _TOO_LONG.get(vendor, "Input is too long for requested model.").format(*refusal.too_long)
+
+
 def error_reply(path: str, anthropic_version: str, refusal: Refused) -> tuple[dict[str, str], Json]:
     """The response's headers and body."""
     names, headers = _NAMES.get(refusal.status, _INVALID), {"content-type": "application/json"}
     vendor = APIS[chat.api].vendor if (chat := chat_path(path)) else ""
-    path, (needed, limit) = unquote(path.partition("?")[0]), refusal.too_long or (0, 0)
-
-    def message_or(too_long: str) -> str:
-        return too_long if refusal.too_long else refusal.message
-
+    path = unquote(path.partition("?")[0])
     if "/model/" in path:
-        message = message_or("Input is too long for requested model.")
+        message = in_words_of("amazon", refusal)
         return headers | {"x-amzn-errortype": names.amazon}, {"message": message}
     if vendor == "anthropic" or (not vendor and anthropic_version):
-        message = message_or(f"prompt is too long: {needed} tokens > {limit} maximum")
-        return headers, {"type": "error", "error": {"type": names.anthropic, "message": message}}
+        error = {"type": names.anthropic, "message": in_words_of("anthropic", refusal)}
+        return headers, {"type": "error", "error": error}
     if vendor == "google" or (not vendor and re.search("/v1beta|/publishers/|:[A-Za-z]+$", path)):
-        over = f"({needed}) exceeds the maximum number of tokens allowed ({limit})."
-        message = message_or(f"The input token count {over}")
+        message = in_words_of("google", refusal)
         return headers, {
             "error": {"code": refusal.status, "message": message, "status": names.google}
         }
     kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
     code = "context_length_exceeded" if refusal.too_long else None
     return headers, {
-        "error": {"message": refusal.message, "type": kind, "param": None, "code": code}
+        "error": {
+            "message": in_words_of("openai", refusal),
+            "type": kind,
+            "param": None,
+            "code": code,
+        }
     }

@@ -1,7 +1,7 @@
 """A gateway's options: PrepareChat's, and two of its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from ..chat.options import PrepareOptions, ServerOptions
@@ -10,6 +10,8 @@ from ..errors import field_error
 OtherRoutes = Literal["pass", "refuse"]
 OnFailure = Literal["directive_only", "refuse"]
 
+# These were seen to compact their history, and go on, when told that a prompt is too long.
+_COMPACT_WHEN_TOLD = ("claude-cli/", "opencode/")
 _OWN = {"other_routes": OtherRoutes, "on_failure": OnFailure}
 OPTION_TYPES = {**PrepareOptions.__annotations__, **ServerOptions.__annotations__, **_OWN}
 
@@ -31,6 +33,12 @@ class GatewayOptions:
         other: Any = fields.pop("other_routes", None)
         failure: Any = fields.pop("on_failure")
         return cls(other, failure, fields)
+
+    def for_client(self, user_agent: str) -> "GatewayOptions":
+        """Trimming would hide the history's size from an agent that compacts it."""
+        if self.fields.get("on_overflow") or not user_agent.startswith(_COMPACT_WHEN_TOLD):
+            return self
+        return replace(self, fields={**self.fields, "on_overflow": "refuse"})
 
     @property
     def expects_directive(self) -> bool:

@@ -5,6 +5,7 @@ from http import HTTPStatus
 from typing import Protocol
 
 from ..apis import read_body
+from ..chat.options import refuses_overflow
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason
 from ..tokens.families import family_of
@@ -57,7 +58,12 @@ def check_fallback(
     `is_stored`: the directive was to be looked up, even though the options name no version of it.
     """
     is_stored |= options.expects_directive and not options.fields.get("directive")
-    if options.on_failure == "refuse" or (is_stored and error.reason in _CLIENTS_FAULTS):
+    is_asked_for = error.reason == Reason.BUDGET_TOO_SMALL and refuses_overflow(options.fields)
+    if (
+        is_asked_for
+        or options.on_failure == "refuse"
+        or (is_stored and error.reason in _CLIENTS_FAULTS)
+    ):
         raise refusal_for(error)
     if is_stored:
         raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the directive is not available")

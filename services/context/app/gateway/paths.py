@@ -6,10 +6,13 @@ path is a chat call if any reading makes it one, and is harmless only if every r
 
 import posixpath
 import re
+from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..apis import APIS
+from ..apis.body import Body
+from ..errors import ContextError
 
 _MOST_DECODINGS = 3
 _PATTERNS = [
@@ -45,7 +48,14 @@ class ChatPath(NamedTuple):
     is_deployment: bool = False
     """Whether `model` is only the operator's name for it."""
 
+    is_summary: bool = False
+    is_chatgpts: bool = False
+    """Whether it goes to ChatGPT's backend, which only a header tells."""
+
     def model_for(self, body: bytes) -> str:
+        if self.is_chatgpts:  # whose rules differ from those of OpenAI's API
+            with suppress(ContextError):
+                return f"chatgpt/{Body(body).get('model', str)}"
         return "" if self.is_deployment and b'"model"' in body else self.model
 
     def takes(self, body: bytes) -> bool:
@@ -59,8 +69,11 @@ def chat_path(path: str) -> ChatPath | None:
         for api, pattern in _PATTERNS:
             if found := pattern.search(reading):
                 named = {group: name for group, name in found.groupdict().items() if name}
+                is_summary = bool(named.pop("summary", ""))
                 model = next(iter(named.values()), "")
-                return ChatPath(api, model, "any_model" not in named, "deployment" in named)
+                return ChatPath(
+                    api, model, "any_model" not in named, "deployment" in named, is_summary
+                )
     return None
 
 

@@ -22,6 +22,8 @@ class CallOutline(Struct, frozen=True):
     hosted: bool | None = False
     by_code: str | None = None
     """Both mean what those of `ToolUse` do."""
+    digest: int = 0
+    """The same for calls with the same tool and arguments."""
 
 
 class ResultOutline(Struct, frozen=True):
@@ -29,6 +31,8 @@ class ResultOutline(Struct, frozen=True):
     call: str = ""
     tool: str = ""
     """If the result names it. Otherwise its call does."""
+    points_back: bool = False
+    """Whether it only says that an identical call's earlier result still holds."""
 
 
 class Outline(Struct, frozen=True, kw_only=True):
@@ -48,6 +52,8 @@ class Outline(Struct, frozen=True, kw_only=True):
     """The ids of all the calls that it has results for."""
     loads: tuple[str, ...] = ()
     """The deferred tools that the model is shown from here on."""
+    quote: int = 0
+    """What quoting the user's words would cost if it were dropped. 0 unless they are short."""
     is_pinned: bool = False
     """Whether it must never be dropped, as a summary must not."""
     is_reminder: bool = False
@@ -72,6 +78,7 @@ class Outline(Struct, frozen=True, kw_only=True):
     has_document: bool = False
     has_citation: bool = False
     has_memory_tag: bool = False
+    asks_for_summary: bool = False
     has_control_token: bool = False
     has_large_image: bool = False
     is_estimate: bool = False

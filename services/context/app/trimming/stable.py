@@ -21,6 +21,10 @@ user request or a kept result; while it is the newest; and while a later step ca
 loads. System messages and the newest user request are never clipped, so nothing here can take from
 the directive, the opening system text or that request.
 
+Two things outlast their turn to go. A user's short message is quoted when its step is dropped, in
+up to a tenth of the limit. And while a result only says that an earlier one still holds, that one
+is kept, and comes back if it has gone.
+
 If the whole conversation is still too large, it gets the last resorts. The next call knows nothing
 of those, so whatever fits again comes back.
 
@@ -34,7 +38,7 @@ or cost, and asks `_Queues` what is the oldest that it may take. Messages are kn
 """
 
 from bisect import bisect_left, insort
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from heapq import heappop, heappush
 from math import ceil
@@ -78,6 +82,8 @@ class Cut(Struct, frozen=True, kw_only=True):
     """Each message's cost afterwards. For one to be clipped, the most that it may cost."""
     cleared: Mapping[int, Collection[int]] = {}
     """The positions of the results to clear, in each message that has any."""
+    quoted: Sequence[int] = ()
+    """The dropped messages whose words are to be quoted."""
     kept: Collection[ResultAt] = ()
     """These are not to be clipped."""
     early_cuts: Sequence[int] = ()
@@ -107,6 +113,8 @@ _STAGES = (
 _LARGE_MESSAGE, _LARGE_STEP = 1 / 4, 1 / 2
 # Shares of the room. Fewer kept results are given up at once than others.
 _REFILL, _DROP_ABOVE, _REFILL_BY_DROPPING, _REFILL_WITH_KEPT = 0.6, 0.7, 0.4, 0.8
+_QUOTES = 1 / 10  # of the limit
+_SMALLEST_CLEARED_EARLY = 250  # tokens: a smaller result is often a person's answer
 _SMALLEST_CLIP = 48  # tokens of a message's own text
 # For a token, against the base price: a read from the cache, and a write in place of that read.
 _CARRYING, _REWRITING = 0.1, 1.15
@@ -145,8 +153,8 @@ def _sizes(outlines: Sequence[Outline]) -> tuple[int, int]:
 class _Ledger:
     """What has been done to each message so far, and what it costs now."""
 
-    def __init__(self, outlines: Sequence[Outline], marker: int, savings: Savings) -> None:
-        self._outlines, self._marker, self._savings = outlines, marker, savings
+    def __init__(self, outlines: Sequence[Outline], room: Room, savings: Savings) -> None:
+        self._outlines, self._marker, self._savings = outlines, room.marker, savings
         self.task = task_of(outlines)
         self.actions: dict[int, Action] = {}
         self.cleared: dict[int, set[int]] = {}
@@ -154,11 +162,13 @@ class _Ledger:
         self.tokens = 0
         """Of the steps that have arrived."""
         self.fixed = 0
-        """Of `tokens`, the system messages and the task."""
+        """Of `tokens`, the system messages, the task and the quotes."""
         self.arrived = 0
         """What `tokens` would be with nothing trimmed."""
         self.first_edited = UNLIMITED
         """The lowest index that has been edited since the newest step arrived."""
+        self.quoted = OrderedDict[int, None]()
+        self._room_for_quotes = self._longest_quote = int(room.limit * _QUOTES)
         self._unclipped = list(self.costs)
         self._reasoning: dict[int, int] = {}
 
@@ -182,6 +192,10 @@ class _Ledger:
     def is_dropped(self, index: int) -> bool:
         return self.actions.get(index) == "dropped"
 
+    def is_small(self, result: ResultAt) -> bool:
+        tokens = self._outlines[result.message].results[result.position].tokens
+        return tokens < _SMALLEST_CLEARED_EARLY
+
     def saving(self, result: ResultAt) -> int:
         return self._savings(result.message)[result.position]
 
@@ -202,12 +216,41 @@ class _Ledger:
             if self._unclipped[index] < self.costs[index]:
                 self._edit(index, "cleared", self._unclipped[index])
 
-    def drop(self, index: int) -> None:
+    def drop(self, index: int, *, may_quote: bool = True) -> None:
         if self._outlines[index].role == "system":
             self.fixed -= self.costs[index]
         self.tokens += self._marker - self._reasoning.pop(index, 0)
         self._marker = 0  # one says it for all
         self._edit(index, "dropped", 0)
+        if may_quote and 0 < self._outlines[index].quote <= self._longest_quote:
+            self.quoted[index] = None
+            self._pay_for_quote(self._outlines[index].quote)
+        while self._room_for_quotes < 0:
+            self.unquote(next(iter(self.quoted)))
+
+    def unquote(self, index: int) -> None:
+        del self.quoted[index]
+        self._pay_for_quote(-self._outlines[index].quote)
+
+    def restore(self, result: ResultAt, step: list[int]) -> None:
+        """Brings it back whole, with its step."""
+        own, position = result
+        if position in self.cleared.get(own, ()):
+            self.cleared[own].remove(position)
+            self._unclipped[own] += self.saving(result)
+        for index in step:
+            if index in self.quoted:
+                self.unquote(index)
+            is_gone = self.is_dropped(index) and self._outlines[index].role != "system"
+            if is_gone or (index == own and own in self.actions):
+                self._edit(index, "cleared", self._unclipped[index])
+                if not self.cleared.get(index):
+                    del self.actions[index]
+
+    def _pay_for_quote(self, tokens: int) -> None:
+        self.tokens += tokens
+        self.fixed += tokens
+        self._room_for_quotes -= tokens
 
     def _edit(self, index: int, action: Action, cost: int) -> None:
         self.tokens -= self.costs[index] - cost
@@ -246,6 +289,9 @@ class _Queues:
         self._loaded_in: dict[str, int] = {}
         self._needs: dict[int, list[int]] = defaultdict(list)
         self._has_task = False
+        self._passed_over: deque[ResultAt] = deque()  # by early clearing, as too small
+        self._last_pointer: dict[ResultAt, int] = {}
+        self._pointed_to_from: dict[int, list[ResultAt]] = defaultdict(list)
 
     def add(self, step: list[int]) -> None:
         number = len(self.steps)
@@ -271,13 +317,32 @@ class _Queues:
             for name in outline.loads:
                 self._loaded_in[name] = number
 
+    def keep_while_pointed_to(self, original: ResultAt, number: int) -> None:
+        """The newest step points to it. `number` is its own step's, which may have been dropped."""
+        if original not in self.kept:
+            at = bisect_left(self.free_steps, number)
+            if self.free_steps[at : at + 1] == [number]:
+                del self.free_steps[at]
+            self._holds[number] += 1
+            self.kept[original] = number
+            heappush(self._all_kept, original)
+        elif original not in self._last_pointer:
+            return  # the caller keeps it anyway
+        self._last_pointer[original] = newest = len(self.steps) - 1
+        self._pointed_to_from[newest].append(original)
+
+    def pass_over(self, result: ResultAt) -> None:
+        """It was taken, but stays until room is needed."""
+        self._passed_over.append(result)
+
     def oldest_spared(self, spared: int) -> ResultAt:
         at = max(self.next_result, len(self.results) - spared)
         return self.results[at] if at < len(self.results) else ResultAt(len(self._outlines), 0)
 
-    def take_result(self, before: ResultAt) -> ResultAt | None:
-        if self._no_longer_kept:
-            return self._no_longer_kept.popleft()
+    def take_result(self, before: ResultAt, *, is_early: bool = False) -> ResultAt | None:
+        while waiting := self._no_longer_kept or (not is_early and self._passed_over):
+            if (result := waiting.popleft()) not in self.kept:
+                return result
         while self.next_result < len(self.results) and self.results[self.next_result] < before:
             self.next_result += 1
             if (result := self.results[self.next_result - 1]) not in self.kept:
@@ -288,6 +353,9 @@ class _Queues:
         number = self.free_steps.pop(0)
         for loader in self._needs.pop(number, ()):
             self._release(loader)
+        for original in self._pointed_to_from.pop(number, ()):
+            if self._last_pointer.get(original) == number:
+                self.stop_keeping(original)
         return self.steps[number]
 
     def oldest_kept(self, *, but_latest: bool) -> ResultAt | None:
@@ -299,6 +367,7 @@ class _Queues:
 
     def stop_keeping(self, result: ResultAt) -> None:
         self._release(self.kept.pop(result))
+        self._last_pointer.pop(result, None)
         if self.next_result and result <= self.results[self.next_result - 1]:
             self._no_longer_kept.append(result)
 
@@ -342,6 +411,33 @@ class _Queues:
             insort(self.free_steps, number)
 
 
+class _Originals:
+    """Finds the earlier results that a step's own only point to."""
+
+    def __init__(self, outlines: Sequence[Outline]) -> None:
+        self._outlines, self._steps = outlines, 0
+        self._calls: dict[str, deque[int]] = defaultdict(deque)  # digests, by id or else by tool
+        self._latest: dict[int, tuple[ResultAt, int]] = {}
+
+    def pointed_to_by(self, step: list[int]) -> list[tuple[ResultAt, int]]:
+        """Call it for each step in turn. Gives each with the number of its own step."""
+        found = []
+        for index in step:
+            outline = self._outlines[index]
+            for call in outline.calls:
+                self._calls[call.id or call.tool].append(call.digest)
+            for position, result in enumerate(outline.results):
+                calls = self._calls.get(result.call or result.tool)
+                if not (digest := calls and calls.popleft()):
+                    continue
+                if not result.points_back:
+                    self._latest[digest] = ResultAt(index, position), self._steps
+                elif digest in self._latest and self._latest[digest][1] < self._steps:
+                    found.append(self._latest[digest])
+        self._steps += 1
+        return found
+
+
 class _BreakEven:
     """Tells when old results have cost as much to carry as they would to clear."""
 
@@ -375,7 +471,8 @@ class _BreakEven:
         queues = self._queues
         while self._aged < stop:
             result = queues.results[self._aged]
-            if result not in queues.kept and (saving := self._ledger.saving(result)) > 0:
+            stays = result in queues.kept or self._ledger.is_small(result)
+            if not stays and (saving := self._ledger.saving(result)) > 0:
                 self._clearable.append((self._aged, saving))
                 self._saving += saving
             self._aged += 1
@@ -388,8 +485,9 @@ class _Trimmer:
         self, outlines: Sequence[Outline], room: Room, policy: Policy, savings: Savings
     ) -> None:
         self._outlines, self._room, self._policy = outlines, room, policy
-        self._ledger = _Ledger(outlines, room.marker, savings)
+        self._ledger = _Ledger(outlines, room, savings)
         self._queues = _Queues(outlines, policy.keeps)
+        self._originals = _Originals(outlines)
         self._break_even = _BreakEven(self._ledger, self._queues, policy)
         self._large = int(room.limit * _LARGE_MESSAGE)
         self._large_step = int((room.limit + room.spare) * _LARGE_STEP)
@@ -410,6 +508,10 @@ class _Trimmer:
         self._newest = step
         self._ledger.add(step)
         self._queues.add(step)
+        for original, number in self._originals.pointed_to_by(step):
+            self._queues.keep_while_pointed_to(original, number)
+            self._ledger.restore(original, its_step := self._queues.steps[number])
+            self._to_clip += [i for i in its_step if self._ledger.costs[i] > self._large]
         self._to_clip += [index for index in step if self._outlines[index].tokens > self._large]
         if self._policy.clear_above < UNLIMITED:
             self._clear_early()
@@ -425,6 +527,7 @@ class _Trimmer:
             self._halve_the_newest_step,
             self._drop_system_messages,
             self._give_up_all_kept_results,
+            self._give_up_quotes,
             self._clip_steps,
         ]
         for resort in resorts + [self._trim_the_task] * self._policy.trims_task:
@@ -442,6 +545,7 @@ class _Trimmer:
             actions=ledger.actions,
             costs=ledger.costs,
             cleared=ledger.cleared,
+            quoted=sorted(ledger.quoted),
             kept=self._queues.kept,
             early_cuts=[index for index in self._early_cuts if not ledger.is_dropped(index)],
             unchanged_from=self._unchanged_from,
@@ -463,9 +567,12 @@ class _Trimmer:
         del self._early_cuts[:-1]
         if self._newest[0] < self._policy.clear_until and (stop := self._break_even.due_batch()):
             cleared = []
-            while result := self._queues.take_result(stop):
+            while result := self._queues.take_result(stop, is_early=True):
+                if self._ledger.is_small(result):
+                    self._queues.pass_over(result)
+                    continue
                 self._ledger.clear(result)
-                cleared += [result.message] if result.message in self._ledger.cleared else []
+                cleared += [result.message] if self._ledger.cleared.get(result.message) else []
             self._early_cuts += cleared[-1:]
 
     def _make_room(self) -> None:
@@ -591,6 +698,10 @@ class _Trimmer:
         self._give_up_kept_results(self._room.most + self._room.spare)
         self._drop_system_messages()
 
+    def _give_up_quotes(self) -> None:
+        while self._ledger.quoted and not self.fits:
+            self._ledger.unquote(next(iter(self._ledger.quoted)))
+
     def _clip_steps(self) -> None:
         indexes = self._clippable(range(len(self._outlines)))
         self._squeeze(indexes, self._excess)
@@ -607,12 +718,12 @@ class _Trimmer:
         target = ledger.tokens - ceil((self._excess + room.marker) / batch) * batch
         for index in spare:
             if index != first and ledger.tokens > target:
-                ledger.drop(index)
+                ledger.drop(index, may_quote=False)
         if not self.fits:
             task = (i for i in ledger.task if self._outlines[i].role == "user")
             self._squeeze([i for i in task if i != self._queues.plain_user_request], self._excess)
         if not self.fits and first in spare and self._outlines[first].unclippable > room.marker:
-            ledger.drop(first)  # it has media, which clipping leaves
+            ledger.drop(first, may_quote=False)  # it has media, which clipping leaves
 
     @property
     def _excess(self) -> int:

@@ -92,7 +92,7 @@ def test_a_cleared_result_keeps_its_name_and_id_and_loses_its_parts(gemini, snak
     body = {"contents": [HI, *old, *step({"output": words(200)}) * 5]}
     [result] = gemini(body, max_input_tokens=2000).body["contents"][2]["parts"][0].values()
     assert result | {"response": ""} == {"name": "f", "response": "", "id": "c"}
-    assert "cleared" in result["response"]["output"]
+    assert "cleared" in result["response"]["rows"]
 
 
 def test_a_large_response_is_clipped_to_an_object_with_its_keys(gemini):

@@ -148,7 +148,7 @@ def test_earlier_thinking_is_charged_where_the_model_keeps_it(prepare, model, ea
         ({"model": "gpt-4o", "max_tokens": 128_000}, 128_000 - 4096),
         ({"model": "gpt-4o", "max_tokens": "inf"}, 128_000 - 4096),
         ({"model": "gpt-5", "max_tokens": 16_000}, 272_000),
-        ({"model": "claude-haiku-4-5", "max_tokens": 50_000}, 135_000),
+        ({"model": "claude-haiku-4-5", "max_tokens": 50_000}, 180_000),
         ({"model": "mystery"}, None),
     ],
 )

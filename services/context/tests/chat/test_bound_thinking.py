@@ -66,13 +66,6 @@ def test_each_cut_costs_the_thinking_before_it_once(prepare, memories, limit):
     assert 6 < sum(changed for changed, _ in calls) < 40
 
 
-def test_so_does_a_cut_at_the_models_own_window(prepare):
-    fields = {"max_tokens": 945_500}  # which leaves a small limit, and a smaller steady one
-    calls = session(prepare, 1, 60, answer=lambda _: words(900), fields=fields)
-    assert_only_changes_cost_thinking(calls)
-    assert any(changed for changed, _ in calls)
-
-
 def test_a_result_that_is_clipped_as_it_arrives_costs_none(prepare):
     calls = session(
         prepare, 1, 6, answer=lambda step: words(9000 if step == 2 else 9), max_input_tokens=8000

@@ -65,18 +65,18 @@ def test_no_breakpoint_is_added_to_a_body_whose_cache_is_off(prepare):
     [
         (ANTHROPIC, "Hm.", {"model": "claude-opus-5-5"}),
         (ANTHROPIC, "", {"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}),
-        ("openai_responses", "", {"context_management": [{"type": "compaction"}]}),
     ],
 )
 def test_it_is_off_with_bound_thinking_or_the_providers_own_clearing(
     prepare, api, thinking, fields
 ):
     steps = [Step("Hi.", user="Go.", thinking=thinking), *STEPS]
-    assert not prepare(body_of(api, "TASK", steps, **fields), api, **EARLY).changed
+    result = prepare(body_of(api, "TASK", steps, **fields), api, **EARLY)
+    assert (result.changed, result.warnings) == (False, ["clearing_skipped"])
 
 
-@pytest.mark.parametrize(("size", "is_cleared"), [(30, False), (60, True)])
-def test_a_result_stays_unless_its_placeholder_is_under_half_its_size(prepare, size, is_cleared):
+@pytest.mark.parametrize(("size", "is_cleared"), [(249, False), (250, True)])
+def test_a_result_under_250_tokens_stays(prepare, size, is_cleared):
     steps = [Step("On.", [Call("small", words(size))]), *STEPS]
     done = prepare(body_of("openai_chat", "TASK", steps), **EARLY)
     assert done.edits[0].index == (2 if is_cleared else 4)

@@ -99,7 +99,8 @@ def test_any_order_of_speakers_keeps_them_and_the_body_follows_the_plan(prepare,
                     at in gone for at in range(len(results))
                 ]
             elif planned[index] == "dropped":
-                assert not any(one in sent for one in re.findall(r"[RUA]\d+ word", str(item)))
+                kinds = "RA" if indexes.index(index) in cut.quoted else "RUA"
+                assert not any(one in sent for one in re.findall(rf"[{kinds}]\d+ word", str(item)))
         seen.update(set(planned.values()))
     assert seen.keys() == {"cleared", "clipped", "dropped", "BUDGET_TOO_SMALL"}
     assert min(seen.values()) >= 10

@@ -89,18 +89,17 @@ def test_at_a_full_limit_a_newest_step_of_under_half_stays_whole(fit):
     assert file in fit([*work(60), Step(calls=[Call("w", "ok", {"text": file})])], 8000)[1]
 
 
-def test_a_placeholder_gives_the_size_and_the_names_that_were_mentioned_most(fit):
+def test_a_placeholder_gives_the_names_that_were_mentioned_most(fit):
     found = f"See src/export/job.py: batchSize, gift_card_7815, batchSize. {words(900)}\nrun_2 12"
     _, sent = fit([Step(calls=[Call("c", found)]), *work(9, 900)], 8000)
-    size, names = re.search(r"cleared: (\d+) tokens.*?again.*?mentioned: (.*?)]", sent).groups()
-    assert 900 < int(size) < 1200
+    names = re.search(r"mentioned: (.*?)\. It ended", sent)[1]
     assert names.split() == ["batchSize", "src/export/job.py", "gift_card_7815", "run_2"]
 
 
 def test_a_placeholders_names_take_about_a_tenth_of_its_result(prepare):
     found = " ".join(f"order_{n}" for n in range(300))
     done = prepare(body_of(CHAT, "T", [Step(calls=[Call("c", found)]), *work(9, 900)]), **LIMIT)
-    names = done.body["messages"][2]["content"].partition("mentioned: ")[2]
+    names = done.body["messages"][2]["content"].partition("mentioned: ")[2].partition(". It")[0]
     assert 0.09 < len(names) / len(found) <= 0.1
 
 

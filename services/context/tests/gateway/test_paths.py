@@ -81,7 +81,6 @@ def test_no_spelling_hides_a_chat_call(path):
         ("/v1/files/../completions", False),
         ("/openai/deployments/files/completions", False),
         ("/v1/messages/batches", False),
-        ("/v1/responses/compact", False),
     ],
 )
 def test_other_paths(path, harmless):

@@ -10,6 +10,7 @@ from itertools import count
 from urllib.parse import quote
 
 import pytest
+import zstandard
 
 from tests.support.agent import STEPS, TASK, WINDOW, run_agent, sdk_client
 from tests.support.blocks import say, words
@@ -147,31 +148,38 @@ def test_claude_gets_its_rules_on_each_host(shipped, provider, path, version, be
     assert int(headers["x-ibex-context-tokens-used"]) > int(headers["x-ibex-context-tokens-before"])
 
 
-def with_a_decompressor(config):
-    kinds = "type.googleapis.com/envoy.extensions"
-    library = {
-        "name": "gzip",
-        "typed_config": {"@type": f"{kinds}.compression.gzip.decompressor.v3.Gzip"},
-    }
-    settings = {
-        "@type": f"{kinds}.filters.http.decompressor.v3.Decompressor",
-        "decompressor_library": library,
-    }
-    added = json.dumps({"name": "envoy.filters.http.decompressor", "typed_config": settings})
-    return config.replace("http_filters:\n", f"http_filters:\n{' ' * 18}- {added}\n")
-
-
-def test_a_compressed_body_is_refused_unless_envoy_decompresses_it(
-    shipped, provider, server, mode, tmp_path
-):
-    packed, encoding = gzip.compress(json.dumps(HI).encode()), [("content-encoding", "gzip")]
-    status, _, text = post(shipped, PATH, packed, encoding)
-    assert (status, "compressed" in text) == (415, True)
-    assert post(shipped, "/v1/embeddings", packed, encoding)[0] == 200
-    with envoy(tmp_path, server, provider, mode, with_a_decompressor) as url:
-        assert post(url, PATH, packed, encoding)[0] == 200
-    assert [sent["messages"][0]["content"] for _, sent in provider.requests] == [DIRECTIVE]
+@pytest.mark.parametrize(
+    ("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstandard.compress)]
+)
+def test_a_compressed_body_is_read_within_the_size_limit(shipped, provider, encoding, pack):
+    packed, header = pack(json.dumps(HI).encode()), [("content-encoding", encoding)]
+    assert post(shipped, PATH, packed, header)[0] == 200
+    [(headers, sent)] = provider.requests
+    assert (headers["content-encoding"], sent["messages"][0]["content"]) == (None, DIRECTIVE)
+    assert post(shipped, PATH, pack(b" " * 200_000_000), header)[0] == 413
+    assert [post(shipped, PATH, bad, header)[0] for bad in (packed[:-9], b"{}")] == [400, 400]
+    assert post(shipped, PATH, packed, [("content-encoding", "br")])[0] == 415
+    assert post(shipped, "/v1/embeddings", packed, header)[0] == 200
     assert provider.other_calls == [("/v1/embeddings", packed)]
+
+
+def test_a_websocket_is_told_at_once_to_use_http(shipped, named, server):
+    upgrade = [("connection", "upgrade"), ("upgrade", "websocket")]
+    assert post(shipped, "/v1/responses", b"", upgrade, method="GET")[0] == 426
+    assert named("lenient", "/v1/responses", b"", *upgrade)[0] == 426
+
+
+def test_a_call_to_compact_gets_the_directive_and_nothing_else(shipped, provider):
+    body = body_of(RESPONSES, words(2 * WINDOW))
+    assert post(shipped, "/v1/responses/compact", body)[0] == 200
+    assert json.loads(provider.other_calls[0][1]) == body | {"instructions": DIRECTIVE}
+
+
+def test_an_agent_that_compacts_is_told_that_its_prompt_is_too_long(shipped):
+    body = body_of(ANTHROPIC, "Hi", [Step(words(WINDOW), user="Go.")] * 2)
+    assert post(shipped, "/v1/messages", body, [("user-agent", "codex_exec/0.177")])[0] == 200
+    status, _, text = post(shipped, "/v1/messages", body, [("user-agent", "claude-cli/2.1")])
+    assert (status, "prompt is too long: " in text) == (400, True)
 
 
 def test_uploads_that_stall_hold_no_memory_of_ours(shipped):

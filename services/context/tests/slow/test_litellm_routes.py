@@ -104,6 +104,25 @@ def send(url, provider):
     return run
 
 
+def test_an_agent_that_compacts_is_told_that_its_prompt_is_too_long(url):
+    body = body_of(ANTHROPIC, "TASK", work(9), model="anthropic")
+    headers = [("x-test-options", '{"max_input_tokens": 5000}')]
+    assert post(url, PATHS[ANTHROPIC], body, headers)[0] == 200
+    status, _, text = post(url, PATHS[ANTHROPIC], body, [*headers, ("user-agent", "claude-cli/2")])
+    assert (status, "prompt is too long: " in text) == (400, True)
+
+
+def test_a_call_to_compact_gets_the_directive_and_nothing_else(url, provider):
+    body = body_of(RESPONSES, "TASK", work(9), model="openai")
+    post(url, "/v1/responses/compact", body, [("x-test-options", '{"max_input_tokens": 5000}')])
+    path, sent = provider.other_calls.pop()
+    assert path.endswith("/responses/compact")
+    assert [json.loads(sent)[key] for key in ("instructions", "input")] == [
+        DIRECTIVE,
+        body["input"],
+    ]
+
+
 def work(count, size=1000):
     return [Step("On it.", [Call(f"c{n}", words(size))]) for n in range(count)]
 
@@ -320,7 +339,7 @@ assert len(theirs) > 150
 theirs -= {*ours.API_OF_CALL, ours.BY_PATH, ours.RAW}
 reach_a_model = (
     "completion responses generate_content generate_content_stream llm_passthrough_route "
-    "text_completion compact_responses create_interaction create_batch create_run query "
+    "text_completion create_interaction create_batch create_run query "
     "run_thread run_thread_stream send_message decisions systemone "
     "_arealtime _aresponses_websocket realtime_calls create_realtime_client_secret"
 ).split()

@@ -18,7 +18,8 @@ from tests.support.seeded import DIRECTIVE
 
 MEMORIES = re.compile(r'(\n\n)?Text in ibex_memory tags with nonce="N".*</ibex_memory>', re.DOTALL)
 MARKS = ("cache_control", "prompt_cache_breakpoint")
-MARKER = re.compile(r"(\n\n)?\[Some earlier messages were left out[^\]]*\]")
+_QUOTES = r"(\n\[The user had said: .*?END\])*"
+MARKER = re.compile(r"(\n\n)?\[Some earlier messages were left out[^\]]*\]" + _QUOTES, re.DOTALL)
 
 
 def check_guarantees(api, body, result):
@@ -98,7 +99,7 @@ def check_edit(action, before, after):
         assert all("cleared" in new or "clipped" in new for (_, _), (_, new) in pairs)
     for (key, old), (_, new) in pairs if action == "clipped" else ():
         assert "clipped" in new or "cleared" in new or key == "arguments"
-        if key == "text" and "clipped" in new:
+        if key == "text" and "clipped" in new and not new.startswith("[Result cleared"):
             start, end = re.split(r"\n\[… clipped[^\]]*\]\n", new)
             assert old.startswith(start)
             assert old.endswith(end)

@@ -30,7 +30,7 @@ from ...gateway.options import OPTION_TYPES, GatewayOptions
 from ...gateway.outcomes import Refused
 from ...gateway.paths import chat_path, is_harmless
 from ...memories import ScoredMemory
-from .call_types import API_OF_CALL, BY_PATH, HARMLESS, RAW
+from .call_types import API_OF_CALL, BY_PATH, COMPACT, HARMLESS, RAW
 from .overrides import check_request
 from .requests import ProxyRequest, log
 
@@ -38,6 +38,11 @@ __all__ = ["ContextHandler", "handler"]
 
 # No field of a request can reach this, as it could anything that we kept in the request itself.
 _CALL: ContextVar[ProxyRequest | None] = ContextVar("call", default=None)
+_FOR_A_SUMMARY = {
+    **dict.fromkeys(["memories", "max_memory_tokens", "max_input_tokens", "clear_above_tokens"]),
+    **dict.fromkeys(["skip_hot_memories", "skip_cold_memories"], True),
+    "on_overflow": "refuse",
+}
 _HOOKS = (
     "async_pre_call_hook",
     "async_post_call_failure_hook",
@@ -130,7 +135,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
 
     async def _begin(self, key: Any, data: dict[str, Any], call_type: str) -> ProxyRequest:
         try:
-            options = self._options(key)
+            options = self._options(key).for_client(_user_agent(data))
         except ContextError as error:
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"ibex_context.{error}") from None
         credential = sha256(str(getattr(key, "api_key", None) or uuid4()).encode()).hexdigest()
@@ -148,7 +153,8 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         if supplies_memories and not (memories or options.fields.get("agent_id")):
             memories = [ScoredMemory("", "")]  # which says that an earlier turn may have had some
         fields = {"request_id": call.call_id, "memories": memories, "user_id": user}
-        call.options = replace(options, fields=fields | dict(options.fields))
+        fields |= {**options.fields, **(_FOR_A_SUMMARY if call_type == COMPACT else {})}
+        call.options = replace(options, fields=fields)
         _CALL.set(call)
         return call
 
@@ -191,6 +197,11 @@ def _hide_the_body(for_loggers: dict[str, Any]) -> None:
     """With messages turned off, LiteLLM still logs the body that it sent, memories and all."""
     if (more := for_loggers.get("additional_args")) and should_redact_message_logging(for_loggers):
         for_loggers["additional_args"] = more | {"complete_input_dict": {}}
+
+
+def _user_agent(data: Mapping[str, Any]) -> str:
+    headers = (data.get("proxy_server_request") or {}).get("headers") or {}
+    return str(headers.get("user-agent") or "")
 
 
 def _setting(name: str) -> str:

@@ -1,6 +1,8 @@
 """What each of LiteLLM's call types is to us. One that is not listed may generate text."""
 
+COMPACT = "acompact_responses"
 API_OF_CALL = {
+    COMPACT: "openai_responses",
     "acompletion": "openai_chat",
     "aresponses": "openai_responses",
     "anthropic_messages": "anthropic_messages",

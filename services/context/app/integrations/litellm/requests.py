@@ -15,9 +15,11 @@ from typing import Any
 from ...apis import APIS, read_body
 from ...apis.body import Json, objects
 from ...apis.claude import THINKING
+from ...chat.options import refuses_overflow
 from ...chat.prepare import add_directive_only
 from ...chat.values import PreparedChat, PrepareRequest, body_as_text, body_like
 from ...errors import ContextError
+from ...gateway.error_formats import in_words_of
 from ...gateway.options import GatewayOptions
 from ...gateway.outcomes import (
     Refused,
@@ -110,14 +112,15 @@ class ProxyRequest:
         api = attempt.api.name
         fields = {"model": deployment.name, **self.options.fields, **attempt.hints(deployment)}
         try:
-            if limit := _own_limit(attempt, deployment):
+            # That is the model's own window, at which a client that compacts hears the provider.
+            if not refuses_overflow(fields) and (limit := _own_limit(attempt, deployment)):
                 fields["max_input_tokens"] = min(limit, fields.get("max_input_tokens") or limit)
             result = await self.prepare(attempt.body, api=api, **fields)
             body, headers, present = result.body, result.headers, result.directive_present
             self.headers = response_headers(result)
         except ContextError as error:
             log.warning("ibex-context did not prepare a request: %s", error)
-            check_fallback(self.options, error)
+            self._check_fallback(error)
             if not self.options.expects_directive:
                 return
             body, headers, present = _with_directive_alone(attempt.body, api, fields)
@@ -128,6 +131,15 @@ class ProxyRequest:
             body, headers = _without_thinking(attempt, body), {}
         attempt.write(body, headers)
         self._prepared.append((deployment.name, body))
+
+    def _check_fallback(self, error: ContextError) -> None:
+        """A prompt that is too long is refused in the words that the client's own API has."""
+        try:
+            check_fallback(self.options, error)
+        except Refused as refusal:
+            api = APIS.get(API_OF_CALL.get(self.call_type, ""))
+            refusal.message = in_words_of(api.vendor if api else "amazon", refusal)
+            raise
 
 
 def _own_limit(attempt: Attempt, deployment: Deployment) -> int:

@@ -50,10 +50,12 @@ class Prepared(NamedTuple):
 
 
 class Preparation:
-    def __init__(self, service: Service, call: Call, route: Route, ids: Mapping[str, str]) -> None:
-        self._service, self._call, self._options = service, call, route.options
-        self._template, self._ids = route.template, ids
-        self._route_name = route.name
+    def __init__(
+        self, service: Service, call: Call, route: Route, ids: Mapping[str, str], user_agent: str
+    ) -> None:
+        self._service, self._call = service, call
+        self._options = route.options.for_client(user_agent)
+        self._template, self._ids, self._route_name = route.template, ids, route.name
 
     @property
     def has_stored_directive(self) -> bool:
@@ -75,7 +77,8 @@ class Preparation:
         record = self._call.record
         self._allow(SECONDS, body)
         try:
-            prepared = await self._prepare(request, body)
+            codec = DirectiveOnlyCodec if path.is_summary else GatewayCodec
+            prepared = await self._prepare(codec, request, body)
             record.gateway["outcome"] = "prepared"
         except ContextError as error:
             note_failure(error, record)
@@ -106,21 +109,23 @@ class Preparation:
         request.MergeFrom(self._template)
         for name, value in self._ids.items():
             setattr(request, name, value)
-        request.api = api
+        request.api, request.on_overflow = api, self._options.fields.get("on_overflow", "")
         return request
 
-    async def _prepare(self, request: pb.PrepareChatRequest, body: bytes) -> Prepared:
+    async def _prepare(
+        self, codec: type[Codec], request: pb.PrepareChatRequest, body: bytes
+    ) -> Prepared:
         """An agent with no directive in the store is routine. `request` then gets an empty one."""
         lookups = self._call.record.lookups
         try:
-            return await self._ask(GatewayCodec, request, body)
+            return await self._ask(codec, request, body)
         except ContextError:
             outcomes = [one.outcome for one in lookups if one.source == "directive"]
             if outcomes != ["miss"] or request.directive_version_id:
                 raise
         request.directive = ""
         lookups.clear()
-        return await self._ask(GatewayCodec, request, body)
+        return await self._ask(codec, request, body)
 
     async def _ask(
         self, codec: type[Codec], request: pb.PrepareChatRequest, body: bytes

@@ -15,6 +15,7 @@ import grpc
 from ibex.extproc.v1 import ext_proc_pb2 as envoy
 
 from ...errors import ContextError
+from ...gateway.compression import ENCODINGS, decompressed
 from ...gateway.counting import counts_tokens
 from ...gateway.outcomes import Refused, refusal_for
 from ...gateway.paths import ChatPath, chat_path, is_harmless
@@ -92,17 +93,20 @@ class Processor(grpc.GenericRpcHandler):
         route = self._routes.get(name or stream.route_name, self._routes["default"])
         call.record.gateway |= {"route": route.name, "outcome": "passed"}
         ids = {field: metadata[key] for field, key in _IDS.items() if metadata.get(key)}
-        preparation = Preparation(self._service, call, route, ids)
+        preparation = Preparation(self._service, call, route, ids, stream.header("user-agent"))
         path, is_post = stream.header(":path"), stream.header(":method") == "POST"
         if is_post and is_harmless(path) and counts_tokens(path) and stream.has_readable_body:
             body = await self._read_body(call, stream)
             await stream.send_body(*await preparation.run_for_count(path, body))
             return partial(stream.follow, {}, self._calls.closing)
+        if stream.header("upgrade") and chat_path(path):  # told so, an agent falls back at once
+            raise Refused(HTTPStatus.UPGRADE_REQUIRED, "this gateway takes HTTP, and no WebSocket")
         if _is_read(stream) or is_harmless(path):
             return stream.leave_alone
         if not (is_post and (chat := chat_path(path))):
             preparation.check_other_route()
             return stream.leave_alone
+        chat = chat._replace(is_chatgpts=bool(stream.header("chatgpt-account-id")))
         headers = await self._send_prepared(call, stream, chat, preparation)
         return partial(stream.follow, headers, self._calls.closing)
 
@@ -110,8 +114,8 @@ class Processor(grpc.GenericRpcHandler):
         self, call: Call, stream: Stream, chat: ChatPath, preparation: Preparation
     ) -> Mapping[str, str]:
         """Returns the headers for the response."""
-        if stream.is_compressed:
-            message = "the body is compressed, and the gateway has no decompressor for its encoding"
+        if stream.encoding not in ("", *ENCODINGS):
+            message = f"the body is compressed, and not with {' or '.join(ENCODINGS)}"
             raise Refused(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
         body = await self._read_body(call, stream)
         if not chat.takes(body):
@@ -133,6 +137,8 @@ class Processor(grpc.GenericRpcHandler):
                     asyncio.timeout(_UPLOAD_SECONDS),
                 ):
                     body = await stream.read_body(partial(service.note_arrived, call))
+            if stream.encoding:
+                body = await self._decompress(call, body, stream.encoding)
         except TimeoutError:
             raise Refused(HTTPStatus.REQUEST_TIMEOUT, "the body was sent too slowly") from None
         except ContextError as error:
@@ -142,6 +148,14 @@ class Processor(grpc.GenericRpcHandler):
         if not body:
             raise Refused(HTTPStatus.BAD_REQUEST, "the body is empty")
         return body
+
+    async def _decompress(self, call: Call, body: bytes, encoding: str) -> bytes:
+        chunks, size = [], 0
+        for chunk in decompressed(body, encoding):
+            chunks.append(chunk)
+            self._service.note_arrived(call, size := size + len(chunk))
+            await asyncio.sleep(0)
+        return b"".join(chunks)
 
 
 def _credential(stream: Stream) -> str:

@@ -5,13 +5,14 @@ leave. In full duplex it sends on only what we give back, so leaving early would
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
 from ibex.extproc.v1 import ext_proc_pb2 as envoy
 
 from ...apis.body import encode
+from ...gateway.compression import ENCODINGS
 from ...gateway.error_formats import error_reply
 from ...gateway.outcomes import Refused, joined
 from ..calls import Context
@@ -19,6 +20,7 @@ from ..wire import malformed
 
 _BUFFERED, _DUPLEX = envoy.BODY_MODE_BUFFERED, envoy.BODY_MODE_FULL_DUPLEX_STREAMED
 _FILTER, _OVERWRITE = "envoy.filters.http.ext_proc", 2
+_ENCODED = ("content-encoding",)
 _CHUNK_BYTES = 64 * 1024
 
 
@@ -45,12 +47,14 @@ class Stream:
         self.route_name = first.attributes[_FILTER].fields["xds.route_name"].string_value
 
     @property
-    def is_compressed(self) -> bool:
-        return self.header("content-encoding").lower() not in ("", "identity")
+    def encoding(self) -> str:
+        """How its body is compressed, if it is."""
+        return self.header("content-encoding").strip().lower().replace("identity", "")
 
     @property
     def has_readable_body(self) -> bool:
-        return self.has_body and self._mode in (_BUFFERED, _DUPLEX) and not self.is_compressed
+        is_whole = self.has_body and self._mode in (_BUFFERED, _DUPLEX)
+        return is_whole and self.encoding in ("", *ENCODINGS)
 
     def header(self, name: str) -> str:
         return _header(self._headers, name)
@@ -84,13 +88,13 @@ class Stream:
                 return b"".join(chunks)
 
     async def send_body(self, body: bytes, headers: Mapping[str, str]) -> None:
-        """`headers` are joined to the request's own."""
+        """It is not compressed. `headers` are joined to the request's own."""
         whole = {name: joined(self.header(name), value) for name, value in headers.items()}
         if self._mode == _BUFFERED:
-            edits = _setting(whole | {"content-length": str(len(body))})
+            edits = _setting(whole | {"content-length": str(len(body))}, but=_ENCODED)
             await self._write(request_body={"response": edits | {"body_mutation": {"body": body}}})
             return
-        await self._write(request_headers={"response": _setting(whole)})
+        await self._write(request_headers={"response": _setting(whole, but=_ENCODED)})
         for start in range(0, len(body), _CHUNK_BYTES):
             is_end = start + _CHUNK_BYTES >= len(body) and not self._has_trailers
             await self._write(request_body=_chunk(body[start : start + _CHUNK_BYTES], is_end))
@@ -159,12 +163,12 @@ def _header(event: envoy.HttpHeaders, name: str) -> str:
     return ",".join(one.raw_value.decode("latin-1") or one.value for one in found)
 
 
-def _setting(headers: Mapping[str, str]) -> dict[str, Any]:
+def _setting(headers: Mapping[str, str], but: Sequence[str] = ()) -> dict[str, Any]:
     values = (
         {"key": name, "raw_value": value.encode("latin-1")} for name, value in headers.items()
     )
     options = [{"header": value, "append_action": _OVERWRITE} for value in values]
-    return {"header_mutation": {"set_headers": options}}
+    return {"header_mutation": {"set_headers": options, "remove_headers": but}}
 
 
 def _chunk(data: bytes, is_end: bool) -> dict[str, Any]:

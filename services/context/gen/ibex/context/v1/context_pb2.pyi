@@ -713,6 +713,7 @@ class PrepareChatRequest(_message.Message):
     KEEP_RESULTS_FIELD_NUMBER: _builtins.int
     BEST_EFFORT_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    ON_OVERFLOW_FIELD_NUMBER: _builtins.int
     api: _builtins.str
     """Required: openai_chat, openai_responses, anthropic_messages, gemini or bedrock_converse."""
     body: _builtins.str
@@ -775,6 +776,10 @@ class PrepareChatRequest(_message.Message):
     """The end user, as any text of up to 256 bytes. Cached work is shared only within one org_id and
     user_id. Never logged.
     """
+    on_overflow: _builtins.str
+    """trim, the default. Or refuse, for a client that compacts its own history: past max_input_tokens
+    the call fails with BUDGET_TOO_SMALL, and at the model's own window the provider decides.
+    """
     @_builtins.property
     def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]:
         """Candidates to add. If there are any, none are looked up."""
@@ -826,10 +831,11 @@ class PrepareChatRequest(_message.Message):
         keep_results: _builtins.int = ...,
         best_effort: _builtins.bool = ...,
         user_id: _builtins.str = ...,
+        on_overflow: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "directive", b"directive", "options", b"options", "principal_context", b"principal_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "best_effort", b"best_effort", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "clear_above_tokens", b"clear_above_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "keep_latest_tools", b"keep_latest_tools", "keep_results", b"keep_results", "keep_tools", b"keep_tools", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "best_effort", b"best_effort", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "clear_above_tokens", b"clear_above_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "keep_latest_tools", b"keep_latest_tools", "keep_results", b"keep_results", "keep_tools", b"keep_tools", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "on_overflow", b"on_overflow", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__directive: _TypeAlias = _typing.Literal["directive"]  # noqa: Y015
     _WhichOneofArgType__directive: _TypeAlias = _typing.Literal["_directive", b"_directive"]  # noqa: Y015

@@ -1,0 +1,88 @@
+"""The window is left to whoever already manages it, and a summary sees the whole history."""
+
+import pytest
+
+from ibex_context import ContextError
+from tests.support.blocks import MEMORIES, say, words
+from tests.support.conversations import Call, Step, body_of
+
+CHAT, RESPONSES, ANTHROPIC = "openai_chat", "openai_responses", "anthropic_messages"
+CLEAR_THINKING = {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}
+COMPACT = "Your task is to create a detailed summary of the conversation."
+
+
+def reads(count, size=1000):
+    return [Step("On.", [Call(f"c{n}", words(size))]) for n in range(count)]
+
+
+def test_past_max_input_tokens_a_client_that_compacts_is_refused(prepare):
+    options = {"on_overflow": "refuse", "best_effort": True, "memories": MEMORIES}
+    body = body_of(CHAT, "Go.", reads(9))
+    size = prepare(body, **options).tokens_used
+    assert prepare(body, max_input_tokens=size, **options).edits == []
+    with pytest.raises(ContextError) as caught:
+        prepare(body, max_input_tokens=size - 1, **options)
+    assert caught.value.reason == "BUDGET_TOO_SMALL"
+    assert caught.value.details["tokens_needed"] == str(size)
+
+
+def test_a_misspelt_choice_is_refused(prepare):
+    with pytest.raises(ContextError, match="on_overflow: must be trim or refuse"):
+        prepare(body_of(CHAT, "Hi"), on_overflow="reject")
+
+
+@pytest.mark.parametrize(
+    ("api", "fields", "options"),
+    [
+        (CHAT, {}, {"on_overflow": "refuse"}),
+        (ANTHROPIC, {"context_management": {"edits": [{"type": "compact_20260112"}]}}, {}),
+        (ANTHROPIC, {"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}, {}),
+        (RESPONSES, {"context_management": [{"type": "compaction"}]}, {}),
+        (RESPONSES, {"truncation": "auto"}, {}),
+    ],
+)
+def test_at_the_models_own_window_the_provider_decides(prepare, api, fields, options):
+    plain = body_of(api, "Go.", reads(12), model="gpt-4")
+    assert prepare(plain, api).edits
+    assert not prepare(plain | fields, api, **options).changed
+    assert prepare(plain | fields, api, max_input_tokens=5000).edits
+
+
+def test_claude_from_4_5_needs_no_room_for_its_reply(prepare):
+    body = body_of(ANTHROPIC, "Go.", reads(113), max_tokens=64_000)
+    assert not prepare(body, ANTHROPIC, model="claude-sonnet-4-5").changed
+    assert prepare(body, ANTHROPIC, model="claude-3-7-sonnet").edits
+
+
+@pytest.mark.parametrize(
+    ("api", "last", "fields"),
+    [
+        (ANTHROPIC, [say("user", COMPACT)], {}),
+        (ANTHROPIC, [], {"compaction": {"type": "summarize"}}),
+        (RESPONSES, [{"type": "compaction_trigger"}], {}),
+    ],
+)
+@pytest.mark.parametrize("on_overflow", ["trim", "refuse"])
+def test_a_request_for_a_summary_gets_only_the_directive(prepare, api, last, fields, on_overflow):
+    body = body_of(api, "Go.", reads(12), **fields)
+    body["input" if api == RESPONSES else "messages"] += last
+    options = {"max_input_tokens": 5000, "clear_above_tokens": 1, "on_overflow": on_overflow}
+    result = prepare(body, api, directive="D", memories=MEMORIES, **options)
+    assert result.body == body | {"instructions" if api == RESPONSES else "system": "D"}
+
+
+def test_but_one_that_the_provider_would_refuse_is_trimmed(prepare):
+    body = body_of(CHAT, "Go.", [*reads(12), Step("Done.", user=COMPACT)], model="gpt-4")
+    assert prepare(body).tokens_used < 8192 < prepare(body).tokens_before
+
+
+def test_an_earlier_request_for_a_summary_changes_nothing(prepare):
+    assert prepare(body_of(CHAT, COMPACT, reads(12)), max_input_tokens=5000).edits
+
+
+@pytest.mark.parametrize(("thinking", "is_skipped"), [("", False), ("Hm.", True)])
+def test_clearing_thinking_does_not_stop_early_clearing(prepare, thinking, is_skipped):
+    steps = [Step("Hi.", user="Go.", thinking=thinking), *reads(40)]
+    body = body_of(ANTHROPIC, "Go.", steps, model="claude-opus-5-5")
+    result = prepare(body | {"context_management": CLEAR_THINKING}, ANTHROPIC, clear_above_tokens=1)
+    assert (not result.edits, "clearing_skipped" in result.warnings) == (is_skipped, is_skipped)
