@@ -16,7 +16,7 @@ from .body import Json, compact
 
 BUILT_IN_TOKENS = 700
 _SHORT = 1000  # characters
-_UNCHANGED = re.compile(r"unchanged|not changed|no changes? since|already (been )?read", re.I)
+_UNCHANGED = re.compile(r"\b(unchanged|not changed|no changes?) since\b|^\W*file unchanged", re.I)
 
 MediaKind = Literal["image", "document", "audio", "video"]
 
@@ -153,7 +153,7 @@ class Result(Group):
 
     @property
     def points_back(self) -> bool:
-        text = "".join(map(str, find(Text, self.content)))
+        text = without_reminders("".join(map(str, find(Text, self.content))))
         return len(text) <= _SHORT and bool(_UNCHANGED.search(text))
 
     @classmethod
@@ -262,8 +262,9 @@ class Reading(Struct):
 
     @property
     def short_words(self) -> str:
-        """A user's own, if they are few enough to quote."""
-        return words if self.role == "user" and len(words := self.own_words) <= _SHORT else ""
+        """A user's own, if they are few enough to quote. A quote would escape a guardrail."""
+        words = self.own_words if self.role == "user" and Guard not in self.by_type else ""
+        return words if len(words) <= _SHORT else ""
 
     @property
     def is_user_request(self) -> bool:

@@ -3,6 +3,7 @@
 To clear a result is to put a placeholder where it was. To clip a text is to take out its middle.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
@@ -20,7 +21,8 @@ CLIPPED_TOKENS = 36
 
 MANY_PARTS = 8
 _MOST_NAMES = 60  # in a placeholder
-_ENDING = 100  # characters, likewise
+_SHORTEST_ENDING, _LONGEST_ENDING = 50, 150  # characters, likewise
+_EXIT_STATUS = re.compile(r"exit(ed with)?[ _](code|status)\W{1,3}\d+", re.I)  # some put it first
 _SHORTEST_VALUE = 100  # characters: an argument this short, such as a path, stays whole
 
 Marker = Callable[[int], str]
@@ -110,8 +112,9 @@ def _placeholder(text: str) -> str:
             names.append(name)
             room -= len(name) + 1
     mentioned = f" It mentioned: {' '.join(names)}." if names else ""
-    ending = text.rstrip()[-_ENDING:]
-    return f"[Result cleared to save space.{mentioned} It ended: …{ending}]{reminders}"
+    ending = text.rstrip()[-min(max(len(text) // 10, _SHORTEST_ENDING), _LONGEST_ENDING) :]
+    status = f" {found[0]}." if (found := _EXIT_STATUS.search(text, 0, 300)) else ""
+    return f"[Result cleared.{status}{mentioned} It ended: …{ending}]{reminders}"
 
 
 def note_of_drop(quotes: Sequence[str]) -> str:

@@ -31,7 +31,7 @@ from .memories import (
     add_to_user_request,
     add_user_message,
 )
-from .options import PrepareOptions, check_directive, check_options
+from .options import PrepareOptions, check_directive, check_options, refuses_overflow
 from .outlining import Outliner
 from .thinking import binding_of, settle_thinking
 from .values import PreparedChat, PrepareRequest
@@ -59,7 +59,7 @@ class ChatPreparer:
         conversation, budget = self._read(request, cache, limits)
         had_memories = request.memories_in_use
         if conversation.asks_for_summary:
-            request = _for_a_summary(request, budget.tokens(conversation), budget.model)
+            request = _for_a_summary(request, conversation, budget)
             conversation, budget = self._read(request, cache, limits)
         options = request.options
         layout, model = conversation.layout, budget.model
@@ -96,8 +96,9 @@ class ChatPreparer:
 
         # 6. Add the memories that fit, and the prompt cache's breakpoints.
         history_tokens = budget.tokens(conversation)
-        is_open = budget.limit is None or overflow == "refuse"
-        left = UNLIMITED if is_open else (budget.limit or 0) - history_tokens
+        left = UNLIMITED if budget.limit is None else budget.limit - history_tokens
+        if overflow == "refuse" and left < 0:
+            raise too_long(history_tokens + left, history_tokens)
         text, memories_used = plan.choose(left, slack)
         place = plan.place if text else None
         _add_memories_and_breakpoints(conversation, directive, options, place, text, breakpoints)
@@ -109,8 +110,6 @@ class ChatPreparer:
 
         # 8. Account for it.
         items, tokens = conversation.visible, budget.tokens(conversation)
-        if overflow == "refuse" and budget.limit and tokens > budget.limit:
-            raise too_long(budget.limit, tokens)
         memory_tokens = tokens - history_tokens if text else 0
         tool_tokens = budget.tool_tokens(items)
         message_tokens = tokens - memory_tokens - tool_tokens
@@ -151,7 +150,7 @@ class ChatPreparer:
             tool_tokens=tool_tokens,
             model_entry=model.entry,
         )
-        limit = UNLIMITED if budget.limit is None or overflow != "trim" else budget.limit
+        limit = UNLIMITED if budget.limit is None or overflow == "pass" else budget.limit
         excess = max(
             memory_tokens - (options.get("max_memory_tokens") or UNLIMITED), tokens - limit
         )
@@ -178,13 +177,20 @@ class ChatPreparer:
         )
 
 
-def _for_a_summary(request: PrepareRequest, tokens: int, model: Model) -> PrepareRequest:
+def _for_a_summary(
+    request: PrepareRequest, conversation: Conversation, budget: Budget
+) -> PrepareRequest:
     """A summary must be of all that the agent saw, and outlives the memories, so it gets none.
 
-    Only a history that the provider would refuse is still cleared and trimmed.
+    A history that the provider would refuse, or might, is still cleared and trimmed.
     """
-    options = request.options | {"memories": (), "max_memory_tokens": 0, "max_input_tokens": 0}
-    if tokens <= (model.window or UNLIMITED):
+    model, options = budget.model, request.options | {"memories": (), "max_memory_tokens": 0}
+    tokens = budget.tokens(conversation) + budget.billing.text(options.get("directive") or "")
+    tokens += budget.billing.overheads.message
+    tokens += conversation.layout.reply_tokens * model.family.shares_window
+    if model.window or refuses_overflow(options):
+        options["max_input_tokens"] = 0
+    if tokens <= (model.window or 0):
         options |= {"on_overflow": "refuse", "clear_above_tokens": 0}
     return replace(request, options=options, memories_looked_up=False)
 

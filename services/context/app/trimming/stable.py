@@ -232,20 +232,26 @@ class _Ledger:
         del self.quoted[index]
         self._pay_for_quote(-self._outlines[index].quote)
 
-    def restore(self, result: ResultAt, step: list[int]) -> None:
-        """Brings it back whole, with its step."""
-        own, position = result
-        if position in self.cleared.get(own, ()):
-            self.cleared[own].remove(position)
-            self._unclipped[own] += self.saving(result)
-        for index in step:
+    def undrop(self, step: list[int], *, most: int) -> None:
+        """Unless it would cost more than `most`. Its cleared results stay cleared."""
+        gone = [i for i in step if self.is_dropped(i) and self._outlines[i].role != "system"]
+        for index in gone if sum(self._unclipped[i] for i in gone) <= most else ():
             if index in self.quoted:
                 self.unquote(index)
-            is_gone = self.is_dropped(index) and self._outlines[index].role != "system"
-            if is_gone or (index == own and own in self.actions):
-                self._edit(index, "cleared", self._unclipped[index])
-                if not self.cleared.get(index):
-                    del self.actions[index]
+            self._unclip(index)
+
+    def restore(self, result: ResultAt) -> None:
+        index, position = result
+        if position in self.cleared.get(index, ()):
+            self.cleared[index].remove(position)
+            self._unclipped[index] += self.saving(result)
+        if self.costs[index] < self._unclipped[index]:
+            self._unclip(index)
+
+    def _unclip(self, index: int) -> None:
+        self._edit(index, "cleared", self._unclipped[index])
+        if not self.cleared.get(index):
+            del self.actions[index]
 
     def _pay_for_quote(self, tokens: int) -> None:
         self.tokens += tokens
@@ -317,6 +323,10 @@ class _Queues:
             for name in outline.loads:
                 self._loaded_in[name] = number
 
+    def can_return(self, number: int) -> bool:
+        """A dropped step can't if it calls a deferred tool, since what loads that may have gone."""
+        return not self._needs.get(number)
+
     def keep_while_pointed_to(self, original: ResultAt, number: int) -> None:
         """The newest step points to it. `number` is its own step's, which may have been dropped."""
         if original not in self.kept:
@@ -351,7 +361,7 @@ class _Queues:
 
     def take_step(self) -> list[int]:
         number = self.free_steps.pop(0)
-        for loader in self._needs.pop(number, ()):
+        for loader in self._needs.get(number, ()):
             self._release(loader)
         for original in self._pointed_to_from.pop(number, ()):
             if self._last_pointer.get(original) == number:
@@ -419,9 +429,9 @@ class _Originals:
         self._calls: dict[str, deque[int]] = defaultdict(deque)  # digests, by id or else by tool
         self._latest: dict[int, tuple[ResultAt, int]] = {}
 
-    def pointed_to_by(self, step: list[int]) -> list[tuple[ResultAt, int]]:
-        """Call it for each step in turn. Gives each with the number of its own step."""
-        found = []
+    def pointed_to_by(self, step: list[int]) -> dict[int, list[ResultAt]]:
+        """Call it for each step in turn. Gives them by the number of their own step."""
+        found = defaultdict(list)
         for index in step:
             outline = self._outlines[index]
             for call in outline.calls:
@@ -433,7 +443,8 @@ class _Originals:
                 if not result.points_back:
                     self._latest[digest] = ResultAt(index, position), self._steps
                 elif digest in self._latest and self._latest[digest][1] < self._steps:
-                    found.append(self._latest[digest])
+                    original, number = self._latest[digest]
+                    found[number].append(original)
         self._steps += 1
         return found
 
@@ -492,10 +503,11 @@ class _Trimmer:
         self._large = int(room.limit * _LARGE_MESSAGE)
         self._large_step = int((room.limit + room.spare) * _LARGE_STEP)
         self._newest: list[int] = []
-        self._to_clip: list[int] = []  # large messages, until room is needed
+        self._to_clip: set[int] = set()  # large messages, until room is needed
         self._left_behind: deque[int] = deque()  # the system messages of steps that were dropped
         self._early_cuts: list[int] = []
         self._squeezed: set[int] = set()
+        self._lost_steps: set[int] = set()  # dropped, and unable to come back
         self._unchanged_from = 0
         self._was_crowded = self._lost_kept_result = False
 
@@ -508,11 +520,9 @@ class _Trimmer:
         self._newest = step
         self._ledger.add(step)
         self._queues.add(step)
-        for original, number in self._originals.pointed_to_by(step):
-            self._queues.keep_while_pointed_to(original, number)
-            self._ledger.restore(original, its_step := self._queues.steps[number])
-            self._to_clip += [i for i in its_step if self._ledger.costs[i] > self._large]
-        self._to_clip += [index for index in step if self._outlines[index].tokens > self._large]
+        for number, originals in self._originals.pointed_to_by(step).items():
+            self._bring_back(originals, number)
+        self._to_clip.update(i for i in step if self._outlines[i].tokens > self._large)
         if self._policy.clear_above < UNLIMITED:
             self._clear_early()
         if needs_room and self._ledger.tokens > self._room.preferred:
@@ -563,6 +573,23 @@ class _Trimmer:
 
     # On each step
 
+    def _bring_back(self, originals: list[ResultAt], number: int) -> None:
+        """They are all of the step with this number."""
+        ledger, step = self._ledger, self._queues.steps[number]
+        if ledger.is_dropped(originals[0].message):
+            if number not in self._lost_steps and self._queues.can_return(number):
+                ledger.undrop(step, most=self._large_step)
+            if ledger.is_dropped(originals[0].message):
+                self._lost_steps.add(number)
+                self._lost_kept_result = True
+                return
+            self._to_clip.update(index for index in step if ledger.costs[index] > self._large)
+        for original in originals:
+            self._queues.keep_while_pointed_to(original, number)
+            ledger.restore(original)
+            if ledger.costs[original.message] > self._large:
+                self._to_clip.add(original.message)
+
     def _clear_early(self) -> None:
         del self._early_cuts[:-1]
         if self._newest[0] < self._policy.clear_until and (stop := self._break_even.due_batch()):
@@ -593,11 +620,11 @@ class _Trimmer:
         self._thin_out_kept_results()
 
     def _clip_large(self, among: range) -> None:
-        waiting, self._to_clip = self._to_clip, []
+        waiting, self._to_clip = sorted(self._to_clip), set()
         for index in waiting:
             outline = self._outlines[index]
             if index not in among or index == self._queues.plain_user_request:
-                self._to_clip.append(index)
+                self._to_clip.add(index)
             elif outline.role != "system":
                 for at, result in enumerate(outline.results):
                     could_never_fit = result.tokens > self._room.most - self._ledger.fixed

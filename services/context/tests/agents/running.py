@@ -114,6 +114,8 @@ def _write_files(home, work, agent, parts):
     for name, content in _HOME_FILES.get(agent, {}).items():
         (home / name).parent.mkdir()
         (home / name).write_text(json.dumps(content))
+    if agent.startswith("Codex"):  # as it leaves it once a folder is trusted
+        (home / ".codex/config.toml").write_text('[projects."/work"]\ntrust_level = "trusted"\n')
     for number in range(parts):
         lines = (" ".join(rng.choices(_WORDS, k=20)) for _ in range(200))
         (work / f"part_{number}.txt").write_text("\n".join([f"START OF PART {number}", *lines]))

@@ -18,7 +18,7 @@ def reads(count, size=1000):
 def test_past_max_input_tokens_a_client_that_compacts_is_refused(prepare):
     options = {"on_overflow": "refuse", "best_effort": True, "memories": MEMORIES}
     body = body_of(CHAT, "Go.", reads(9))
-    size = prepare(body, **options).tokens_used
+    size = prepare(body).tokens_used  # the memories give way, and are never the cause
     assert prepare(body, max_input_tokens=size, **options).edits == []
     with pytest.raises(ContextError) as caught:
         prepare(body, max_input_tokens=size - 1, **options)
@@ -71,9 +71,18 @@ def test_a_request_for_a_summary_gets_only_the_directive(prepare, api, last, fie
     assert result.body == body | {"instructions" if api == RESPONSES else "system": "D"}
 
 
-def test_but_one_that_the_provider_would_refuse_is_trimmed(prepare):
-    body = body_of(CHAT, "Go.", [*reads(12), Step("Done.", user=COMPACT)], model="gpt-4")
-    assert prepare(body).tokens_used < 8192 < prepare(body).tokens_before
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [
+        ({"model": "gpt-4"}, {"directive": words(1200)}),
+        ({"model": "gpt-4", "max_tokens": 2000}, {}),
+        ({"model": "acme"}, {"max_input_tokens": 5000}),
+    ],
+)
+def test_but_one_that_the_provider_may_refuse_is_trimmed(prepare, fields, options):
+    body = body_of(CHAT, "Go.", [*reads(7), Step("Done.", user=COMPACT)], model="gpt-4")
+    assert not prepare(body).changed
+    assert prepare(body | fields, **options).edits
 
 
 def test_an_earlier_request_for_a_summary_changes_nothing(prepare):

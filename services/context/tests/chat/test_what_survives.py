@@ -88,6 +88,30 @@ def test_a_result_comes_back_and_stays_while_a_later_one_points_to_it(sent, opti
         assert FILE in text or (later and UNCHANGED not in text)
 
 
+@pytest.mark.parametrize(
+    ("later", "comes_back"),
+    [
+        (f"{UNCHANGED} <system-reminder>{words(220)}</system-reminder>", True),
+        ("1 file reformatted, 11 files left unchanged", False),
+    ],
+)
+def test_only_a_pointer_brings_it_back(sent, later, comes_back):
+    steps = [read_of("a", FILE), *reads(30), read_of("b", later)]
+    assert (FILE in sent(steps, clear_above_tokens=1)) == comes_back
+
+
+def test_a_step_too_large_to_come_back_displaces_nothing(prepare):
+    wide = Step("On.", [Call(f"w{n}", words(30), {"path": f"w{n}"}) for n in range(120)])
+    steps = [wide, *reads(10), read_of("b", UNCHANGED, "w7")]
+    result = prepare(body_of(CHAT, "TASK", steps), max_input_tokens=4000)
+    assert (result.tokens_used > 1500, result.warnings) == (True, ["kept_result_removed"])
+
+
+def test_an_exit_code_at_a_results_start_outlasts_it(sent):
+    steps = [read_of("a", f"Wall time: 2 s\nProcess exited with code 1\n{FILE}"), *reads(30)]
+    assert "cleared. exited with code 1." in sent(steps, clear_above_tokens=1)
+
+
 def test_it_goes_again_once_the_pointer_has(sent):
     steps = [read_of("a", FILE), read_of("b", UNCHANGED), *reads(200, 200)]
     assert "middle" not in sent(steps, max_input_tokens=5000)

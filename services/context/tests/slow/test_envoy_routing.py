@@ -54,7 +54,7 @@ OWN = [
     ("/v1/chat/completions", OPENAI, {"authorization": "Bearer k"}),
     ("/v1/models/ft:gpt-4o:acme::1", OPENAI, {"authorization": "Bearer k"}),
     ("/v1/files", OPENAI, {"authorization": "Bearer k"}),
-    ("/v1/responses", CHATGPT, {"authorization": "Bearer k", "chatgpt-account-id": "a"}),
+    ("/v1/models", CHATGPT, {"authorization": "Bearer k", "chatgpt-account-id": "a"}),
     ("/v1/messages", ANTHROPIC, {"x-api-key": "k"}),
     ("/v1/messages/count_tokens", ANTHROPIC, {"authorization": "Bearer k", **VERSION}),
     ("/v1/chat/completions", ANTHROPIC, {"authorization": "Bearer sk-ant-k"}),

@@ -236,15 +236,15 @@ def test_other_routes_are_refused_where_they_would_skip_a_directive(
         assert post(url, path, body, [("x-test-options", options)])[0] != 403
 
 
-def test_cached_work_is_shared_only_by_one_user_or_else_one_key(url, server):
+def test_cached_work_is_shared_only_by_one_user_with_one_key(url, server):
     def hits(key, user=""):
         headers = [("authorization", f"Bearer sk-{key}"), ("x-test-user", user)]
         name = post(url, PATHS[CHAT], body, headers)[1]["x-litellm-call-id"]
         return server.logged(request_id=name)["count_cache_misses"] < 20
 
     body = body_of(CHAT, "Hi", work(10, 17), model="older")
-    calls = [("a",), ("a",), ("b",), ("a", "ana"), ("b", "ana"), ("b", "bo")]
-    assert [hits(*call) for call in calls] == [False, True, False, False, True, False]
+    calls = [("a",), ("a",), ("b",), ("a", "ana"), ("a", "ana"), ("b", "ana"), ("a", "bo")]
+    assert [hits(*call) for call in calls] == [False, True, False, False, True, False, False]
 
 
 def test_a_fallback_gets_its_own_models_rules_and_the_same_memories(send, server):
@@ -339,7 +339,7 @@ assert len(theirs) > 150
 theirs -= {*ours.API_OF_CALL, ours.BY_PATH, ours.RAW}
 reach_a_model = (
     "completion responses generate_content generate_content_stream llm_passthrough_route "
-    "text_completion create_interaction create_batch create_run query "
+    "text_completion compact_responses create_interaction create_batch create_run query "
     "run_thread run_thread_stream send_message decisions systemone "
     "_arealtime _aresponses_websocket realtime_calls create_realtime_client_secret"
 ).split()

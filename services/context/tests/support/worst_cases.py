@@ -56,6 +56,15 @@ def kept_results(count):
     return *_anthropic(_wide_step(count // 4, "c{}", LOG)), options
 
 
+def pointers(count):
+    def step(name, result):
+        return Step(calls=[Call(f"{name}{n}", result, {"path": n}) for n in range(count // 8)])
+
+    steps = [step("a", LOG), Step("Ok.", user=LOG * (count // 20)), step("b", "File unchanged.")]
+    body = body_of("anthropic_messages", "Go.", steps)
+    return "anthropic_messages", body, {"max_input_tokens": 30 * count}
+
+
 def many_kept_tools(count):
     steps = [Step(calls=[Call(f"c{n}", "ok", {}, f"tool_{n}")]) for n in range(count // 2)]
     body = body_of("openai_chat", "Go.", steps)
@@ -118,6 +127,7 @@ WORST_CASES = [
     results_to_clear,
     results_to_clip,
     kept_results,
+    pointers,
     many_kept_tools,
     breakpoints,
     a_large_result_and_a_long_field,
