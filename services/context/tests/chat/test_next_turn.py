@@ -70,7 +70,7 @@ def test_results_are_not_read_again(second_call, api, encoder):
 def test_nor_are_those_beside_a_kept_one(second_call, api):
     text = json.dumps(body_of(api, "Go.", steps(12)))
     sent = second_call(api, text, keep_tools=["tool_0"], max_input_tokens=13_000)
-    assert (sent.count("src/c0_0.py"), sent.count("src/c0_1.py")) == (60, 5)
+    assert (sent.count("src/c0_0.py"), sent.count("It mentioned: src/c0_1.py.")) == (60, 1)
 
 
 @pytest.mark.parametrize("shape", [{"calls": 20}, {"user": "Some words. " * 1000}])
