@@ -7,10 +7,10 @@ RUN := $(UV) run --locked --all-extras --python $(PYTHON)
 # LiteLLM cannot share an environment with the tokenizers extra.
 WITH_LITELLM := UV_PROJECT_ENVIRONMENT=.tools/litellm $(UV) run --locked --extra sources \
 	--group litellm --python $(PYTHON)
-# The LiteLLM release that the table of context windows comes from.
+# The LiteLLM release that the table of windows and prices comes from.
 TABLE_VERSION := 1.115.1
 TABLE_SOURCE := .tools/litellm-$(TABLE_VERSION)
-WINDOWS := services/context/app/tokens/windows.json
+TABLE := services/context/app/tokens/table.json
 GEN := services/context/gen
 TESTS := services/context/tests
 PYTEST := $(RUN) pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile \
@@ -77,12 +77,12 @@ proto-check: ## Fail if the committed stubs differ from the proto
 $(TABLE_SOURCE): $(UV)
 	$(UV) pip install --quiet --python $(PYTHON) --no-deps --target $@ litellm==$(TABLE_VERSION)
 
-models: $(TABLE_SOURCE) ## Generate the table of context windows from LiteLLM's
-	PYTHONPATH=$< $(PYTHON) scripts/update_windows.py > .tools/windows.json
-	mv .tools/windows.json $(WINDOWS)
+models: $(TABLE_SOURCE) ## Generate the table of windows and prices from LiteLLM's
+	PYTHONPATH=$< $(PYTHON) scripts/update_models.py > .tools/table.json
+	mv .tools/table.json $(TABLE)
 
 models-check: $(TABLE_SOURCE) ## Fail if the committed table differs from LiteLLM's
-	PYTHONPATH=$< $(PYTHON) scripts/update_windows.py | diff - $(WINDOWS)
+	PYTHONPATH=$< $(PYTHON) scripts/update_models.py | diff - $(TABLE)
 
 deploy-check: $(UV) ## Validate the Kubernetes manifests offline; needs kustomize
 	kustomize build deploy/kubernetes --output .tools/manifests.yaml

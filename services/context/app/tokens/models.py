@@ -1,25 +1,19 @@
-"""From a model's name to its window, its tokenizer and its family."""
+"""From a model's name to its window, its prices, its tokenizer and its family."""
 
-import json
-import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from importlib.resources import files
+from functools import lru_cache
 from math import ceil
-from statistics import median_low
 
 from ..markup.control_tokens import NO_CONTROL_TOKENS, ControlTokens
 from ..text import is_blank
-from . import names
-from .families import OWN_WINDOWS, SEPARATE_MODELS, USUAL_CONTROL_TOKENS, Family, family_of
+from . import names, table
+from .families import SEPARATE_MODELS, USUAL_CONTROL_TOKENS, Family, family_of
 from .models_file import OperatorEntry
+from .prices import Prices
 from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer, TokenizerFile
 
 _ESTIMATING_ENCODING = "o200k_base"
-# Unlike "auto", "v3" or "claude-opus", which could be the start of any model's name.
-_NAMES_ONE_MODEL = re.compile(r"[a-z]{2}.*(\d|-latest$)")
 _RESERVE_PERCENT, _MIN_RESERVE, _MAX_RESERVE = 15, 500, 4096
 _ESTIMATED_REQUEST_PERCENT = 90
 _REPLY_STEP = 7000  # its multiples are over 500 away from the usual sizes, such as 4,096 or 32,000
@@ -36,6 +30,7 @@ class Model:
     family: Family
     is_unknown: bool
     """Whether a name was given, and no limit is known for it."""
+    prices: Prices = ()
 
     def prompt_limit(self, max_output_tokens: int = 0) -> int | None:
         """The most that an assembled string may count, by `tokenizer`."""
@@ -86,7 +81,7 @@ class ModelTable:
         """Raises ValueError for a tokenizer that cannot be used."""
         self._operators = {names.table_key(e.name): e for e in entries if "[" not in e.name}
         self._operators |= {entry.name: entry for entry in entries}
-        self._windows = _windows()
+        self._windows, self._prices = table.windows(), table.prices()
         self._tokenizers: dict[str | TokenizerFile | None, Tokenizer] = {
             name: BundledTokenizer(name) for name in ENCODINGS
         }
@@ -106,19 +101,30 @@ class ModelTable:
         family, keys = family_of(name), list(names.search_order(name))
         if family.vendor == "other" and self._windows.keys().isdisjoint(keys):
             family = replace(family, binds_thinking=None)  # it may be an alias of Claude
-        entry: str | None
-        if operators := self._operator_entry(name, keys):
-            entry, window = operators.name, operators.window
-            tokenizer = self._tokenizers.get(
-                operators.tokenizer or operators.encoding or family.encoding
-            )
-        else:
-            entry = next((key for key in keys if key in self._windows), None)
-            window = self._windows[entry] if entry else None
-            tokenizer = self._tokenizers.get(family.encoding)
-        estimator = self._tokenizers[_ESTIMATING_ENCODING]
-        unknown = window is None and not is_blank(name)
-        return Model(entry, window, tokenizer or estimator, tokenizer is not None, family, unknown)
+        entry = next((key for key in keys if key in self._windows), None)
+        window = self._windows[entry] if entry else None
+        tokenizer = self._tokenizers.get(family.encoding)
+        if own := self._operator_entry(name, keys):
+            entry, window = own.name, own.window or (window if own.prices else None)
+            tokenizer = self._tokenizers.get(own.tokenizer or own.encoding, tokenizer)
+        return Model(
+            entry=entry,
+            window=window,
+            tokenizer=tokenizer or self._tokenizers[_ESTIMATING_ENCODING],
+            exact=tokenizer is not None,
+            family=family,
+            is_unknown=window is None and not is_blank(name),
+            prices=self._prices_of(name, keys, own),
+        )
+
+    def _prices_of(self, name: str, keys: list[str], own: OperatorEntry | None) -> Prices:
+        """A window holds for longer names too, but a price does not: gpt-5-mini is not gpt-5."""
+        model = names.undated(name)
+        same = (key for key in keys if key in self._prices and names.undated(key) == model)
+        listed = self._prices.get(next(same, ""), ())
+        if own and own.prices and (not listed or names.undated(own.name) == model):
+            return own.prices
+        return listed
 
     def _operator_entry(self, name: str, keys: list[str]) -> OperatorEntry | None:
         """An entry for `gpt-4` covers `gpt-4-0613`, but not `gpt-4-turbo`: another model."""
@@ -141,28 +147,6 @@ def control_tokens_of(family: Family, tokenizer: Tokenizer | None = None) -> Con
         return NO_CONTROL_TOKENS
     own = tokenizer.control_tokens if tokenizer else NO_CONTROL_TOKENS
     return own.for_a_body([*USUAL_CONTROL_TOKENS, *family.control_tokens])
-
-
-@cache
-def _windows() -> dict[str, int]:
-    """LiteLLM's windows and our own, by `names.table_key`."""
-    document = json.loads(files(__package__).joinpath("windows.json").read_text("utf-8"))
-    windows: dict[str, int] = {}
-    by_model = defaultdict(list)
-    for name, window in document["max_input_tokens"].items():
-        if window:
-            provider, model = names.split_name(name)
-            own = next((OWN_WINDOWS[s] for s in names.stems(model) if s in OWN_WINDOWS), window)
-            windows[provider + model] = min(window, own, windows.get(provider + model, window))
-            for form in {model, names.without_snapshot(model)}:
-                if _NAMES_ONE_MODEL.match(form):
-                    by_model[form].append(window)
-    # LiteLLM lists most open models only under their hosts. With no host, or one that it doesn't
-    # list, a model gets the median of their windows.
-    for model, hosted in by_model.items():
-        if OWN_WINDOWS.keys().isdisjoint(names.stems(model)):
-            windows.setdefault(model, median_low(hosted))
-    return windows | OWN_WINDOWS
 
 
 def _usual_reserve(window: int) -> int:

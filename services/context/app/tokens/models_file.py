@@ -8,9 +8,11 @@ from os import PathLike
 from pathlib import Path
 
 from ..text import canonical
+from .prices import Prices, Tier
 from .tokenizers import ENCODINGS, TokenizerFile
 
-_KEYS = {"window", "encoding", "tokenizer"}
+_KEYS = {"window", "encoding", "tokenizer", "prices"}
+_PRICE_KEYS = [field for field in Tier.__struct_fields__ if field != "above"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,7 @@ class OperatorEntry:
     window: int | None
     encoding: str | None
     tokenizer: TokenizerFile | None
+    prices: Prices = ()
 
 
 def read_models_file(file: str | PathLike[str] | None) -> list[OperatorEntry]:
@@ -44,10 +47,29 @@ def _entry(
         raise ValueError(
             f"{name!r}: tokenizer must be the path of a file, with no encoding beside it"
         )
+    prices = _prices(name, fields["prices"]) if "prices" in fields else ()
     if not tokenizer:
-        return OperatorEntry(canonical(name), window, encoding, None)
+        return OperatorEntry(canonical(name), window, encoding, None, prices)
     path = (folder / tokenizer).resolve()
     try:
-        return OperatorEntry(canonical(name), window, None, TokenizerFile(path, read_bytes(path)))
+        file = TokenizerFile(path, read_bytes(path))
     except OSError as error:
         raise ValueError(f"{canonical(name)!r}: cannot read {path}: {error.strerror}") from None
+    return OperatorEntry(canonical(name), window, None, file, prices)
+
+
+def _prices(name: str, given: object) -> Prices:
+    """One table, or a list of them in which each but the first has `above`."""
+    tiers = []
+    for tier in given if isinstance(given, list) and given else [given]:
+        if not (isinstance(tier, dict) and tier.keys() <= {"above", *_PRICE_KEYS}):
+            raise ValueError(f"{name!r}: prices may have only {', '.join(_PRICE_KEYS)} and above")
+        if not all(type(one) in (int, float) and 0 <= one < 2**31 for one in tier.values()):
+            raise ValueError(f"{name!r}: each price must be a number, 0 or more")
+        if not tier.get("input"):
+            raise ValueError(f"{name!r}: prices must have input, above 0")
+        tiers.append(Tier(**tier | {"above": int(tier.get("above", 0))}))
+    sizes = [tier.above for tier in tiers]
+    if sizes != sorted({0, *sizes}):
+        raise ValueError(f"{name!r}: each tier of prices but the first needs a higher above")
+    return tuple(tiers)

@@ -48,6 +48,11 @@ def without_snapshot(model: str) -> str:
     return _SNAPSHOT.sub("", model, count=1)
 
 
+def undated(name: str) -> str:
+    """The model alone, whoever serves it and whichever snapshot it is."""
+    return without_snapshot(provider_and_model(name)[1])
+
+
 def search_order(name: str) -> Iterator[str]:
     """The keys that could match `name`, best first."""
     name = as_written(name)

@@ -72,8 +72,8 @@ def test_names_resolve(name, expected):
 
 def test_nearly_all_of_litellms_models_get_a_limit_and_none_above_its_window():
     # `make models-check` holds this file equal to LiteLLM's table.
-    document = json.loads(files("ibex_context.tokens").joinpath("windows.json").read_text())
-    windows = document["max_input_tokens"]
+    document = json.loads(files("ibex_context.tokens").joinpath("table.json").read_text())
+    windows = {name: window for name, (window, _) in document["models"].items()}
     limits = {name: TABLE.resolve(name).prompt_limit() for name in windows}
     assert len(windows) > 4000
     assert sum(limit is not None for limit in limits.values()) >= 0.95 * len(windows)
