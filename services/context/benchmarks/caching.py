@@ -17,7 +17,8 @@ from matplotlib import pyplot
 from benchmarks import workload
 from benchmarks.litellm_peer import litellm, remember_counts
 from benchmarks.measuring import table
-from ibex_context.replay.prompt_cache import PromptCache, Usage
+from ibex_context.replay.prompt_cache import PromptCache
+from ibex_context.replay.usage import Usage
 from tests.support.conversations import MODELS, Step, body_of
 from tests.support.provider_rules import problems
 from tests.support.servers import ROOT
@@ -48,7 +49,7 @@ def main() -> None:
         for name, trimmer in trimmers.items():
             if has_peers or not trimmer:
                 usages, row = _run(api, model, placement, trimmer)
-                rows.append([label, name, *row, sum(u.cost for u in usages)])
+                rows.append([label, name, *row, sum(u.cost() for u in usages)])
                 if has_peers and api == "openai_chat":
                     curves[name] = usages
     ours = {row[0]: row[-1] for row in rows if row[1] == "ibex-context"}
@@ -81,7 +82,7 @@ def agent_run(rng: random.Random, placement: str) -> Iterator[tuple[list[Step], 
 def _run(
     api: str, model: str, placement: str, trimmer: Trimmer | None
 ) -> tuple[list[Usage], list[object]]:
-    prepare, cache = workload.assembler().prepare, PromptCache(workload.MODEL_TABLE, api, model)
+    prepare, cache = workload.assembler().prepare, PromptCache(workload.MODEL_TABLE, api)
     usages, full, invalid, lost = [], [], 0, 0
     for steps, system, memories in agent_run(random.Random(0), placement):
         body = body_of(api, TASK, steps, system=system, tools=10, model=model)
@@ -94,7 +95,7 @@ def _run(
             max_input_tokens=0 if trimmer else LIMIT,
             cache_breakpoints=True,
         )
-        usages.append(cache.send(json.dumps(result.body)))
+        usages.append(cache.send(json.dumps(result.body), model))
         full += [(usages[-1], result.tokens_used)] * must_trim
         invalid += bool(problems(api, result.body, check_types=False))
         lost += TASK not in str(result.body)

@@ -19,7 +19,8 @@ CORE = [
     {"apis"},
     {"billing"},
     {"assembly", "chat"},
-    {"library", "replay", "gateway"},
+    {"library", "gateway"},
+    {"replay"},
     {"__init__"},
 ]
 SERVER = [{"settings"}, {"sources"}, {"telemetry"}, {"service"}, {"rpc"}]

@@ -5,7 +5,7 @@ from ..tokens.families import Caching, Family
 from . import claude
 from .api import Api, Layout, content_of, message_role
 from .body import Body, Json, inner, objects, objects_under, string_at, type_of
-from .common_parts import CLAUDE_BREAKPOINT, COMMON, breakpoints_on
+from .common_parts import CLAUDE_BREAKPOINT, COMMON, breakpoints_on, is_long_lived
 from .parts import (
     BUILT_IN_TOKENS,
     Breakpoint,
@@ -128,6 +128,7 @@ class AnthropicMessages(Api):
         layout.takes_system = not continues
         layout.code_may_read = continues and "container" in body
         layout.breakpoint = body.get(CLAUDE_BREAKPOINT, dict)
+        layout.long_cache = is_long_lived(layout.breakpoint)
         return layout
 
     def tools(self, body: Body) -> Tools:

@@ -58,6 +58,8 @@ class Layout:
     """Whether a result may be for code, and not for the model, if its call is not in the body."""
     breakpoint: Json | None = None
     """A cache breakpoint on the body as a whole, which stands for one at its end."""
+    long_cache: bool = False
+    """Whether that breakpoint, or the body's options, ask for an hour or more."""
     places_own_breakpoints: bool = False
     manages_context: bool = False
     """Whether the body asks the provider to clear, compact or truncate its history."""

@@ -15,6 +15,11 @@ _CLAUDES_SEALS = ("signature", "redactedContent")
 _MEDIA_DATA_KEYS = ("image_url", "audio_url", "video_url", "file_data", "file_url", "url", "data")
 
 
+def is_long_lived(settings: object) -> bool:
+    """Whether a breakpoint, or a body's cache options, ask for the lifetime that costs more."""
+    return inner(settings, "ttl") in ("1h", "12h")
+
+
 def media(kind: MediaKind) -> ReadPart:
     def read(_: PartReader, node: Json) -> list[Part]:
         """Each type keeps the data under another key, and some wrap it in an object."""

@@ -4,7 +4,7 @@ from ..tokens.families import Caching, Family
 from .api import Api, Layout
 from .body import Body, Json, inner, objects, type_of
 from .claude import context_edits
-from .common_parts import CLAUDE_BREAKPOINT, OPENAI_BREAKPOINT
+from .common_parts import CLAUDE_BREAKPOINT, OPENAI_BREAKPOINT, is_long_lived
 from .parts import Tool
 
 
@@ -13,12 +13,12 @@ class OpenAIApi(Api):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.places_own_breakpoints = (
-            inner(body.get("prompt_cache_options"), "mode") == "explicit"
-        )
         layout.breakpoint = (
             point if isinstance(point := body.get(CLAUDE_BREAKPOINT), dict) else None
         )
+        options = body.get("prompt_cache_options")
+        layout.long_cache = is_long_lived(layout.breakpoint) or is_long_lived(options)
+        layout.places_own_breakpoints = inner(options, "mode") == "explicit"
         by_claudes_edits, layout.clears_results = context_edits(body.get)  # as gateways take them
         compacts = bool(objects(body.get("context_management")))
         layout.manages_context = by_claudes_edits or compacts or body.get("truncation") == "auto"

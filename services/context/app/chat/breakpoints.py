@@ -6,8 +6,11 @@ The next turn won't have them, though, so it needs another entry that ends ahead
 """
 
 from ..apis.body import Json
+from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, find
 from ..tokens.models import Model
+from ..tokens.prices import cache_ratios
+from ..trimming.payback import CacheCosts
 from .conversation import Conversation, Item
 from .options import PrepareOptions
 
@@ -138,6 +141,18 @@ class Breakpoints:
             conversation.layout.breakpoint = None
             taken.append(point)
         return taken
+
+
+def cache_costs(conversation: Conversation, model: Model) -> CacheCosts:
+    """For this body, whose last breakpoint sets the lifetime of what it writes."""
+    marked = [item for item in conversation.items if item.outline.breakpoints][-1:]
+    points = find(Breakpoint, (part for item in marked for part in conversation.read(item).parts))
+    is_long = conversation.layout.long_cache or any(is_long_lived(p.value) for p in points[-1:])
+    read, write = cache_ratios(model.prices, is_long=is_long)
+    if (family := conversation.family).caching == "prefix":
+        return CacheCosts(read, write, "the edit")
+    can_mark_cuts = conversation.api.caching(family) != "prefix"
+    return CacheCosts(read, write, "the last cut" if can_mark_cuts else "the start")
 
 
 def _last_two_user_requests(items: list[Item], newest: int) -> list[int]:

@@ -16,7 +16,8 @@ from ..errors import budget_too_small
 from ..messages import Action, MessageEdit
 from ..trimming.outlines import Outline, task_of
 from ..trimming.room import UNLIMITED, Room
-from ..trimming.stable import Cut, Policy, plan_cut
+from ..trimming.stable import Cut, EarlyClearing, Policy, plan_cut
+from .breakpoints import cache_costs
 from .budget import Budget, Overflow
 from .clearing import Clearer
 from .conversation import Conversation, Item
@@ -77,7 +78,7 @@ class Fitting(Struct, frozen=True):
         self._drop({items[at] for at, action in cut.actions.items() if action == "dropped"}, quotes)
         if cut.actions and self.conversation.layout.must_say_json:
             self._say_json()
-        is_off = self.conversation.layout.clears_results or policy.clear_until < UNLIMITED
+        is_off = not policy.early or policy.early.until < UNLIMITED
         return Trimmed(
             edits=edits,
             early_cuts=[items[at] for at in cut.early_cuts],
@@ -120,17 +121,27 @@ class Fitting(Struct, frozen=True):
 
     def _policy(self, outlines: list[Outline], binds_thinking: bool) -> Policy:
         options = self.options
-        policy = Policy(keeps=kept_tools(options), trims_task=options.get("best_effort", False))
-        if spared := options.get("keep_results"):
-            policy = replace(policy, spared=spared, spared_early=spared)
-        above = options.get("clear_above_tokens")
-        if above and not self.conversation.layout.clears_results:
-            policy = replace(policy, clear_above=max(0, above - self.budget.fixed_tokens))
-            # Each batch would cost the model its bound thinking, so stop at the first block.
-            if binds_thinking:
-                thoughts = (at for at, outline in enumerate(outlines) if outline.has_reasoning)
-                policy = replace(policy, clear_until=next(thoughts, UNLIMITED))
-        return policy
+        policy = Policy(
+            keeps=kept_tools(options),
+            early=self._early_clearing(outlines, binds_thinking),
+            trims_task=options.get("best_effort", False),
+        )
+        return replace(policy, spared=options.get("keep_results") or policy.spared)
+
+    def _early_clearing(
+        self, outlines: list[Outline], binds_thinking: bool
+    ) -> EarlyClearing | None:
+        above = self.options.get("clear_above_tokens")
+        if not above or self.conversation.layout.clears_results:
+            return None
+        # Each batch would cost the model its bound thinking, so stop at the first block.
+        thoughts = (at for at, one in enumerate(outlines) if binds_thinking and one.has_reasoning)
+        early = EarlyClearing(
+            above=max(0, above - self.budget.fixed_tokens),
+            costs=cache_costs(self.conversation, self.budget.model),
+            until=next(thoughts, UNLIMITED),
+        )
+        return replace(early, spared=self.options.get("keep_results") or early.spared)
 
     # The edits
 

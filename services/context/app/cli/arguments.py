@@ -32,6 +32,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
 
     inject = commands.add_parser("inject", help="run InjectDirective on a JSON request")
     prepare = commands.add_parser("prepare", help="run PrepareChat on a provider's request body")
+    prepare.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
     _add_prepare_options(prepare, PrepareFields)
     prepare.add_argument("--explain", action="store_true", help="show the budget and the edits")
     for command in (assemble, inject, prepare):
@@ -40,10 +41,14 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
         )
         _add_server_options(command, without_addr="run in this process", timeout=10)
 
-    replay = commands.add_parser("replay", help="show what options would do to saved conversations")
+    replay = commands.add_parser("replay", help="show from your logs what clearing would save")
     replay.add_argument(
-        "files", metavar="FILE", nargs="+", help="request bodies, as JSON or JSON Lines"
+        "paths",
+        metavar="PATH",
+        nargs="+",
+        help="files or folders of request bodies, or of Claude Code's, Codex's or LiteLLM's logs",
     )
+    replay.add_argument("--api", choices=APIS, help="of the bodies; default: worked out")
     _add_prepare_options(replay, PrepareOptions)
     replay.add_argument("--json", action="store_true", help="print the figures for scripts")
 
@@ -54,7 +59,6 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
 
 
 def _add_prepare_options(parser: ArgumentParser, options: type) -> None:
-    parser.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
     for name, annotation in options.__annotations__.items():
         (kind, about), flag = get_args(annotation), f"--{name.replace('_', '-')}"
         if kind is bool:

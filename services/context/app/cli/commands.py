@@ -4,9 +4,6 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterable
-from contextlib import closing
-from functools import partial
-from itertools import chain
 from typing import Any, TypeVar
 
 from google.protobuf import json_format
@@ -20,15 +17,18 @@ from ..client.channels import TLS, Target, service_errors
 from ..client.requests import PrepareFields, prepare_request
 from ..errors import CommandError, ContextError
 from ..protocol import SERVICE
-from ..replay.comparing import Replayer
+from ..replay.advice import THRESHOLDS
+from ..replay.comparing import Replayer, Trial
+from ..replay.formats import LogReader
 from ..rpc.mapping import CODECS, read_scored_memories
 from ..service.calls import Job
 from ..service.job_settings import JobSettings
 from ..service.operations import Operations
 from ..settings import Settings
 from .explain import describe_models, explain, notes
-from .replaying import Progress, as_json, as_table, doubts
-from .request_file import read_bodies, read_memories, read_request, read_text
+from .replay_report import Report
+from .replaying import replay_all
+from .request_file import read_memories, read_request, read_text
 
 M = TypeVar("M", bound=Message)
 
@@ -80,17 +80,17 @@ def _replay(args: Namespace, settings: Settings) -> None:
     if args.memories:
         options["memories"] = read_scored_memories(read_memories(args.memories))
     check_options(options)
-    operations = Operations(JobSettings.of(settings))
-    replayer = Replayer(operations.preparer, operations.models, args.api, options)
-    results = []
-    with closing(Progress()) as progress:
-        for name, body in chain.from_iterable(map(read_bodies, args.files)):
-            try:
-                results.append((name, replayer.compare(body, partial(progress.show, name))))
-            except ContextError as error:
-                raise CommandError(f"{name}: {error}") from None
-    _print(as_json(results) if args.json else as_table(results))
-    _warn(doubts(results))
+    operations, model = Operations(JobSettings.of(settings)), options.pop("model", "")
+    thresholds = () if options else THRESHOLDS
+    # Trimming at the model's window would hide what clearing does, and count as a saving.
+    trials: list[Trial] = [
+        PrepareOptions(clear_above_tokens=above, on_overflow="refuse") for above in thresholds
+    ]
+    replayer = Replayer(operations.preparer, operations.models, model)
+    results, warnings = replay_all(args.paths, LogReader(args.api), replayer, trials or [options])
+    report = Report(results, thresholds)
+    _print(report.as_json() if args.json else report.as_text())
+    _warn(warnings)
 
 
 def _models(args: Namespace, settings: Settings) -> None:

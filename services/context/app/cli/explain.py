@@ -133,4 +133,8 @@ def table(rows: Sequence[Sequence[str]], sides: str) -> Iterator[str]:
 def _cell(text: str) -> str:
     """Untrusted text, cut short and without what could steer a terminal."""
     shown = text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
-    return "".join(c if c.isprintable() else "?" for c in shown) or "-"
+    return printable(shown) or "-"
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text)

@@ -29,6 +29,10 @@ _EXPECTED = {
 }
 
 
+def name_of(file: str) -> str:
+    return "standard input" if file == "-" else file
+
+
 def read_text(file: str) -> str:
     """`file` is a path, or `-` for standard input."""
     with _reading(file):
@@ -51,19 +55,6 @@ def read_request(file: str, kind: type[M]) -> M:
         return _parse(document, kind)
 
 
-def read_bodies(file: str) -> list[tuple[str, str]]:
-    """Each with where it is. JSON Lines start or end with a line that is a whole object."""
-    text, name = read_text(file), "standard input" if file == "-" else file
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) > 1 and any(_is_object(line) for _, line in (lines[0], lines[-1])):
-        return [(f"{name}, line {number}", line) for number, line in lines]
-    if text.lstrip().startswith("["):
-        with _reading(file):
-            bodies = json.loads(text) or [[]]
-        return [(f"{name}, body {n}", json.dumps(body)) for n, body in enumerate(bodies, 1)]
-    return [(name, text)]
-
-
 def read_memories(file: str) -> list[pb.ScoredMemory]:
     text = read_text(file)
     with _reading(file):
@@ -71,13 +62,6 @@ def read_memories(file: str) -> list[pb.ScoredMemory]:
         if isinstance(memories, dict) and memories.keys() == {"memories"}:
             memories = memories["memories"]
         return list(_parse({"memories": memories}, pb.PrepareChatRequest).memories)
-
-
-def _is_object(line: str) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
 
 
 def _parse(document: Any, kind: type[M]) -> M:
@@ -110,7 +94,7 @@ def _reading(file: str) -> Iterator[None]:
         problem = str(error)
     else:
         return
-    raise CommandError(f"{'standard input' if file == '-' else file}: {problem}")
+    raise CommandError(f"{name_of(file)}: {problem}")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

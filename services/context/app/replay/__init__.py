@@ -1,1 +1,5 @@
-"""Replays saved conversations against a simulated prompt cache, to see what options would do."""
+"""Replays logged conversations through PrepareChat, to see what options would do to the bill.
+
+`formats` picks a reader for a file, which gives `Recording`s. `comparing` prepares their requests
+and prices both sides, and `advice` chooses among thresholds.
+"""

@@ -1,94 +1,201 @@
-"""Sends a conversation's requests twice: untouched, and as prepared."""
+"""Prices a conversation's requests as they were sent, and as each trial would prepare them."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
+from ..apis.body import decode_again
+from ..billing import Billing
 from ..cache import Cache, TenantCache
 from ..chat.options import PrepareOptions
 from ..chat.prepare import ChatPreparer
-from ..chat.values import PreparedChat, PrepareRequest
-from ..errors import ContextError, Reason
+from ..chat.values import PrepareRequest
+from ..errors import ContextError, Reason, WarningName
 from ..messages import MessageEdit
 from ..tokens.models import ModelTable
-from .prompt_cache import PromptCache, Usage
-from .requests import Recording
+from ..tokens.prices import Prices, tier_for
+from .needs import Needs, needs_of
+from .prompt_cache import PromptCache
+from .recordings import Recording, Request
+from .usage import Usage
 
-_NO_LIMIT = 2**31 - 1
+_MILLION = 1e6
+_FILLER, _LONGEST_PROMPT = " the", 1_000_000  # tokens
 
-Prepare = Callable[[str], tuple[str, Sequence[MessageEdit]]]
+
+class Prepared(NamedTuple):
+    body: bytes
+    edits: Sequence[MessageEdit] = ()
+    warnings: Sequence[str] = ()
+
+
+Trial = PrepareOptions | Callable[[bytes], Prepared]
+"""Our options, or another program's way to prepare a body."""
+
+
+class Charge(NamedTuple):
+    """One request's input."""
+
+    usage: Usage
+    prices: Prices
+
+    @property
+    def dollars(self) -> float:
+        """0 if the model has no known price."""
+        if not self.prices:
+            return 0
+        return self.usage.cost(tier_for(self.prices, self.usage.total)) / _MILLION
+
+    @property
+    def cost(self) -> float:
+        """In tokens at the model's lowest price for input."""
+        return self.dollars * _MILLION / self.prices[0].input if self.prices else self.usage.cost()
 
 
 @dataclass(slots=True)
 class Comparison:
-    untouched: list[Usage] = field(default_factory=list)
-    prepared: list[Usage] = field(default_factory=list)
+    untouched: list[Charge] = field(default_factory=list)
+    prepared: list[Charge] = field(default_factory=list)
+    output_dollars: list[float] = field(default_factory=list)
+    """For each request whose output and price are known."""
+    recorded: int = 0
+    """Requests that have the provider's own usage."""
     edits: Counter[str] = field(default_factory=Counter)
     """In the last request, which has all of the earlier ones' too."""
     refused: int = 0
     """Requests that could not be made to fit. They count as sent untouched."""
+    skipped: int = 0
+    """Requests for which early clearing was off."""
     names: int = 0
     """That the agent's next calls used, and that the untouched request had."""
     names_in_sight: int = 0
-    unknown_roles: list[str] = field(default_factory=list)
-    """The paths of messages whose role is missing, or is none that we know."""
+    file_edits: int = 0
+    """The agent's own."""
+    rereads: int = 0
+    """Of those, the ones that quoted a line which only the untouched request had."""
 
-    def __add__(self, other: "Comparison") -> "Comparison":
-        return Comparison(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+    def __iadd__(self, other: "Comparison") -> Self:
+        for name in self.__slots__:
+            value = getattr(self, name)
+            value += getattr(other, name)
+            setattr(self, name, value)
+        return self
+
+    @property
+    def input_dollars(self) -> tuple[float, float] | None:
+        """Untouched and prepared, for the requests whose model has a known price."""
+        before, after = (sum(c.dollars for c in side) for side in (self.untouched, self.prepared))
+        return (before, after) if any(charge.prices for charge in self.untouched) else None
 
     @property
     def bill(self) -> float:
-        """Against sending everything."""
-        whole = sum(usage.cost for usage in self.untouched)
-        return sum(usage.cost for usage in self.prepared) / whole if whole else 1.0
+        """For input, against sending everything."""
+        costs = (sum(charge.cost for charge in side) for side in (self.untouched, self.prepared))
+        before, after = self.input_dollars or costs
+        return after / before if before else 1.0
+
+    @property
+    def saving(self) -> float:
+        """As a share of the whole bill, or of that for input if no more is known."""
+        before, after = self.input_dollars or (1, self.bill)
+        return (before - after) / (before + sum(self.output_dollars) or 1)
+
+    def note_needs(self, needs: Needs, prepared: bytes | None) -> None:
+        """`prepared` is None if the body is as it was sent."""
+        kept = needs if prepared is None else needs.within(prepared)
+        self.names += len(needs.names)
+        self.names_in_sight += len(kept.names)
+        self.file_edits += len(needs.quotes)
+        self.rereads += sum(a != b for a, b in zip(needs.quotes, kept.quotes, strict=True))
+
+
+def total_of(comparisons: Sequence[Comparison]) -> Comparison:
+    total = Comparison()
+    for comparison in comparisons:
+        total += comparison
+    return total
 
 
 class Replayer:
-    def __init__(
-        self, preparer: ChatPreparer, models: ModelTable, api: str, options: PrepareOptions
-    ) -> None:
-        self._preparer, self._models, self._api, self._options = preparer, models, api, options
-        self._model, self._cache = options.get("model", ""), TenantCache(Cache())
+    def __init__(self, preparer: ChatPreparer, models: ModelTable, model: str = "") -> None:
+        """`model` is followed, and not the one that a request names."""
+        self._preparer, self._models, self._model = preparer, models, model
+        self._cache = TenantCache(Cache())
 
     def compare(
         self,
-        text: str,
+        recording: Recording,
+        trials: Sequence[Trial],
         on_request: Callable[[int, int], None] = lambda *_: None,
-        prepare: Prepare | None = None,
-    ) -> Comparison:
-        """`on_request` is told how many are done, of how many. `prepare` stands in for ours."""
-        recording = Recording(text, self._api, self._model)
-        result = Comparison(unknown_roles=recording.unknown_roles)
-        before, after = (PromptCache(self._models, self._api, self._model) for _ in range(2))
-        for done, (body, next_names) in enumerate(recording):
-            on_request(done, len(recording))
-            sent = self._with_breakpoints(body) if recording.uses_breakpoints else body
-            try:
-                prepared, edits = (prepare or self._prepare)(sent)
-                result.edits = Counter(edit.action for edit in edits)
-            except ContextError as error:
-                if error.reason != Reason.BUDGET_TOO_SMALL:
-                    raise
-                prepared = sent
-                result.refused += 1
-            result.untouched.append(before.send(sent))
-            result.prepared.append(after.send(prepared))
-            known = [name for name in next_names if name in sent]
-            result.names += len(known)
-            result.names_in_sight += sum(name in prepared for name in known)
-        return result
+    ) -> list[Comparison]:
+        """One for each trial. `on_request` is told how many are done, of how many."""
+        api, requests, prompt = recording.api, recording.requests, self._stand_in(recording)
+        opening = min((one.usage.total for one in requests if one.usage), default=0)
+        plain = PromptCache(self._models, api.name)
+        runs = [(trial, plain.empty_twin(), Comparison()) for trial in trials]
+        for done, request in enumerate(requests):
+            on_request(done, len(requests))
+            name, sent = self._model or request.model, recording.body(request, prompt)
+            prices, before = self._models.resolve(name).prices, plain.send(sent, name)
+            untouched = Charge(request.usage or before, prices)
+            output = self._output_dollars(recording, request, untouched)
+            needs = needs_of(api, request.answer).within(sent)
+            for trial, cache, result in runs:
+                prepared = self._prepare(trial, recording, request, sent)
+                result.refused += prepared is None
+                body, edits, warnings = prepared or Prepared(sent)
+                after = cache.send(body, name)
+                if request.usage:
+                    after = request.usage.with_edits(before, after, opening)
+                result.untouched.append(untouched)
+                result.prepared.append(Charge(after, prices))
+                result.output_dollars += output
+                result.recorded += bool(request.usage)
+                result.edits = Counter(edit.action for edit in edits) if prepared else result.edits
+                result.skipped += WarningName.CLEARING_SKIPPED in warnings
+                result.note_needs(needs, prepared=None if body == sent else body)
+        return [result for *_, result in runs]
 
-    def _prepare(self, body: str) -> tuple[str, Sequence[MessageEdit]]:
-        done = self._run(body, self._options)
-        return done.body.decode(), done.edits
+    def _prepare(
+        self, trial: Trial, recording: Recording, request: Request, body: bytes
+    ) -> Prepared | None:
+        """None if it can't be made to fit."""
+        if callable(trial):
+            return trial(body)
+        options = trial | {"model": self._model or request.model}
+        if request.usage and not options.get("max_input_tokens"):
+            options["on_overflow"] = "refuse"  # the provider took it, so its window is no limit
+        try:
+            asked = PrepareRequest(api=recording.api.name, body=body, options=options)
+            done = self._preparer.prepare(asked, self._cache)
+        except ContextError as error:
+            if error.reason != Reason.BUDGET_TOO_SMALL:
+                raise
+            return None
+        return Prepared(done.body, done.edits, done.warnings)
 
-    def _with_breakpoints(self, body: str) -> str:
-        """As most clients do it: on the system prompt, and at the end."""
-        options = PrepareOptions(
-            model=self._model, cache_breakpoints=True, max_input_tokens=_NO_LIMIT
-        )
-        return self._run(body, options).body.decode()
+    def _stand_in(self, recording: Recording) -> str:
+        """For a prompt that is not logged: as many tokens as the first usage leaves over."""
+        first = next((request for request in recording.requests if request.usage), None)
+        if not (recording.lacks_prompt and first and first.usage):
+            return ""
+        name = self._model or first.model
+        logged = PromptCache(self._models, recording.api.name).send(recording.body(first), name)
+        tokens = min(first.usage.total - logged.total, _LONGEST_PROMPT)
+        return _FILLER * (1000 * tokens // self._billing(recording, name).text(_FILLER * 1000))
 
-    def _run(self, body: str, options: PrepareOptions) -> PreparedChat[bytes]:
-        request = PrepareRequest(api=self._api, body=body, options=options)
-        return self._preparer.prepare(request, self._cache)
+    def _output_dollars(self, recording: Recording, request: Request, sent: Charge) -> list[float]:
+        """Empty if they are not known."""
+        price = tier_for(sent.prices, sent.usage.total).output if sent.prices else None
+        if price is None or (tokens := request.output_tokens) is None:
+            return []
+        if recording.has_stub_counts:
+            billing = self._billing(recording, self._model or request.model)
+            costs = (billing.item(recording.api.read(decode_again(d), "")) for d in request.answer)
+            counted = sum(cost.tokens + cost.reasoning for cost in costs)
+            tokens = counted if tokens < counted / 2 else tokens
+        return [tokens * price / _MILLION]
+
+    def _billing(self, recording: Recording, model: str) -> Billing:
+        return Billing(self._models.resolve(model), recording.api.vendor)

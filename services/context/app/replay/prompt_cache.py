@@ -4,34 +4,21 @@ A prompt is a list of blocks: the tools, and then each text or file of each item
 expire, and every conversation starts cold.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import accumulate, islice
 from os.path import commonprefix
 from typing import NamedTuple
 
 from ..apis import read_body
 from ..apis.api import Api
-from ..apis.body import Body, decode_again, encode
+from ..apis.body import Body, JsonText, decode_again, encode
+from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, Media, Part, Reasoning, Text, leaves
 from ..billing import Billing
 from ..tokens.models import ModelTable
+from .usage import Usage
 
-READ_PRICE, WRITE_PRICE = 0.1, 1.25
 _LOOK_BACK = 20  # parts before a breakpoint, at which an earlier request's entry is still found
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    total: int
-    read: int
-    written: int
-    """Only where the provider charges for that."""
-
-    @property
-    def cost(self) -> float:
-        """In tokens at the base price."""
-        rest = self.total - self.read - self.written
-        return READ_PRICE * self.read + WRITE_PRICE * self.written + rest
 
 
 class _Block(NamedTuple):
@@ -39,41 +26,48 @@ class _Block(NamedTuple):
     tokens: int
     has_breakpoint: bool = False
     ends_part: bool = True
+    is_long_lived: bool = False
 
 
 class PromptCache:
     """For one conversation's requests, in order."""
 
-    def __init__(self, models: ModelTable, api: str, model: str = "") -> None:
-        self._models, self._api, self._model = models, api, model
+    def __init__(self, models: ModelTable, api: str) -> None:
+        self._models, self._api = models, api
         self._entries: set[int] = set()
         self._implied: set[int] = set()
         self._last: list[_Block] = []
         self._blocks_of: dict[bytes, list[_Block]] = {}
 
-    def send(self, text: str) -> Usage:
-        api, body, layout = read_body(self._api, text, self._model)
-        billing = Billing(self._models.resolve(self._model or layout.model), api.vendor)
-        blocks = [self._tools(api, body, billing)]
+    def empty_twin(self) -> "PromptCache":
+        """Another cache, which shares the work of counting."""
+        twin = PromptCache(self._models, self._api)
+        twin._blocks_of = self._blocks_of
+        return twin
+
+    def send(self, text: JsonText, model: str = "") -> Usage:
+        """`model` is followed, and not the one that the body names."""
+        api, body, layout = read_body(self._api, text, model)
+        billing = Billing(self._models.resolve(model := model or layout.model), api.vendor)
+        blocks = [_Block(model, 0), self._tools(api, body, billing)]  # each model has its own cache
         for data in [encode(layout.system), *layout.items] if layout.system else layout.items:
             if data not in self._blocks_of:
                 self._blocks_of[data] = _item_blocks(api, data, billing)
             blocks += self._blocks_of[data]
-        family, breakpoints = (
-            billing.family,
-            {at for at, block in enumerate(blocks) if block.has_breakpoint},
-        )
+        family = billing.family
         if family.caching == "prefix":
             return self._by_prefix(blocks, family.shortest_cached)
+        breakpoints = {at for at, block in enumerate(blocks) if block.has_breakpoint}
+        is_long = layout.long_cache or blocks[max(breakpoints, default=0)].is_long_lived
         if family.caching == "implied" or layout.breakpoint:
             breakpoints.add(len(blocks) - 1)
         if family.caching == "explicit":
-            return self._by_breakpoints(
-                blocks, breakpoints, _near(blocks, breakpoints), family.shortest_cached
-            )
-        self._implied.add(len(blocks) - 1)  # these stay where earlier requests had them
-        looked_at = breakpoints | {at for at in self._implied if at < len(blocks)}
-        return self._by_breakpoints(blocks, breakpoints, looked_at, family.shortest_cached)
+            looked_at = _near(blocks, breakpoints)
+        else:
+            self._implied.add(len(blocks) - 1)  # these stay where earlier requests had them
+            looked_at = breakpoints | {at for at in self._implied if at < len(blocks)}
+        usage = self._by_breakpoints(blocks, breakpoints, looked_at, family.shortest_cached)
+        return replace(usage, written_long=usage.written) if is_long else usage
 
     def _tools(self, api: Api, body: Body, billing: Billing) -> _Block:
         tools = api.tools(body)
@@ -125,7 +119,9 @@ def _item_blocks(api: Api, data: bytes, billing: Billing) -> list[_Block]:
                 text = f"{reading.role}: {_as_text(leaf)}"
                 blocks.append(_Block(text, billing.parts([leaf]), ends_part=False))
             elif blocks:
-                blocks[-1] = blocks[-1]._replace(has_breakpoint=True)
+                blocks[-1] = blocks[-1]._replace(
+                    has_breakpoint=True, is_long_lived=is_long_lived(leaf.value)
+                )
         if blocks:
             blocks[-1] = blocks[-1]._replace(ends_part=True)
     if blocks:

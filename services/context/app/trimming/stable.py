@@ -28,10 +28,7 @@ is kept, and comes back if it has gone.
 If the whole conversation is still too large, it gets the last resorts. The next call knows nothing
 of those, so whatever fits again comes back.
 
-Results may also be cleared early, while all still fits. Carrying a cached token costs a little on
-every step. Clearing it costs once, since all that follows it must be cached again. Nobody knows how
-many steps remain, so a batch is cleared once carrying it has cost as much as clearing it will: the
-break-even rule for renting or buying.
+Results may also be cleared early, while all still fits. `payback.py` says when.
 
 `_Trimmer` makes every decision. It notes them in a `_Ledger`, which alone changes a message's fate
 or cost, and asks `_Queues` what is the oldest that it may take. Messages are known by their index.
@@ -41,6 +38,7 @@ from bisect import bisect_left, insort
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from heapq import heappop, heappush
+from itertools import takewhile
 from math import ceil
 from typing import Literal, NamedTuple
 
@@ -48,6 +46,7 @@ from msgspec import Struct
 
 from ..messages import Action
 from .outlines import Outline, steps_of, task_of
+from .payback import CacheCosts, Payback
 from .room import UNLIMITED, Room
 
 Savings = Callable[[int], Sequence[int]]
@@ -55,16 +54,21 @@ Savings = Callable[[int], Sequence[int]]
 Keeping = Literal["all", "latest"] | None
 
 
+class EarlyClearing(Struct, frozen=True, kw_only=True):
+    above: int
+    """The size from which results are cleared."""
+    costs: CacheCosts
+    spared: int = 5
+    until: int = UNLIMITED
+    """The index from whose step on they no longer are."""
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     """What a caller may choose."""
 
     spared: int = 3
     """How many of the newest results stay while they can."""
-    spared_early: int = 5
-    clear_above: int = UNLIMITED
-    """The size from which results are cleared early."""
-    clear_until: int = UNLIMITED
-    """The index from whose step on they no longer are."""
+    early: EarlyClearing | None = None
     keeps: Callable[[str], Keeping] = lambda _: None
     """Given a tool's name, which of its results are kept while anything else can go."""
     trims_task: bool = False
@@ -116,14 +120,12 @@ _REFILL, _DROP_ABOVE, _REFILL_BY_DROPPING, _REFILL_WITH_KEPT = 0.6, 0.7, 0.4, 0.
 _QUOTES = 1 / 10  # of the limit
 _SMALLEST_CLEARED_EARLY = 250  # tokens: a smaller result is often a person's answer
 _SMALLEST_CLIP = 48  # tokens of a message's own text
-# For a token, against the base price: a read from the cache, and a write in place of that read.
-_CARRYING, _REWRITING = 0.1, 1.15
 
 
 def plan_cut(outlines: Sequence[Outline], room: Room, policy: Policy, savings: Savings) -> Cut:
     whole, peak = _sizes(outlines)
     needs_room = peak > room.preferred + room.leeway
-    if not needs_room and whole < policy.clear_above:
+    if not needs_room and not (policy.early and whole >= policy.early.above):
         return Cut()
     trimmer = _Trimmer(outlines, room, policy, savings)
     for step in steps_of(outlines):
@@ -449,46 +451,34 @@ class _Originals:
         return found
 
 
-class _BreakEven:
-    """Tells when old results have cost as much to carry as they would to clear."""
+class _EarlyBatches:
+    """Tells `Payback` of the results that are old enough to clear."""
 
-    def __init__(self, ledger: _Ledger, queues: _Queues, policy: Policy) -> None:
-        self._ledger, self._queues, self._policy = ledger, queues, policy
+    def __init__(
+        self, outlines: Sequence[Outline], ledger: _Ledger, queues: _Queues, early: EarlyClearing
+    ) -> None:
+        self._outlines, self._ledger, self._queues, self._early = outlines, ledger, queues, early
+        opening = takewhile(lambda outline: outline.role == "system", outlines)
+        self._payback = Payback(early.costs, sum(outline.tokens for outline in opening))
         self._starts: list[int] = []  # for each result, the tokens that arrived before its step
-        self._clearable: deque[tuple[int, int]] = deque()  # places in that list, and their savings
-        self._before_step = self._aged = self._saving = 0
-        self._carried = 0.0
+        self._arrived = self._aged = 0
 
-    def due_batch(self) -> ResultAt | None:
+    def due(self, step: list[int]) -> ResultAt | None:
         """Call it once after each step. If a batch is due, gives the first result to spare."""
-        results, arrived, earlier = self._queues.results, self._ledger.arrived, len(self._starts)
-        self._starts += [self._before_step] * (len(results) - earlier)
-        self._before_step = arrived
-        if arrived < self._policy.clear_above:
+        ledger, results, earlier = self._ledger, self._queues.results, len(self._starts)
+        before, self._arrived = self._arrived, ledger.arrived
+        self._starts += [before] * (len(results) - earlier)
+        if ledger.arrived < self._early.above or step[0] >= self._early.until:
             return None
-        self._age(min(earlier, len(results) - self._policy.spared_early))
-        if not self._clearable:
-            self._carried = 0
-            return None
-        self._carried += _CARRYING * self._saving
-        rewritten = arrived - self._starts[self._clearable[0][0]] - self._saving
-        if self._carried < _REWRITING * rewritten:
-            return None
-        self._carried = 0
-        return results[self._aged]
-
-    def _age(self, stop: int) -> None:
-        """Counts the results up to `stop` as clearable, and forgets any that are now cleared."""
-        queues = self._queues
-        while self._aged < stop:
-            result = queues.results[self._aged]
-            stays = result in queues.kept or self._ledger.is_small(result)
-            if not stays and (saving := self._ledger.saving(result)) > 0:
-                self._clearable.append((self._aged, saving))
-                self._saving += saving
+        while self._aged < min(earlier, len(results) - self._early.spared):
+            result = results[self._aged]
+            stays = result in self._queues.kept or ledger.is_small(result)
+            if not stays and (saving := ledger.saving(result)) > 0:
+                self._payback.add(self._aged, self._starts[self._aged], saving)
             self._aged += 1
-        while self._clearable and self._clearable[0][0] < queues.next_result:
-            self._saving -= self._clearable.popleft()[1]
+        self._payback.forget_before(self._queues.next_result)
+        at_request = any(self._outlines[index].is_user_request for index in step)
+        return results[self._aged] if self._payback.is_due(before, at_request=at_request) else None
 
 
 class _Trimmer:
@@ -499,7 +489,8 @@ class _Trimmer:
         self._ledger = _Ledger(outlines, room, savings)
         self._queues = _Queues(outlines, policy.keeps)
         self._originals = _Originals(outlines)
-        self._break_even = _BreakEven(self._ledger, self._queues, policy)
+        early = policy.early
+        self._batches = early and _EarlyBatches(outlines, self._ledger, self._queues, early)
         self._large = int(room.limit * _LARGE_MESSAGE)
         self._large_step = int((room.limit + room.spare) * _LARGE_STEP)
         self._newest: list[int] = []
@@ -523,8 +514,7 @@ class _Trimmer:
         for number, originals in self._originals.pointed_to_by(step).items():
             self._bring_back(originals, number)
         self._to_clip.update(i for i in step if self._outlines[i].tokens > self._large)
-        if self._policy.clear_above < UNLIMITED:
-            self._clear_early()
+        self._clear_early()
         if needs_room and self._ledger.tokens > self._room.preferred:
             self._make_room()
         # A crowded call gets last resorts, or fewer memories, and the next one undoes that.
@@ -592,7 +582,7 @@ class _Trimmer:
 
     def _clear_early(self) -> None:
         del self._early_cuts[:-1]
-        if self._newest[0] < self._policy.clear_until and (stop := self._break_even.due_batch()):
+        if self._batches and (stop := self._batches.due(self._newest)):
             cleared = []
             while result := self._queues.take_result(stop, is_early=True):
                 if self._ledger.is_small(result):

@@ -8,6 +8,7 @@ from tests.agents.running import recipes, run_session
 from tests.agents.scripted import DONE
 from tests.support.guarantees import without_additions
 from tests.support.provider_rules import items_of, strings
+from tests.support.servers import run_cli
 
 LIMIT = 80_000
 UNDER_THE_LIMIT = {"window": 200_000, "tokens": 3 * LIMIT, "at_once": 2}
@@ -38,6 +39,22 @@ def check(session, most):
         assert new[: len(old)] == old
         for key in ("system", "instructions", "systemInstruction", "tools"):
             assert after.body.get(key) == before.body.get(key)
+
+
+def check_replay(agent, home, session):
+    """From the agent's own log. Claude Code's has no usage for a summary."""
+    folder, kinds = {
+        "Claude Code": (".claude/projects", ["step"]),
+        "Codex": (".codex/sessions", ["step", "summary"]),
+    }.get(agent, (".", []))
+    done = run_cli("replay", home / folder, "--json")
+    if not kinds:
+        assert (done.returncode, "replay reads request bodies" in done.stderr) == (1, True)
+        return
+    total = json.loads(done.stdout)["total"]
+    billed = [one.tokens for one in session.requests if one.kind in kinds]
+    assert (total["requests"], total["untouched"]["tokens"]) == (len(billed), sum(billed))
+    assert (total["baseline"], done.stderr) == ("recorded", "")
 
 
 def masked(request):
@@ -72,6 +89,7 @@ def test_three_times_max_input_tokens(tmp_path, agent):
     session = run_session(tmp_path, agent, setup, prompts=prompts, **UNDER_THE_LIMIT)
     check(session, LIMIT)
     assert summaries(session) >= 2
+    check_replay(agent, tmp_path / "home", session)
 
 
 def test_opencode_compacts_when_told_though_it_knows_no_limit(tmp_path):

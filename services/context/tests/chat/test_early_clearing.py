@@ -26,7 +26,7 @@ def test_it_clears_in_batches_spares_five_and_cuts_the_bill(prepare, api):
         body = body_of(api, "TASK", STEPS[:count])
         plain, done = (prepare(body, api, cache_breakpoints=True, **more) for more in ({}, EARLY))
         for side, result in enumerate((plain, done)):
-            bills[side] += caches[side].send(result.body).cost
+            bills[side] += caches[side].send(result.body).cost()
         assert {edit.action for edit in done.edits} <= {"cleared"}
         assert done.tokens_before >= 10_000 or not done.edits
         assert whole(done) == list(range(whole(done)[0], count))
@@ -34,7 +34,8 @@ def test_it_clears_in_batches_spares_five_and_cuts_the_bill(prepare, api):
         oldest.append(whole(done)[0])
     assert problems(api, done.body) == []
     assert oldest == sorted(oldest)
-    assert 3 <= sum(a != b for a, b in pairwise(oldest)) <= 8
+    # Where a read costs half of the price, as on gpt-4o, a rewrite soon pays for itself.
+    assert 2 <= sum(a != b for a, b in pairwise(oldest)) <= (15 if api == "openai_chat" else 8)
     assert bills[1] < 0.7 * bills[0]
 
 
@@ -80,3 +81,42 @@ def test_a_result_under_250_tokens_stays(prepare, size, is_cleared):
     steps = [Step("On.", [Call("small", words(size))]), *STEPS]
     done = prepare(body_of("openai_chat", "TASK", steps), **EARLY)
     assert done.edits[0].index == (2 if is_cleared else 4)
+
+
+def first_batch(prepare, steps, api="openai_chat", **fields):
+    """The number of steps at which something is first cleared."""
+    bodies = (body_of(api, "TASK", steps[:count], **fields) for count in range(len(steps) + 1))
+    return next((n for n, body in enumerate(bodies) if prepare(body, api, **EARLY).edits), None)
+
+
+def test_cheaper_reads_put_it_off_and_the_cheapest_rule_it_out(prepare):
+    models = ("gpt-4o", "gpt-5", "deepseek-v4-pro")  # reads at 0.5, 0.1 and 0.033
+    wordy = [Step(words(500), step.calls) for step in STEPS]
+    dear, usual, cheap = (first_batch(prepare, wordy, model=model) for model in models)
+    assert (dear < usual, cheap) == (True, None)
+
+
+def test_a_dearer_write_puts_it_off(prepare):
+    short, long = (
+        first_batch(prepare, STEPS, ANTHROPIC, cache_control={"type": "ephemeral", "ttl": ttl})
+        for ttl in ("5m", "1h")
+    )
+    assert short < long
+    body = body_of(ANTHROPIC, "TASK", STEPS[:short])
+    for ttl in ("5m", "1h"):
+        body["messages"][-1]["content"][-1]["cache_control"] = {"type": "ephemeral", "ttl": ttl}
+        assert bool(prepare(body, ANTHROPIC, **EARLY).edits) == (ttl == "5m")
+
+
+def test_a_persons_new_request_brings_it_on(prepare):
+    in_one_turn = first_batch(prepare, STEPS, model="gpt-5")
+    steps = [*STEPS[: in_one_turn - 5], Step("Done.", user="Now the tests.")]
+    assert first_batch(prepare, steps, model="gpt-5") == len(steps)
+    reminder = Step("Done.", user="<system-reminder>Go on.</system-reminder>")
+    assert first_batch(prepare, [*steps[:-1], reminder], model="gpt-5") is None
+
+
+@pytest.mark.parametrize(("model", "is_cleared"), [("gpt-5", True), ("gpt-5.6", False)])
+def test_a_cache_of_breakpoints_must_pay_to_write_a_long_task_again(prepare, model, is_cleared):
+    body = body_of("openai_chat", words(60_000), STEPS[:30], model=model)
+    assert bool(prepare(body, **EARLY).edits) == is_cleared

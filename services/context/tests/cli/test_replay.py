@@ -1,6 +1,7 @@
 """`ibex-context replay`."""
 
 import json
+import re
 
 import pytest
 
@@ -16,6 +17,8 @@ STEPS = [
     for n in range(43)
 ]
 BODY = body_of("openai_chat", "TASK", STEPS)
+WORDY = [Step(words(500), step.calls) for step in STEPS]
+THOUGHTFUL = [Step(calls=step.calls, thinking="Hm.") for step in STEPS]
 
 
 @pytest.fixture
@@ -27,12 +30,58 @@ def replay(tmp_path):
     return run
 
 
-def test_with_no_options_it_changes_nothing(replay):
-    total = json.loads(replay(json.dumps(BODY).replace('{"role"', '\n{"role"'), "--json").stdout)[
-        "total"
-    ]
-    assert (total["requests"], total["bill"], total["prepared"]) == (44, 1, total["untouched"])
-    assert total["names"] == total["names_in_sight"] == 40
+def test_with_no_option_it_compares_thresholds_and_picks_one(replay):
+    text = json.dumps(BODY).replace('{"role"', '\n{"role"')
+    report = json.loads(replay(text, "--json").stdout)
+    low, high, _ = report["thresholds"]
+    assert (low.pop("clear_above_tokens"), report["recommended"]) == (20_000, 20_000)
+    assert (low, low["bill"] < 0.8) == (report["total"], True)
+    assert (high["requests"], high["bill"], high["prepared"]) == (44, 1, high["untouched"])
+    assert (high["baseline"], high["output_dollars"]) == ("simulated", None)
+    assert high["names"] == high["names_in_sight"] == 40
+    assert "\nUse clear_above_tokens = 20000.\n" in replay(text).stdout
+
+
+@pytest.mark.parametrize(
+    ("body", "why"),
+    [
+        (body_of("openai_chat", "TASK", STEPS[:9]), "under 20,000 tokens"),
+        (body_of("openai_chat", "TASK", WORDY, model="deepseek-v4-pro"), "so cheap"),
+        (body_of("anthropic_messages", "TASK", THOUGHTFUL, model="claude-opus-5-5"), "bound"),
+        (body_of("openai_chat", words(30_000), STEPS[:5]), "too small a part"),
+    ],
+    ids=range(4),
+)
+def test_it_says_why_none_is_worth_it(replay, body, why):
+    report = json.loads(replay(json.dumps(body), "--json").stdout)
+    assert (report["recommended"], report["total"]["bill"]) == (None, 1)
+    assert why in report["why_none"]
+
+
+def test_the_total_comes_first_and_then_the_ten_largest(replay):
+    bodies = [body_of("openai_chat", words(1000 * n), model="gpt-4.1") for n in range(1, 13)]
+    lines = replay("\n".join(map(json.dumps, bodies))).stdout.splitlines()
+    assert lines[0] == "12 conversations, 12 requests: $0.16 for input, at list prices."
+    assert re.findall(r"line (\d+)", "\n".join(lines)) == [str(n) for n in range(12, 2, -1)]
+
+
+def test_a_model_with_no_price_has_no_dollars(replay):
+    total = json.loads(replay(json.dumps(BODY), "--model", "acme", "--json").stdout)["total"]
+    assert (total["input_dollars"], total["bill"] < 1) == (None, True)
+
+
+def test_a_folder_is_searched_and_what_cannot_be_read_is_left_out(tmp_path):
+    (tmp_path / "a").mkdir()
+    files = {"a/one.json": BODY, "index.json": {}, "bad.json": {"model": "m", "messages": [1]}}
+    for name, value in files.items():
+        (tmp_path / name).write_text(json.dumps(value))
+    (tmp_path / "empty.jsonl").touch()
+    done = run_cli("replay", tmp_path, "--json")
+    assert (done.returncode, json.loads(done.stdout)["total"]["requests"]) == (0, 44)
+    assert re.findall(r"left out .*/(.*?):", done.stderr) == ["bad.json", "index.json"]
+    (tmp_path / "a/one.json").unlink()
+    done = run_cli("replay", tmp_path / "a")
+    assert (done.returncode, "found no request" in done.stderr) == (1, True)
 
 
 def test_each_line_is_a_conversation_and_the_total_weighs_them(replay):
@@ -70,12 +119,12 @@ def test_a_client_that_marks_its_last_message_is_taken_to_have_done_so_each_time
     [
         ("{s3cr3t", "not valid JSON"),
         ("[]", "must be a JSON object"),
-        ('{"input": "s3cr3t"}', "api"),
+        ('{"input": "s3cr3t"}', "API"),
     ],
 )
 @pytest.mark.parametrize("number", [1, 2])
 def test_a_bad_line_is_named_by_its_number(replay, bad, said, number):
-    lines = ['{"messages": []}']
+    lines = ['{"model": "m", "messages": []}']
     lines.insert(number - 1, bad)
     done = replay("\n".join(lines))
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)

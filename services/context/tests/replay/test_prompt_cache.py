@@ -18,7 +18,7 @@ def test_a_prefix_cache_matches_any_shared_start_that_is_long_enough():
     first, second, _, short = reads("openai_chat", "gpt-4o", *sent)
     assert (first.read, short.read, second.written) == (0, 0, 0)
     assert second.read == pytest.approx(2000, rel=0.01)
-    assert second.cost == pytest.approx(0.1 * 2000 + 2000, rel=0.01)
+    assert second.cost() == pytest.approx(0.1 * 2000 + 2000, rel=0.01)
 
 
 @pytest.mark.parametrize(("between", "hits"), [(19, True), (20, False)])
@@ -26,7 +26,7 @@ def test_claudes_cache_matches_at_an_earlier_mark_up_to_twenty_blocks_back(betwe
     later = [text(LONG), *[text("a")] * between, text("b", cache_control=MARK)]
     sent = [say("user", [text(LONG, cache_control=MARK)])], [say("user", later)]
     first, second = reads("anthropic_messages", "claude-sonnet-4-6", *sent)
-    assert (first.written, first.cost) == (first.total, 1.25 * first.total)
+    assert (first.written, first.cost()) == (first.total, 1.25 * first.total)
     assert second.read == (first.total if hits else 0)
 
 

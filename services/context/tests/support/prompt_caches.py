@@ -11,7 +11,7 @@ _models = cache(ModelTable)
 
 class PromptCache:
     def __init__(self, api, model):
-        self._cache = TextCache(_models(), api, model)
+        self._cache, self._model = TextCache(_models(), api), model
 
     def send(self, body):
-        return self._cache.send(json.dumps(body))
+        return self._cache.send(json.dumps(body), self._model)

@@ -1,0 +1,98 @@
+"""What every reader gives: a conversation, as the requests that a client sent."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..apis.api import Api
+from ..apis.body import Body, Json, decode_again, encode
+from ..apis.common_parts import CLAUDE_BREAKPOINT
+from ..apis.parts import Breakpoint, find
+from ..tokens.families import Family, family_of
+from .usage import Usage
+
+
+class Row(NamedTuple):
+    """A line of JSON Lines, an element of an array, or a whole file."""
+
+    where: str
+    value: Json
+
+
+Rows = Iterable[Row]
+
+
+class Request(Struct, kw_only=True):
+    model: str
+    frame: bytes
+    """The body, with an empty array."""
+    items: list[bytes]
+    """Requests share these, so a conversation takes little more memory than its last one."""
+    answer: list[bytes] = []
+    """The items that follow in the next request, from the model's answer on."""
+    usage: Usage | None = None
+    output_tokens: int | None = None
+
+
+class Recording(Struct, kw_only=True):
+    name: str
+    api: Api
+    requests: list[Request]
+    lacks_prompt: bool = False
+    """Whether the log leaves out the system prompt or the tools."""
+    has_stub_counts: bool = False
+    """Whether an output count may be from its response's start, so its text must be counted."""
+    doubts: list[str] = []
+
+    def body(self, request: Request, prompt: str = "") -> bytes:
+        """`prompt` stands in for what the log lacks."""
+        body = Body(request.frame)
+        self.api.write_items(body, request.items)
+        if prompt:
+            system = self.api.message("system", prompt)
+            if point := body.get(CLAUDE_BREAKPOINT):
+                self.api.add_breakpoint(system, Family(), point, before_end=False)
+            self.api.write_system(body, system)
+        return body.encoded()
+
+
+def as_bytes(value: Any) -> bytes:
+    """Agents cut text in the middle of an emoji, and the half that is left becomes a `?`."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def requests_up_to(last: Request, api: Api) -> Iterator[Request]:
+    """Works out a conversation from its last body: a request ends where an answer starts.
+
+    A client moves its cache breakpoint to the end of each request. Those in its system prompt stay.
+    """
+    items, roles, point = [], [], None
+    for data in last.items:
+        reading = api.read(value := decode_again(data), "body")
+        if reading.role != "system" and (points := find(Breakpoint, reading.parts)):
+            point = points[-1].value
+            for one in reversed(points):
+                one.remove()
+            data = encode(value)
+        items.append(data)
+        roles.append(reading.role)
+    stops = [n for n in range(1, len(items)) if roles[n] == "assistant" != roles[n - 1]]
+    stops += [len(items)] * (roles[-1:] != ["assistant"])
+    for stop, next_stop in zip(stops, [*stops[1:], None], strict=False):
+        request = replace(last, items=items[:stop], answer=items[stop:next_stop])
+        yield request if point is None else _with_breakpoint(request, api, point)
+
+
+def _with_breakpoint(request: Request, api: Api, point: Json) -> Request:
+    family, items = family_of(request.model), request.items
+    if api.caching(family) != "explicit":  # as gateways take one for Claude in a Chat body
+        return replace(
+            request, frame=encode(decode_again(request.frame) | {CLAUDE_BREAKPOINT: point})
+        )
+    for at in reversed(range(len(items))):
+        if api.add_breakpoint(value := decode_again(items[at]), family, point, before_end=False):
+            return replace(request, items=[*items[:at], encode(value), *items[at + 1 :]])
+    return request

@@ -1,0 +1,102 @@
+"""The bill of a log with usage: the recorded one, less our edits, plus the rewrites."""
+
+import pytest
+
+from ibex_context import ContextFormatter
+from ibex_context.chat.prepare import ChatPreparer
+from ibex_context.markup.memory_tags import NonceKey
+from ibex_context.replay.comparing import Replayer
+from ibex_context.replay.formats import LogReader
+from ibex_context.replay.usage import Usage
+from ibex_context.tokens.models import ModelTable
+from tests.support.blocks import words
+from tests.support.logs import ClaudeLog, as_lines, claudes_usage, codex_rows, reading_session
+
+MODELS, EARLY = ModelTable(), {"clear_above_tokens": 20_000}
+REPLAYER = Replayer(ChatPreparer(ContextFormatter(), MODELS, NonceKey("key", 16)), MODELS)
+
+
+def compare(rows, options):
+    (recording,) = LogReader().read("log", as_lines(rows), pytest.fail)
+    return REPLAYER.compare(recording, [options])[0]
+
+
+@pytest.mark.parametrize(("hour", "write"), [(False, 6.25), (True, 10)])
+def test_the_baseline_is_the_recorded_usage_at_list_prices(hour, write):
+    result = compare(reading_session(3, hour=hour).rows, {})
+    dollars = (6 * 5 + (15_000 + 17_400) * 0.5 + 19_800 * write) / 1e6
+    assert result.input_dollars == pytest.approx((dollars, dollars))
+    assert sum(result.output_dollars) == pytest.approx(150 * 25 / 1e6)
+
+
+def test_a_request_past_a_tier_pays_its_prices_for_all_of_it():
+    rows = codex_rows(1)
+    rows[1]["payload"]["model"] = "gpt-5.6"
+    rows[-1]["payload"]["info"]["last_token_usage"] |= {"input_tokens": 300_000}
+    result = compare(rows, {})
+    assert (result.input_dollars[0], *result.output_dollars) == pytest.approx((3, 0.0045))
+
+
+def test_an_output_count_that_is_a_stub_gives_way_to_the_text():
+    log = ClaudeLog()
+    log.user("TASK")
+    log.answer(claudes_usage(0, 100, output=1), text=words(1000))
+    assert sum(compare(log.rows, {}).output_dollars) == pytest.approx(1170 * 25 / 1e6, rel=0.02)
+
+
+def test_a_batch_pays_for_its_rewrite_and_then_saves_reads():
+    result = compare(reading_session(40).rows, EARLY)
+    pairs = [(a.usage, b.usage) for a, b in zip(result.untouched, result.prepared, strict=True)]
+    first = next(at for at, (before, after) in enumerate(pairs) if before != after)
+    before, after = pairs[first]
+    saved = before.total - after.total
+    assert after.read == pytest.approx(15_000, rel=0.05)  # only the prompt that is not logged
+    assert after.written == after.total - after.read - 2
+    before, after = pairs[first + 1]
+    assert (after.read, after.written) == (before.read - saved, before.written)
+    assert 0.6 < result.bill < 0.9
+
+
+def test_a_cache_that_had_expired_has_expired_for_us_too():
+    result = compare(reading_session(40, expires_at=39).rows, EARLY)
+    before, after = result.untouched[-1].usage, result.prepared[-1].usage
+    assert (after.read, after.written) == (0, after.total - 2)
+    assert after.total < before.total - 20_000
+
+
+def test_the_prompt_that_is_not_logged_counts_towards_the_threshold():
+    options = {"clear_above_tokens": 150_000}
+    assert compare(reading_session(40).rows, options).bill == 1
+    assert compare(reading_session(40, prompt=110_000).rows, options).bill < 1
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda line: {"old_string": f"else:\n    {line}"},
+        lambda line: {"edits": [{"oldText": line}]},
+        lambda line: {"command": ["apply_patch", f"*** Update File: a.py\n@@\n-{line}\n+new"]},
+    ],
+)
+def test_an_edit_that_quotes_cleared_text_is_a_forced_reread(edit):
+    log = reading_session(40)
+    calls = [(edit(f"the_line_of_file_{n} = read(it)"), "ok") for n in (0, 39, 99)]
+    log.answer(claudes_usage(108_600, 2400), *calls)
+    result = compare(log.rows, EARLY)
+    assert (result.rereads, result.file_edits) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 10, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 20},
+        {"prompt_tokens": 100, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 20},
+        {"input_tokens": 100, "cached_input_tokens": 70, "cache_write_input_tokens": 20},
+        {
+            "input_tokens": 100,
+            "input_tokens_details": {"cached_tokens": 70, "cache_write_tokens": 20},
+        },
+    ],
+)
+def test_each_spelling_of_usage(usage):
+    assert Usage.reported(usage) == Usage(100, 70, 20)

@@ -1,0 +1,147 @@
+"""Each reader finds the requests that were really sent, and any other file is refused."""
+
+import json
+
+import pytest
+
+from ibex_context.errors import CommandError
+from ibex_context.replay.formats import LogReader
+from ibex_context.replay.usage import Usage
+from tests.support.blocks import MARK
+from tests.support.conversations import Call, Step, body_of
+from tests.support.logs import ClaudeLog, as_lines, claudes_usage, codex_rows
+from tests.support.provider_rules import APIS
+
+STEPS = [Step("On.", [Call(f"c{n}", f"ok {n}")]) for n in range(20)]
+USAGE = claudes_usage(100, 20)
+
+
+def read(rows, reader=None, warn=pytest.fail):
+    text = rows if isinstance(rows, str) else as_lines(rows)
+    return list((reader or LogReader()).read("log", text, warn))
+
+
+def sizes(recordings):
+    return [[len(request.items) for request in one.requests] for one in recordings]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_successive_bodies_are_one_conversation_and_their_api_is_worked_out(api):
+    (found,) = read(body_of(api, "TASK", STEPS[:n], system=f"At {n}.") for n in range(1, 21))
+    assert (found.api.name, len(found.requests)) == (api, 20)
+
+
+def test_bodies_may_be_interleaved_repeated_and_branched_and_move_their_breakpoint():
+    def body(task, steps):
+        made = body_of("anthropic_messages", task, steps)
+        made["messages"][-1]["content"][-1]["cache_control"] = MARK
+        return made
+
+    branch = [*STEPS[:2], STEPS[9]]
+    rows = [body(task, STEPS[:n]) for n in (1, 2, 3, 3) for task in "AB"] + [body("A", branch)]
+    assert sizes(read(rows)) == [[3, 5, 7, 7], [3, 5, 7, 7], [7]]
+
+
+@pytest.mark.parametrize("as_sent", [json.dumps, dict])
+def test_a_wrapper_gives_the_model_in_its_url_and_other_calls_are_passed_over(as_sent):
+    url, body = "https://host/v1beta/models/gemini-2.5-pro", body_of("gemini", "TASK", STEPS[:2])
+    body.pop("model", None)
+    rows = [
+        {"url": f"{url}:{verb}", "body": as_sent(body)}
+        for verb in ("countTokens", "generateContent")
+    ]
+    (found,) = read(rows)
+    assert [request.model for request in found.requests] == ["gemini-2.5-pro"] * 3
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"resourceSpans": [{"scopeSpans": []}]},
+        {"name": "chat", "trace_id": "1", "input": "s3cr3t", "attributes": {"model": "gpt-4o"}},
+        {"sessionId": "gemini", "messages": [{"type": "user", "content": "s3cr3t"}]},
+        {"id": "gemini", "type": "user", "content": [{"text": "s3cr3t"}]},
+        {"info": {"id": "opencode"}, "messages": [{"info": {"role": "user"}, "parts": []}]},
+    ],
+)
+@pytest.mark.parametrize("api", [None, "openai_responses"])
+def test_any_other_file_is_refused_with_the_list(row, api):
+    with pytest.raises(CommandError, match=r"^log: is in no known format.*Codex's rollouts$"):
+        read([row, row], LogReader(api))
+
+
+def test_claude_code_joins_the_rows_of_a_response_and_the_results_of_its_calls():
+    log = ClaudeLog()
+    log.user("TASK")
+    log.answer(USAGE, ({}, "one"), ({}, "two \ud83d"))
+    log.answer(None, model="<synthetic>")
+    log.user("Go on")
+    log.answer(USAGE)
+    (found,) = read([{"type": "summary", "leafUuid": "x"}, *log.rows])
+    assert [one.usage for one in found.requests] == [Usage(122, 100, 20)] * 2
+    messages = json.loads(found.body(found.requests[-1]))["messages"]
+    assert [len(message["content"]) for message in messages] == [1, 3, 2, 1, 1]
+
+
+def test_claude_code_follows_a_rewind_a_summary_and_sub_agents():
+    log, helpers = ClaudeLog(), [ClaudeLog(name, isSidechain=True) for name in "ab"]
+    log.user("TASK")
+    first = log.answer(USAGE)
+    for fields in ({}, {}, {"parentUuid": first}, {"isCompactSummary": True}):
+        log.user("Next", **fields)
+        log.answer(USAGE)
+    for helper in helpers:
+        helper.user("Help")
+        helper.answer(USAGE, ({}, "one"))
+        helper.answer(USAGE)
+    interleaved = [row for pair in zip(*(one.rows for one in helpers), strict=True) for row in pair]
+    found = read([*log.rows[:2], *interleaved, *log.rows[2:]])
+    assert sizes(found) == [[1, 3, 5, 3, 1], [1, 3], [1, 3]]
+
+
+def test_a_resumed_session_is_billed_once_and_a_torn_line_is_only_warned_of():
+    log, reader, warnings = ClaudeLog(), LogReader(), []
+    for _ in range(3):
+        log.user("Next")
+        log.answer(USAGE)
+    assert sizes(read(log.rows[:4], reader)) == [[1, 3]]
+    assert sizes(read(as_lines(log.rows) + '{"type": "us', reader, warnings.append)) == [[5]]
+    assert [line[:32] for line in warnings] == ["log, line 7: is not valid JSON a"]
+
+
+@pytest.mark.parametrize("usage_first", [True, False])
+def test_codex_gives_each_usage_to_its_own_request_once(usage_first):
+    reader = LogReader("openai_chat")
+    (found,) = read(codex_rows(3, usage_first=usage_first), reader)
+    assert sizes([found]) == [[1, 3, 5]]
+    assert found.requests[1].usage == Usage(11_000, 9000, 0)
+    assert all(b'"function_call"' in one.answer[0] for one in found.requests)
+    (fork,) = read(codex_rows(5, usage_first=usage_first), reader)
+    assert sizes([fork]) == [[7, 9]]
+
+
+def test_codex_starts_again_after_a_compaction_and_needs_no_usage():
+    rows = codex_rows(3)
+    rows.insert(-5, {"type": "compacted", "payload": {"message": "So far…"}})
+    assert sizes(read(rows)) == [[1, 3, 1]]
+    assert sizes(read(row for row in codex_rows(3) if row["type"] != "event_msg")) == [[1, 3, 5, 7]]
+
+
+def payload(steps, **fields):
+    usage = {"prompt_tokens": 900, "prompt_tokens_details": {"cached_tokens": 800}}
+    messages = body_of("openai_chat", "TASK", STEPS[:steps])["messages"]
+    row = {"call_type": "acompletion", "model": "gpt-4o", "custom_llm_provider": "azure"}
+    return row | {"messages": messages, "response": {"usage": usage}} | fields
+
+
+def test_litellm_passes_over_calls_that_were_not_billed_as_chat():
+    others = [{"status": "failure"}, {"cache_hit": True}, {"call_type": "aembedding"}]
+    (found,) = read([payload(1), *(payload(2, **one) for one in others), payload(2)])
+    assert [(r.model, r.usage) for r in found.requests] == [
+        ("azure/gpt-4o", Usage(900, 800, 0))
+    ] * 2
+
+
+def test_litellm_without_messages_names_the_setting():
+    with pytest.raises(CommandError, match="turn_off_message_logging"):
+        read([payload(0, messages=[{"role": "user", "content": "redacted-by-litellm"}])])
