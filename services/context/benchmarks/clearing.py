@@ -79,7 +79,8 @@ def _replay(runs: Path, model: str, trials: list[Trial], ttl: str = "5m") -> lis
     """For each trial, each run's result."""
     point = {"cache_control": {"type": "ephemeral", "ttl": ttl}}
     lines = (json.loads(line) | point for line in runs.read_text("utf-8").splitlines())
-    recordings = LogReader().read(runs.name, "\n".join(map(json.dumps, lines)), print)
+    (reader := LogReader()).read(runs.name, "\n".join(map(json.dumps, lines)), print)
+    recordings = reader.finish()
     replayer = Replayer(_operations().preparer, _operations().models, model)
     return list(map(list, zip(*(replayer.compare(one, trials) for one in recordings), strict=True)))
 

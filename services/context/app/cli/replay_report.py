@@ -24,7 +24,9 @@ class Report:
         totals = [total_of(each) for each in zip(*(trials for _, trials in results), strict=True)]
         self._totals = dict(zip(thresholds, totals, strict=False))
         self._best = best_threshold(self._totals) if thresholds else None
-        at = thresholds.index(self._best) if self._best else -1
+        best_saving = max(range(len(totals)), key=lambda at: totals[at].saving)
+        at = thresholds.index(self._best) if self._best else best_saving
+        self._title = f"above {thresholds[at]:,}" if thresholds else "edits"
         self._each = [(name, trials[at]) for name, trials in results]
         self._total = totals[at]
 
@@ -58,7 +60,7 @@ class Report:
             yield f"Early clearing is not worth it: {why_none(self._totals)}."
 
     def _largest(self) -> Iterator[str]:
-        header = ("conversation", "requests", "input", "bill", "cached", "peak tokens", "edits")
+        header = ("conversation", "requests", "input", "bill", "cached", "peak tokens", self._title)
         each = sorted(self._each, key=lambda one: _size(one[1]), reverse=True)
         rows = [_row(name, _figures(result)) for name, result in each[:_MOST_ROWS]]
         yield from table([header, *rows], "<>>>>><")

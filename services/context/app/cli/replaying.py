@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -10,10 +10,10 @@ from pathlib import Path
 from ..errors import CommandError, ContextError
 from ..replay.comparing import Comparison, Replayer, Trial
 from ..replay.formats import READABLE, LogReader, UnknownFormatError
+from ..replay.recordings import Recording
 from .request_file import name_of, read_text
 
 _PROGRESS_SECONDS = 0.2
-_LONGEST_LINE = 79
 
 Result = tuple[str, list[Comparison]]
 """A conversation's name, and a comparison for each trial."""
@@ -28,7 +28,7 @@ class Progress:
     def show(self, name: str, done: int, requests: int) -> None:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _PROGRESS_SECONDS
-            self._write(f"{name}: request {done + 1:,} of {requests:,}"[-_LONGEST_LINE:])
+            self._write(f"{name}: request {done + 1:,} of {requests:,}")
 
     def close(self) -> None:
         self._write("")
@@ -41,30 +41,46 @@ class Progress:
 def replay_all(
     paths: Sequence[str], reader: LogReader, replayer: Replayer, trials: Sequence[Trial]
 ) -> tuple[list[Result], list[str]]:
-    """Also returns warnings. A file that was named must be readable; one in a folder need not."""
-    files, results, warnings, unknown = list(_files(paths)), list[Result](), list[str](), []
+    """Also returns warnings."""
+    results, warnings = list[Result](), list[str]()
     with closing(Progress()) as progress:
-        for number, (file, was_named) in enumerate(files, 1):
-            name, show = name_of(file), partial(progress.show, f"file {number:,} of {len(files):,}")
+        for recording in _recordings(_files(paths), reader, warnings.append):
+            name, show = (
+                recording.name,
+                partial(progress.show, f"conversation {len(results) + 1:,}"),
+            )
             try:
-                for recording in reader.read(name, read_text(file), warnings.append):
-                    name = recording.name
-                    results.append((name, replayer.compare(recording, trials, show)))
-                    warnings += (f"{name}: {doubt}" for doubt in recording.doubts)
-            except (CommandError, ContextError) as error:
-                fault = f"{name}: {error}" if isinstance(error, ContextError) else str(error)
-                if was_named:
-                    raise CommandError(fault) from None
-                if isinstance(error, UnknownFormatError):
-                    unknown.append(name)
-                else:
-                    warnings.append(f"left out {fault}")
+                results.append((name, replayer.compare(recording, trials, show)))
+            except ContextError as error:
+                warnings.append(f"left out {name}: {error}")
+            warnings += (f"{name}: {doubt}" for doubt in recording.doubts)
     if not results:
         raise CommandError(f"found no request{''.join(f'; {w}' for w in warnings[:1])}. {READABLE}")
+    return results, warnings
+
+
+def _recordings(
+    files: Iterator[tuple[str, bool]], reader: LogReader, warn: Callable[[str], None]
+) -> Iterator[Recording]:
+    """A file that was named must be readable. One that was found in a folder need not be."""
+    unknown = []
+    for file, was_named in files:
+        name = name_of(file)
+        try:
+            # A log that is being written may end in the middle of a character.
+            yield from reader.read(name, read_text(file, errors="replace"), warn)
+        except (CommandError, ContextError) as error:
+            fault = f"{name}: {error}" if isinstance(error, ContextError) else str(error)
+            if was_named:
+                raise CommandError(fault) from None
+            if isinstance(error, UnknownFormatError):
+                unknown.append(name)
+            else:
+                warn(f"left out {fault}")
     if unknown:
         more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-        warnings.append(f"left out {unknown[0]}{more}: in no known format")
-    return results, warnings
+        warn(f"left out {unknown[0]}{more}: in no known format")
+    yield from reader.finish()
 
 
 def _files(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:

@@ -33,11 +33,11 @@ def name_of(file: str) -> str:
     return "standard input" if file == "-" else file
 
 
-def read_text(file: str) -> str:
+def read_text(file: str, errors: str = "strict") -> str:
     """`file` is a path, or `-` for standard input."""
     with _reading(file):
         data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        return data.decode(json.detect_encoding(data))
+        return data.decode(json.detect_encoding(data), errors)
 
 
 def read_request(file: str, kind: type[M]) -> M:

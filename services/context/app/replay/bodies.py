@@ -1,8 +1,4 @@
-"""Reads request bodies of any API, bare or in a wrapper that has `body`.
-
-Bodies that extend one another are one conversation's requests. A body that stands alone, and has no
-usage, is taken for a conversation's last request, and the earlier ones are worked out.
-"""
+"""Reads request bodies of any API, bare or in a wrapper that has `body`."""
 
 import json
 from collections.abc import Iterator
@@ -11,13 +7,15 @@ from functools import lru_cache
 
 from ..apis import APIS, read_body
 from ..apis.api import Api
-from ..apis.body import Json, decode_again, inner, objects, string_at
+from ..apis.body import Json, as_count, inner, objects, string_at
 from ..chat.outlining import Outliner
 from ..errors import CommandError, ContextError
 from ..gateway.paths import chat_path, is_harmless
 from ..markup.control_tokens import NO_CONTROL_TOKENS
-from .recordings import Recording, Request, Row, Rows, as_bytes, requests_up_to
+from .recordings import Recording, Request, Rows, as_bytes
 from .usage import Usage, output_tokens
+
+_FIRST_FAILURE = 400  # of HTTP's statuses
 
 
 def recognises(row: Json) -> bool:
@@ -34,45 +32,17 @@ def recognises(row: Json) -> bool:
 
 
 def read(rows: Rows, api: str | None) -> Iterator[Recording]:
-    """With no `api`, each body's is worked out."""
-    recordings: list[Recording] = []
-    ends: dict[int, tuple[Recording, Request]] = {}  # by the digest of a request's messages
-    related: set[int] = set()
-    shared: dict[bytes, bytes] = {}
-    for row in rows:
-        if (url := _url(row.value)) and is_harmless(url):
+    """One for each body, for `joining`. With no `api`, each one's is worked out."""
+    for where, row in rows:
+        if _is_other_traffic(row):
             continue
+        if not recognises(row):
+            raise CommandError(f"{where}: is not a request body of any API, as the others are")
         try:
             own_api, request = _request(row, api)
-            digests = list(_digests(own_api, request))
         except ContextError as error:
-            raise CommandError(f"{row.where}: {error}") from None
-        request.items = [shared.setdefault(data, data) for data in request.items]
-        request.frame = shared.setdefault(request.frame, request.frame)
-        recording, earlier = next((ends[d] for d in reversed(digests) if d in ends), (None, None))
-        is_repeat = bool(digests) and digests[-1] in ends
-        if recording and earlier and (not is_repeat or id(recording) in related):
-            related.add(id(recording))
-            if earlier is recording.requests[-1]:
-                earlier.answer = request.items[len(earlier.items) :]
-                recording.api = own_api  # a longer body has more signs of its API
-                recording.requests.append(request)
-            else:  # a branch, or another conversation with the same start
-                recordings.append(recording := _recording(row, own_api, request))
-                related.add(id(recording))
-        else:
-            recordings.append(recording := _recording(row, own_api, request))
-        ends |= dict.fromkeys(digests[-1:], (recording, request))
-    for recording in recordings:
-        last = recording.requests[-1]
-        recording.doubts = _doubts(recording.api, last)
-        if id(recording) not in related and not last.usage:
-            recording.requests = list(requests_up_to(last, recording.api))
-        yield recording
-
-
-def _recording(row: Row, api: Api, request: Request) -> Recording:
-    return Recording(name=row.where, api=api, requests=[request])
+            raise CommandError(f"{where}: {error}") from None
+        yield Recording(name=where, api=own_api, requests=[request])
 
 
 def _body_in(row: Json) -> Json:
@@ -83,18 +53,23 @@ def _body_in(row: Json) -> Json:
     return body if isinstance(body, dict) else {}
 
 
-def _url(row: Json) -> str:
-    return string_at(row, "url", "path") if "body" in row else ""
+def _is_other_traffic(row: Json) -> bool:
+    """A proxy also logs calls that failed, and those that are no chat."""
+    url = string_at(row, "url", "path")
+    if not (url or "body" in row):
+        return False
+    holders = (row, row.get("response"))
+    statuses = (as_count(inner(one, key)) for one in holders for key in ("status", "status_code"))
+    has_failed = max(filter(None, statuses), default=0) >= _FIRST_FAILURE
+    has_failed |= any(inner(holder, "error") for holder in holders)
+    return has_failed or not recognises(row) or bool(url and is_harmless(url))
 
 
-def _request(row: Row, api: str | None) -> tuple[Api, Request]:
-    wrapper, value = row.value, _body_in(row.value)
-    if not recognises(wrapper):
-        raise CommandError(f"{row.where}: is not a request body of any API, as the others are")
-    path = chat_path(_url(wrapper))
+def _request(row: Json, api: str | None) -> tuple[Api, Request]:
+    value, path = _body_in(row), chat_path(string_at(row, "url", "path"))
     model = string_at(value, "model", "modelId") or (path.model if path else "")
-    model = model or string_at(wrapper, "model")
-    named = api or (path.api if path and path.is_certain else string_at(wrapper, "api"))
+    model = model or string_at(row, "model")
+    named = api or (path.api if path and path.is_certain else string_at(row, "api"))
     likely = [name for name in APIS if APIS[name].items_key in value]
     likely.sort(key=lambda name: not (name == "anthropic_messages" and "claude" in model))
     errors = []
@@ -107,7 +82,9 @@ def _request(row: Row, api: str | None) -> tuple[Api, Request]:
             errors.append(error)
             continue
         body.set(own_api.items_key, [])
-        usage = wrapper.get("usage") or inner(wrapper.get("response"), "usage")
+        holders = (row, row.get("response"), inner(row.get("response"), "body"))
+        usages = (inner(one, key) for one in holders for key in ("usage", "usageMetadata"))
+        usage = next(filter(None, usages), None)
         return own_api, Request(
             model=model,
             frame=body.encoded(),
@@ -122,25 +99,3 @@ def _request(row: Row, api: str | None) -> tuple[Api, Request]:
 def _check(api: Api, data: bytes, path: str) -> None:
     """Raises `ContextError` for an item that PrepareChat would refuse."""
     Outliner(api, NO_CONTROL_TOKENS).outline(data, path)
-
-
-def _digests(api: Api, request: Request) -> Iterator[int]:
-    """Of each start of its messages. Clients move breakpoints, and change system messages."""
-    digest = 0
-    for data in request.items:
-        if own := _digest(api, data):
-            yield (digest := hash((digest, own)))
-
-
-@lru_cache(4096)
-def _digest(api: Api, data: bytes) -> int:
-    reading = api.read(decode_again(data), "body")
-    return 0 if reading.role == "system" else hash((reading.role, *map(str, reading.texts)))
-
-
-def _doubts(api: Api, request: Request) -> list[str]:
-    """If such a message is the assistant's, a request is missed."""
-    places = [at for at, data in enumerate(request.items) if api.lacks_role(decode_again(data))]
-    more = f" (and {len(places) - 1:,} more)" if len(places) > 1 else ""
-    said = "body.{}[{}]{} has no known role, so the figures may be wrong"
-    return [said.format(api.items_key, at, more) for at in places[:1]]

@@ -17,7 +17,7 @@ from ..tokens.models import ModelTable
 from ..tokens.prices import Prices, tier_for
 from .needs import Needs, needs_of
 from .prompt_cache import PromptCache
-from .recordings import Recording, Request
+from .recordings import Recording, Request, requests_up_to
 from .usage import Usage
 
 _MILLION = 1e6
@@ -91,15 +91,21 @@ class Comparison:
     @property
     def bill(self) -> float:
         """For input, against sending everything."""
-        costs = (sum(charge.cost for charge in side) for side in (self.untouched, self.prepared))
-        before, after = self.input_dollars or costs
+        before, after = self._weighed()
         return after / before if before else 1.0
 
     @property
     def saving(self) -> float:
         """As a share of the whole bill, or of that for input if no more is known."""
-        before, after = self.input_dollars or (1, self.bill)
+        before, after = self._weighed()
         return (before - after) / (before + sum(self.output_dollars) or 1)
+
+    def _weighed(self) -> list[float]:
+        """Both sides in dollars, with the average price for a model that has none."""
+        priced = sum(charge.cost for charge in self.untouched if charge.prices)
+        average = sum(charge.dollars for charge in self.untouched) / priced if priced else 1
+        sides = self.untouched, self.prepared
+        return [sum(one.dollars or average * one.cost for one in side) for side in sides]
 
     def note_needs(self, needs: Needs, prepared: bytes | None) -> None:
         """`prepared` is None if the body is as it was sent."""
@@ -130,10 +136,17 @@ class Replayer:
         on_request: Callable[[int, int], None] = lambda *_: None,
     ) -> list[Comparison]:
         """One for each trial. `on_request` is told how many are done, of how many."""
-        api, requests, prompt = recording.api, recording.requests, self._stand_in(recording)
-        opening = min((one.usage.total for one in requests if one.usage), default=0)
+        api, requests = recording.api, recording.requests
+        prompt, prompt_tokens = self._stand_in(recording)
         plain = PromptCache(self._models, api.name)
         runs = [(trial, plain.empty_twin(), Comparison()) for trial in trials]
+        if requests[0].usage and requests[0].usage.read:  # it may be from a conversation's middle
+            for earlier in list(requests_up_to(requests[0], api))[-2:-1]:
+                name, sent = self._model or earlier.model, recording.body(earlier, prompt)
+                plain.send(sent, name)
+                for trial, cache, _ in runs:
+                    prepared = self._prepare(trial, recording, earlier, sent)
+                    cache.send(prepared.body if prepared else sent, name)
         for done, request in enumerate(requests):
             on_request(done, len(requests))
             name, sent = self._model or request.model, recording.body(request, prompt)
@@ -147,7 +160,7 @@ class Replayer:
                 body, edits, warnings = prepared or Prepared(sent)
                 after = cache.send(body, name)
                 if request.usage:
-                    after = request.usage.with_edits(before, after, opening)
+                    after = request.usage.with_edits(before, after, prompt_tokens)
                 result.untouched.append(untouched)
                 result.prepared.append(Charge(after, prices))
                 result.output_dollars += output
@@ -175,15 +188,16 @@ class Replayer:
             return None
         return Prepared(done.body, done.edits, done.warnings)
 
-    def _stand_in(self, recording: Recording) -> str:
-        """For a prompt that is not logged: as many tokens as the first usage leaves over."""
+    def _stand_in(self, recording: Recording) -> tuple[str, int]:
+        """For a prompt that is not logged, and its tokens: what the first usage leaves over."""
         first = next((request for request in recording.requests if request.usage), None)
         if not (recording.lacks_prompt and first and first.usage):
-            return ""
+            return "", 0
         name = self._model or first.model
         logged = PromptCache(self._models, recording.api.name).send(recording.body(first), name)
-        tokens = min(first.usage.total - logged.total, _LONGEST_PROMPT)
-        return _FILLER * (1000 * tokens // self._billing(recording, name).text(_FILLER * 1000))
+        tokens = max(0, min(first.usage.total - logged.total, _LONGEST_PROMPT))
+        each = self._billing(recording, name).text(_FILLER * 1000) / 1000
+        return _FILLER * round(tokens / each), tokens
 
     def _output_dollars(self, recording: Recording, request: Request, sent: Charge) -> list[float]:
         """Empty if they are not known."""

@@ -1,11 +1,12 @@
 """Works out a file's format, and hands its rows to the reader for that."""
 
 import json
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from ..apis.body import type_name
 from ..errors import CommandError
 from . import bodies, claude_code, codex, litellm
+from .joining import Joiner
 from .recordings import Recording, Row
 
 READABLE = (
@@ -21,13 +22,16 @@ class UnknownFormatError(CommandError):
 
 
 class LogReader:
-    """For all of a run's files, so that a request which two of them have is counted once."""
+    """For all of a run's files, since a conversation or a copy of it may be in several."""
 
     def __init__(self, api: str | None = None) -> None:
-        self._api, self._counted = api, set[Hashable]()
+        self._api, self._counted, self._joiner = api, set[Hashable](), Joiner()
 
-    def read(self, name: str, text: str, warn: OnBadRow) -> Iterator[Recording]:
-        """An agent's log may have a torn line, which is only warned of. Other faults raise."""
+    def read(self, name: str, text: str, warn: OnBadRow) -> Iterable[Recording]:
+        """Gives an agent's sessions at once, and keeps bodies for `finish`.
+
+        An agent's log may have a torn line, which is only warned of. Other faults raise.
+        """
         faults: list[str] = []
         for _, row in _rows(name, text, faults.append):
             if claude_code.recognises(row):
@@ -35,11 +39,16 @@ class LogReader:
             if codex.recognises(row):
                 return codex.read(name, _rows(name, text, warn), self._counted)
             if litellm.recognises(row):
-                return bodies.read(litellm.as_bodies(_rows(name, text, _refuse)), None)
+                self._joiner.add(bodies.read(litellm.as_bodies(_rows(name, text, _refuse)), None))
+                return ()
             if bodies.recognises(row):
-                return bodies.read(_rows(name, text, _refuse), self._api)
+                self._joiner.add(bodies.read(_rows(name, text, _refuse), self._api))
+                return ()
         cause = faults[0] if faults else f"{name}: is in no known format"
         raise UnknownFormatError(f"{cause}. {READABLE}")
+
+    def finish(self) -> Iterator[Recording]:
+        return self._joiner.conversations()
 
 
 def _refuse(fault: str) -> None:

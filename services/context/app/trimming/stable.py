@@ -477,7 +477,10 @@ class _EarlyBatches:
                 self._payback.add(self._aged, self._starts[self._aged], saving)
             self._aged += 1
         self._payback.forget_before(self._queues.next_result)
-        at_request = any(self._outlines[index].is_user_request for index in step)
+        # Beside results, some clients put a note that their next request won't have.
+        outlines = [self._outlines[index] for index in step]
+        at_request = any(one.is_user_request for one in outlines)
+        at_request &= not any(one.calls for one in outlines)
         return results[self._aged] if self._payback.is_due(before, at_request=at_request) else None
 
 

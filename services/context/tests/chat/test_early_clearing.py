@@ -120,3 +120,12 @@ def test_a_persons_new_request_brings_it_on(prepare):
 def test_a_cache_of_breakpoints_must_pay_to_write_a_long_task_again(prepare, model, is_cleared):
     body = body_of("openai_chat", words(60_000), STEPS[:30], model=model)
     assert bool(prepare(body, **EARLY).edits) == is_cleared
+
+
+def test_a_note_that_ends_each_request_and_is_not_kept_does_not_move_the_cut(prepare):
+    def cleared(count, notes):
+        body = body_of("openai_chat", "TASK", STEPS[:count], model="gpt-5")
+        body["messages"] += [{"role": "user", "content": f"It is {count} o'clock."}] * notes
+        return len(prepare(body, **EARLY).edits)
+
+    assert [cleared(n, 1) for n in range(10, 40)] == [cleared(n, 0) for n in range(10, 40)]

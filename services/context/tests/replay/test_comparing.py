@@ -10,6 +10,7 @@ from ibex_context.replay.formats import LogReader
 from ibex_context.replay.usage import Usage
 from ibex_context.tokens.models import ModelTable
 from tests.support.blocks import words
+from tests.support.conversations import Call, Step, body_of
 from tests.support.logs import ClaudeLog, as_lines, claudes_usage, codex_rows, reading_session
 
 MODELS, EARLY = ModelTable(), {"clear_above_tokens": 20_000}
@@ -17,7 +18,8 @@ REPLAYER = Replayer(ChatPreparer(ContextFormatter(), MODELS, NonceKey("key", 16)
 
 
 def compare(rows, options):
-    (recording,) = LogReader().read("log", as_lines(rows), pytest.fail)
+    reader = LogReader()
+    (recording,) = *reader.read("log", as_lines(rows), pytest.fail), *reader.finish()
     return REPLAYER.compare(recording, [options])[0]
 
 
@@ -96,7 +98,40 @@ def test_an_edit_that_quotes_cleared_text_is_a_forced_reread(edit):
             "input_tokens": 100,
             "input_tokens_details": {"cached_tokens": 70, "cache_write_tokens": 20},
         },
+        {"inputTokens": 10, "cacheReadInputTokens": 70, "cacheWriteInputTokens": 20},
     ],
 )
 def test_each_spelling_of_usage(usage):
     assert Usage.reported(usage) == Usage(100, 70, 20)
+
+
+def test_the_spellings_of_those_that_bill_no_write():
+    deepseek = {"prompt_tokens": 100, "prompt_cache_hit_tokens": 70}
+    gemini = {"promptTokenCount": 100, "cachedContentTokenCount": 70}
+    assert Usage.reported(deepseek) == Usage.reported(gemini) == Usage(100, 70, 0)
+
+
+def test_text_that_was_logged_and_never_sent_saves_nothing():
+    rows = codex_rows(40)
+    whole = compare(rows, EARLY)
+    for row in rows[3:]:
+        if "output" in row["payload"]:
+            row["payload"]["output"] = words(8000)
+    cut = compare(rows, EARLY)
+    assert cut.bill == pytest.approx(whole.bill, abs=0.1)
+    assert min(charge.usage.total for charge in cut.prepared) == 9000
+
+
+def test_a_request_from_a_conversations_middle_saves_only_reads():
+    steps = [Step("On.", [Call(f"c{n}", words(1000))]) for n in range(40)]
+    usage = {"prompt_tokens": 41_000, "prompt_tokens_details": {"cached_tokens": 40_000}}
+    row = {"body": body_of("openai_chat", "TASK", steps, model="gpt-5"), "usage": usage}
+    (after,) = compare([row], EARLY).prepared
+    assert (after.usage.total < 30_000, after.usage.unread) == (True, 1000)
+
+
+def test_a_model_with_no_price_counts_towards_the_saving():
+    log = reading_session(40)
+    for row in log.rows[4:]:
+        row["message"]["model"] = "claude-opus-4-99"
+    assert compare(log.rows, EARLY).saving > 0.1

@@ -18,7 +18,8 @@ USAGE = claudes_usage(100, 20)
 
 def read(rows, reader=None, warn=pytest.fail):
     text = rows if isinstance(rows, str) else as_lines(rows)
-    return list((reader or LogReader()).read("log", text, warn))
+    reader = reader or LogReader()
+    return [*reader.read("log", text, warn), *reader.finish()]
 
 
 def sizes(recordings):
@@ -40,6 +41,29 @@ def test_bodies_may_be_interleaved_repeated_and_branched_and_move_their_breakpoi
     branch = [*STEPS[:2], STEPS[9]]
     rows = [body(task, STEPS[:n]) for n in (1, 2, 3, 3) for task in "AB"] + [body("A", branch)]
     assert sizes(read(rows)) == [[3, 5, 7, 7], [3, 5, 7, 7], [7]]
+
+
+def test_they_may_come_in_any_order_and_files_and_end_in_a_note_that_changes():
+    reader = LogReader()
+    for count in reversed(range(20)):
+        body = body_of("openai_chat", "TASK", STEPS[:count])
+        body["messages"].append({"role": "user", "content": f"It is {count} o'clock."})
+        assert reader.read(f"file {count}", json.dumps(body), pytest.fail) == ()
+    (found,) = reader.finish()
+    assert (found.name, sizes([found])) == ("file 0", [list(range(2, 42, 2))])
+    assert b"tool_calls" in found.requests[3].answer[0]
+
+
+def test_bodies_of_two_apis_are_not_joined():
+    found = read(body_of(api, "TASK", STEPS[:n]) for n, api in enumerate(APIS))
+    assert [len(one.requests) for one in found] == [1, 2, 3, 4, 5]
+
+
+def test_a_proxys_reads_and_failed_calls_are_passed_over():
+    body, usage = body_of("openai_chat", "TASK"), {"prompt_tokens": 9}
+    rows = [{"url": "/v1/models", "body": None}, {"body": body, "response": {"status": 500}}]
+    (found,) = read([*rows, {"body": body, "response": {"body": {"usage": usage}}}])
+    assert [request.usage for request in found.requests] == [Usage(9, 0, 0)]
 
 
 @pytest.mark.parametrize("as_sent", [json.dumps, dict])
@@ -135,7 +159,7 @@ def payload(steps, **fields):
 
 
 def test_litellm_passes_over_calls_that_were_not_billed_as_chat():
-    others = [{"status": "failure"}, {"cache_hit": True}, {"call_type": "aembedding"}]
+    others = [{"status": "failure"}, {"cache_hit": True}, {"call_type": "x"}, {"messages": None}]
     (found,) = read([payload(1), *(payload(2, **one) for one in others), payload(2)])
     assert [(r.model, r.usage) for r in found.requests] == [
         ("azure/gpt-4o", Usage(900, 800, 0))
