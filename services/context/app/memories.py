@@ -28,11 +28,11 @@ class ScoredMemory:
 
 @dataclass(slots=True, kw_only=True)
 class StoredMemory(ScoredMemory):
-    """One from the memory service. Of those that share a conflict group, only the best is used."""
+    """One from a store. Of those that share a conflict group, only the best is used."""
 
-    similarity: float
-    confidence: float
-    conflict_groups: frozenset[str]
+    similarity: float = 0
+    confidence: float = 0
+    conflict_groups: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

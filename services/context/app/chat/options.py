@@ -47,7 +47,7 @@ class ServerOptions(TypedDict, total=False):
 
     org_id: Annotated[str, "whose directive and memories to look up"]
     agent_id: Annotated[str, "the agent within that org"]
-    user_id: Annotated[str, "the end user, with whom alone cached work is shared"]
+    user_id: Annotated[str, "the end user, whose memories to search for"]
     query: Annotated[str, "what to search memories for; default: the newest request"]
     skip_hot_memories: Annotated[bool, "don't fetch the agent's hot memories"]
     skip_cold_memories: Annotated[bool, "don't search for memories"]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..apis import read_body
-from ..apis.body import decode
 from ..billing import Billing
 from ..cache import TenantCache
 from ..errors import WarningName, too_long
@@ -89,8 +88,10 @@ class ChatPreparer:
         # 5. Remove the thinking that is now invalid, and ask the provider to drop any other.
         headers, risks_thinking = dict[str, str](), False
         if binding and (had_memories or conversation.changed):
-            moved = plan.stale(conversation) if request.memories_in_use else []
-            moved = conversation.visible if had_memories and not request.memories_in_use else moved
+            if request.memories_in_use:
+                moved = plan.stale(conversation)
+            else:  # a summary's request lacks the memories that all of its thinking was made beside
+                moved = conversation.visible if had_memories else []
             stale = {*directive.stale, *trimmed.stale, *moved}
             headers, risks_thinking = settle_thinking(conversation, binding, stale)
 
@@ -249,14 +250,3 @@ def add_directive_only(request: PrepareRequest) -> DirectiveOnly:
     written = conversation.write()
     is_present = essentials.check(conversation.read_again(written, request.model), directive)
     return DirectiveOnly(written, headers, is_present)
-
-
-def search_query(request: PrepareRequest) -> str:
-    """The own words of the newest user request that has any. Memories are looked up by them."""
-    api, _, layout = read_body(request.api, request.body, request.model)
-    for index in reversed(range(len(layout.items))):
-        item = decode(layout.items[index], path := f"body.{api.items_key}[{index}]")
-        reading = api.read(item, path) if isinstance(item, dict) else None
-        if reading and reading.role == "user" and reading.own_words:
-            return reading.own_words
-    return ""

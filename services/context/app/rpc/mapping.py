@@ -19,7 +19,7 @@ from ..service.calls import Codec, Envelope, Job, Parcel
 from ..service.job_settings import JobSettings
 from ..sources.lookups import Lookup, LookupOptions
 from ..telemetry.record import Ids, Sizes
-from ..text import canonical, is_blank
+from ..text import canonical
 from .wire import decode
 
 _INT32_MAX = 2**31 - 1  # a million images would cost more
@@ -46,7 +46,7 @@ class AssembleCodec:
             ),
             messages_path="recent_messages",
             principal=_read_principal(request),
-            lookups=_read_lookup_options(request),
+            lookups=read_lookup_options(request),
         )
 
     def request(self) -> AssembleRequest:
@@ -132,9 +132,8 @@ class PrepareCodec:
                 session_id=request.session_id,
             ),
             counts=Sizes(memories=len(request.memories)),
-            user_id=request.user_id,
             principal=_read_principal(request),
-            lookups=_read_lookup_options(request),
+            lookups=read_lookup_options(request),
         )
 
     def request(self) -> PrepareRequest:
@@ -185,10 +184,7 @@ class DirectiveOnlyCodec(GatewayCodec):
 
     def __init__(self, payload: Parcel, settings: JobSettings) -> None:
         super().__init__(payload, settings)
-        lookups = structs.replace(self.envelope.lookups, has_memories=True)
-        self.envelope = Envelope(
-            ids=self.envelope.ids, counts=Sizes(), lookups=lookups, directive_only=True
-        )
+        self.envelope = replace(self.envelope, counts=Sizes(), directive_only=True)
 
     def reply(self, result: Any, job: Job) -> Parcel:
         reply = pb.PrepareChatResponse(
@@ -262,14 +258,14 @@ def _read_principal(request: _Budgeted) -> Ids | None:
     return Ids(org_id=request.principal_context.org_id, agent_id=request.principal_context.agent_id)
 
 
-def _read_lookup_options(request: _Budgeted) -> LookupOptions:
+def read_lookup_options(request: _Budgeted) -> LookupOptions:
     return LookupOptions(
         has_directive=request.HasField("directive"),
         has_memories=bool(request.memories),
         skip_hot_memories=request.options.skip_hot_memories,
         skip_cold_memories=request.options.skip_cold_memories,
         query=request.query,
-        query_from_body=isinstance(request, pb.PrepareChatRequest) and is_blank(request.query),
+        user_id=request.user_id if isinstance(request, pb.PrepareChatRequest) else "",
         directive_version_id=request.directive_version_id,
     )
 

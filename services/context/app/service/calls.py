@@ -40,8 +40,6 @@ class Envelope:
 
     ids: Ids
     counts: Sizes
-    user_id: str = ""
-    """Apart from `ids`, since those are logged."""
     messages_path: str = "messages"
     principal: Ids | None = None
     """Whom the caller authenticated."""
@@ -76,7 +74,7 @@ class Job(Struct):
     payload: bytes | Parcel
     started: float
     stores: Mapping[Source, bool] = {}
-    """What may still be looked up, as in `Stores.sources`. The job stops to ask for it."""
+    """What may be looked up, as in `Stores.sources`. With no `lookups`, the job stops to ask."""
     lookups: Sequence[Lookup] = ()
     credential: str = ""
 

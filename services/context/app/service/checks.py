@@ -13,7 +13,7 @@ _LONGEST_USER_ID = 256
 
 def check_envelope(envelope: Envelope, limits: Limits) -> None:
     _check_principal(envelope)
-    if len(envelope.user_id.encode()) > _LONGEST_USER_ID:
+    if len(envelope.lookups.user_id.encode()) > _LONGEST_USER_ID and not envelope.directive_only:
         raise field_error("user_id", f"may have up to {_LONGEST_USER_ID} bytes")
     limits.check("max_messages", envelope.counts.messages or 0, envelope.messages_path)
     limits.check("max_memories", envelope.counts.memories or 0, "memories")

@@ -10,13 +10,14 @@ from msgspec import structs
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
 from ..cache import Cache, TenantCache
-from ..chat.prepare import ChatPreparer, add_directive_only, search_query
+from ..chat.prepare import ChatPreparer, add_directive_only
+from ..chat.turn import turn_of
 from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
 from ..injection import InjectRequest, plan_injection
 from ..markup.memory_tags import NonceKey
-from ..sources.lookups import LookupKeys, LookupResult, combine
+from ..sources.lookups import SEARCHES, LookupKeys, LookupResult, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure
 from ..text import is_blank
 from .calls import Codec, Envelope, Job, JobResult, Parcel
@@ -50,7 +51,7 @@ class Operations:
         facts.note_ids(envelope.ids)
         facts.counts = envelope.counts
         check_envelope(envelope, limits)
-        if keys := _keys_to_look_up(codec, envelope, job):
+        if not job.lookups and (keys := _keys_to_look_up(codec, job)):
             return keys
 
         request = codec.request()
@@ -61,9 +62,12 @@ class Operations:
             facts.warnings = injection.warnings
             return codec.reply(injection, job)
 
-        tenant = envelope.ids.org_id.lower(), envelope.user_id, job.credential
+        ids = envelope.ids
+        tenant = ids.org_id.lower(), envelope.lookups.user_id, job.credential
         found, cache = combine(job.lookups), TenantCache(self.cache, tenant)
-        looked_up = any(lookup.source != "directive" for lookup in job.lookups)
+        # Even if this call has nothing to search by, or wants no memories, others have had them.
+        sources = envelope.lookups.sources(ids.org_id, ids.agent_id, job.stores)
+        looked_up = any(source != "directive" for source in sources)
         result: AssembledContext | PreparedChat[bytes]
         if isinstance(request, AssembleRequest):
             check_parts(request.recent_messages, "recent_messages", limits)
@@ -85,15 +89,14 @@ class Operations:
         return codec.reply(result, job)
 
 
-def _keys_to_look_up(codec: Codec, envelope: Envelope, job: Job) -> LookupKeys | None:
-    options, ids = envelope.lookups, envelope.ids
-    if not (job.stores and ids.org_id and ids.agent_id):
-        return None
-    if options.query_from_body and options.wants_search and "cold_memories" in job.stores:
-        request = codec.request()
-        assert isinstance(request, PrepareRequest)
-        options = structs.replace(options, query=search_query(request))
-    return options.keys(ids.org_id, ids.agent_id, job.stores)
+def _keys_to_look_up(codec: Codec, job: Job) -> LookupKeys | None:
+    options, ids, stores = codec.envelope.lookups, codec.envelope.ids, job.stores
+    if codec.envelope.directive_only:
+        options = structs.replace(options, has_memories=True)
+    searches = any(one in SEARCHES for one in options.sources(ids.org_id, ids.agent_id, stores))
+    if searches and isinstance(request := codec.request(), PrepareRequest):
+        options = structs.replace(options, turn=turn_of(request))
+    return options.keys(ids.org_id, ids.agent_id, stores)
 
 
 def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The steps of a call that wait: read it, run it on a worker, and look up what it lacks."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from copy import copy
 from dataclasses import replace
@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 
 from ..errors import ContextError
 from ..limits import Limits
-from ..sources.lookups import LookupKeys
+from ..sources.lookups import LookupKeys, Source
 from ..sources.stores import Stores
 from .admission import Admission
 from .buffers import Buffers
@@ -20,7 +20,7 @@ P = TypeVar("P", bytes, Parcel)
 # Lookups stop in time for the work that follows, with a margin on its estimate, and for the network
 # and the event loop's delays, which we cannot see.
 _FINISH_FACTOR = 1.5
-_REPLY_SECONDS = 0.008
+_REPLY_SECONDS, _REPLY_SHARE = 0.008, 0.15  # of the deadline, if that is more
 # Lookups always get this share of the deadline, however long recent work has taken.
 _LEAST_LOOKUP_SHARE = 0.25
 
@@ -59,8 +59,8 @@ class Service:
         self._buffers.note_arrived(call, size)
 
     @property
-    def has_directives(self) -> bool:
-        return "directive" in self._stores.sources
+    def sources(self) -> Mapping[Source, bool]:
+        return self._stores.sources
 
     def release(self, call: Call) -> None:
         """The reply has been sent, or never will be."""
@@ -70,7 +70,7 @@ class Service:
         job = Job(codec, payload, call.record.started, self._stores.sources, (), call.credential)
         while isinstance(result := await self._run(call, job), LookupKeys):
             await self._look_up(call, result)
-            job.stores, job.lookups = {}, call.record.lookups
+            job.lookups = call.record.lookups
         self._limits.check("max_message_bytes", len(result), "reply")
         self._buffers.hold_reply(call, len(result))
         return cast(P, result)
@@ -89,7 +89,8 @@ class Service:
     async def _look_up(self, call: Call, keys: LookupKeys) -> None:
         left = call.time_left()
         to_finish = _FINISH_FACTOR * self._admission.expected_seconds(call)
-        seconds = max(left - to_finish - _REPLY_SECONDS, left * _LEAST_LOOKUP_SHARE)
+        usable = min(left - _REPLY_SECONDS, left * (1 - _REPLY_SHARE))
+        seconds = max(usable - to_finish, left * _LEAST_LOOKUP_SHARE)
         record = call.record
         record.lookups_began = time.monotonic()
         await self._stores.look_up(

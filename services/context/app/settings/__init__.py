@@ -93,6 +93,8 @@ class Settings(BaseSettings):
 
     redis_url: SecretStr | None = None
     memory_base_url: HttpUrl | None = None
+    memory_search_url: HttpUrl | None = None
+    memory_search_timeout_ms: Milliseconds = 1000
     memory_api_token: Token | None = None
     timeout: Milliseconds | None = None  # another name for timeout_ms
     timeout_ms: Milliseconds = 45
@@ -126,7 +128,7 @@ class Settings(BaseSettings):
 
     @property
     def lookups_ms(self) -> float:
-        """The bound on all of a call's lookups together."""
+        """The bound on all of a call's lookups in IBEX's stores together."""
         return min(self.timeout or self.timeout_ms, self.deadline_ms)
 
     @property
@@ -141,7 +143,8 @@ class Settings(BaseSettings):
             return self.max_pending_calls
         if self.routes_file:
             return _MOST_PENDING
-        return min(max(_FEWEST_PENDING, round(_PENDING_PER_MS * self.lookups_ms)), _MOST_PENDING)
+        longest = max(self.lookups_ms, self.memory_search_timeout_ms * bool(self.memory_search_url))
+        return min(max(_FEWEST_PENDING, round(_PENDING_PER_MS * longest)), _MOST_PENDING)
 
     @property
     def _is_open(self) -> bool:
@@ -153,12 +156,13 @@ class Settings(BaseSettings):
         for name, needs in _NEEDS:
             if getattr(self, name) and not getattr(self, needs):
                 raise ValueError(f"{PREFIX}{name.upper()}: needs {PREFIX}{needs.upper()} too")
-        if self.routes_file and self._is_open:  # any caller could read its directives and memories
-            needs = f"{PREFIX}GRPC_SERVICE_TOKEN or mutual TLS"
-            raise ValueError(f"{PREFIX}ROUTES_FILE: needs {needs} to listen beyond loopback")
-        url = self.memory_base_url
-        if url and self.memory_api_token and "@" in urlsplit(url.get_secret_value()).netloc:
-            raise ValueError(f"{PREFIX}MEMORY_BASE_URL: must have no credentials beside a token")
+        for name in ("routes_file", "memory_search_url"):  # any caller could read what they hold
+            if getattr(self, name) and self._is_open:
+                needs = f"needs {PREFIX}GRPC_SERVICE_TOKEN or mutual TLS"
+                raise ValueError(f"{PREFIX}{name.upper()}: {needs} to listen beyond loopback")
+        for name in ("memory_base_url", "memory_search_url") if self.memory_api_token else ():
+            if (url := getattr(self, name)) and "@" in urlsplit(url.get_secret_value()).netloc:
+                raise ValueError(f"{PREFIX}{name.upper()}: must have no credentials beside a token")
         return self
 
     def warnings(self) -> Iterator[str]:

@@ -2,31 +2,35 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from msgspec import Struct
 
+from ..chat.turn import NO_TURN, Turn
 from ..errors import field_error
 from ..memories import StoredMemory
 from ..text import is_blank
 
-Source = Literal["directive", "hot_memories", "cold_memories"]
+Source = Literal["directive", "hot_memories", "cold_memories", "memory_search"]
 Outcome = Literal["ok", "timeout", "error", "bad_reply", "miss", "wrong_version"]
 
+SEARCHES = ("cold_memories", "memory_search")
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 @dataclass(frozen=True, slots=True)
 class LookupKeys:
-    """What the stores are asked. The ids are lower-case UUIDs, and so safe in a key or a URL."""
+    """What the stores are asked. For IBEX's, the ids are UUIDs, and so safe in a key or a URL."""
 
     sources: Sequence[Source]
     org_id: str
     agent_id: str
     query: str
     directive_version_id: str
+    user_id: str = ""
+    turn: Turn = NO_TURN
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -38,32 +42,39 @@ class LookupOptions(Struct, frozen=True, kw_only=True):
     skip_hot_memories: bool = False
     skip_cold_memories: bool = False
     query: str = ""
-    query_from_body: bool = False
-    """Whether the query is to be the newest user message's text."""
+    turn: Turn = NO_TURN
+    """Its words stand in for a blank `query`."""
+    user_id: str = ""
     directive_version_id: str = ""
 
     @property
     def wants_search(self) -> bool:
         return not (self.has_memories or self.skip_cold_memories)
 
-    def keys(self, org_id: str, agent_id: str, stores: Mapping[Source, bool]) -> LookupKeys | None:
-        """Only what the request lacks is looked up. `stores` says which are optional."""
+    def sources(self, org_id: str, agent_id: str, stores: Collection[Source]) -> list[Source]:
+        """Those of `stores` that may have what the request lacks."""
+        is_named = bool(org_id and agent_id)
         lacks: dict[Source, bool] = {
-            "directive": not self.has_directive,
-            "hot_memories": not (self.has_memories or self.skip_hot_memories),
-            "cold_memories": self.wants_search and not is_blank(self.query),
+            "directive": is_named and not self.has_directive,
+            "hot_memories": is_named and not (self.has_memories or self.skip_hot_memories),
+            "cold_memories": is_named and self.wants_search,
+            "memory_search": bool(self.user_id) and self.wants_search,
         }
-        sources = [source for source, lacking in lacks.items() if lacking and source in stores]
-        if not sources:
-            return None
+        return [source for source, lacking in lacks.items() if lacking and source in stores]
+
+    def keys(self, org_id: str, agent_id: str, stores: Mapping[Source, bool]) -> LookupKeys | None:
+        """`stores` says which are optional."""
+        query = self.turn.words if is_blank(self.query) else self.query
+        sources = self.sources(org_id, agent_id, stores)
+        sources = [source for source in sources if source not in SEARCHES or not is_blank(query)]
         for name, value in (("org_id", org_id), ("agent_id", agent_id)):
             if not _UUID.fullmatch(value):
-                if all(stores[source] for source in sources):
-                    return None
-                raise field_error(name, "must be a UUID to be looked up")
-        return LookupKeys(
-            sources, org_id.lower(), agent_id.lower(), self.query, self.directive_version_id
-        )
+                if not all(stores[source] for source in sources if source != "memory_search"):
+                    raise field_error(name, "must be a UUID to be looked up")
+                sources = [source for source in sources if source == "memory_search"]
+        ids = org_id.lower(), agent_id.lower()
+        keys = LookupKeys(sources, *ids, query, self.directive_version_id, self.user_id, self.turn)
+        return keys if sources else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +104,8 @@ class Lookup:
     seconds: float
     detail: str = ""
     result: LookupResult = field(default_factory=LookupResult, repr=False)
+    is_reused: bool = False
+    """Whether it is the outcome of an earlier step's."""
 
 
 class StoreError(Exception):
@@ -114,7 +127,8 @@ def combine(lookups: Sequence[Lookup]) -> LookupResult:
         groups[memory.memory_id] |= memory.conflict_groups
     # Ties go by id, so that the result doesn't depend on which lookup answered first.
     memories.sort(key=lambda memory: (-memory.score, memory.memory_id))
-    best: dict[str, StoredMemory] = {}
-    for memory in memories:
-        best.setdefault(memory.memory_id, replace(memory, conflict_groups=groups[memory.memory_id]))
+    best: dict[str | int, StoredMemory] = {}
+    for rank, memory in enumerate(memories):
+        grouped = replace(memory, conflict_groups=groups[memory.memory_id])
+        best.setdefault(memory.memory_id or rank, grouped)
     return replace(stored, memories=list(best.values()))

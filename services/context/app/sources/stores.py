@@ -10,6 +10,7 @@ from ..errors import CommandError, ContextError, FinalError, Reason
 from ..limits import PREFIX
 from ..settings import Settings
 from .lookups import Lookup, LookupKeys, LookupResult, Source, StoreError
+from .turns import TurnOutcomes
 
 if TYPE_CHECKING:
     from .directives import DirectiveStore
@@ -20,14 +21,14 @@ _CONNECT_SECONDS = 1.0
 _MAX_STRAGGLERS = 16
 _STRAGGLER_SECONDS = 1.0
 
+Fetch = Callable[[LookupKeys], Awaitable[LookupResult]]
+
 
 class TimedSource:
     """One kind of lookup, under a time limit."""
 
-    def __init__(
-        self, source: Source, fetch: Callable[[LookupKeys], Awaitable[LookupResult]], limit: float
-    ) -> None:
-        """`limit` is this lookup's own setting, in seconds."""
+    def __init__(self, source: Source, fetch: Fetch, limit: float) -> None:
+        """`limit` is in seconds."""
         self._source, self._fetch, self._limit = source, fetch, limit
         self._stragglers: set[asyncio.Task[Lookup]] = set()
 
@@ -68,9 +69,27 @@ class TimedSource:
         asyncio.get_running_loop().call_later(_STRAGGLER_SECONDS, attempt.cancel)
 
 
+class OncePerTurn(TimedSource):
+    """A turn's later steps get its first step's outcome, a failure too."""
+
+    def __init__(self, source: Source, fetch: Fetch, limit: float) -> None:
+        super().__init__(source, fetch, limit)
+        self._outcomes = TurnOutcomes()
+        self._sweeping = asyncio.create_task(self._outcomes.sweep())
+
+    async def look_up(self, keys: LookupKeys, seconds: float) -> Lookup:
+        lookup = self._outcomes.find(keys) or await super().look_up(keys, seconds)
+        self._outcomes.keep(keys, lookup)
+        return lookup
+
+    async def close(self) -> None:
+        self._sweeping.cancel()
+        await super().close()
+
+
 class Stores:
     def __init__(self, sources: dict[Source, TimedSource], settings: Settings) -> None:
-        self._sources, self._limit = sources, settings.lookups_ms / 1000
+        self._sources = sources
         self.sources = {name: name == "directive" and not settings.redis_url for name in sources}
         """Whether each is optional, as a plain REDIS_URL is: it may be meant for others."""
 
@@ -82,7 +101,7 @@ class Stores:
         """
 
         async def one(source: Source) -> None:
-            lookup = await self._sources[source].look_up(keys, min(seconds, self._limit))
+            lookup = await self._sources[source].look_up(keys, seconds)
             lookups.append(lookup)
             required = keys.directive_version_id or not self.sources[source]
             if source == "directive" and required and lookup.outcome != "ok":
@@ -105,33 +124,36 @@ class Stores:
 async def open_stores(settings: Settings, warn: Callable[..., None]) -> AsyncIterator[Stores]:
     """With none configured, nothing is imported or opened."""
     sources: dict[Source, TimedSource] = {}
+    token = settings.memory_api_token.get_secret_value() if settings.memory_api_token else None
+
+    def add_ibexs(source: Source, fetch: Fetch, milliseconds: float) -> None:
+        sources[source] = TimedSource(source, fetch, min(milliseconds, settings.lookups_ms) / 1000)
+
     async with AsyncExitStack() as stack:
         if store := _directive_store(settings, warn):
             stack.push_async_callback(store.close)
-            sources["directive"] = TimedSource(
-                "directive", store.fetch, settings.directive_timeout_ms / 1000
-            )
+            add_ibexs("directive", store.fetch, settings.directive_timeout_ms)
             try:  # connect now, so that the first call does not spend its deadline on it
                 await asyncio.wait_for(store.connect(), _CONNECT_SECONDS)
             except Exception as error:
                 warn("the directive store is not answering yet", error=type(error).__name__)
 
-        if settings.memory_base_url:
+        if url := settings.memory_base_url:
             with _starting("MEMORY_BASE_URL"):
                 from .memory_service import MemoryService
-            url, token = settings.memory_base_url, settings.memory_api_token
-            hot, cold = (
-                MemoryService(url.get_secret_value(), token.get_secret_value() if token else None)
-                for _ in range(2)
-            )
+            hot, cold = (MemoryService(url.get_secret_value(), token) for _ in range(2))
             stack.push_async_callback(hot.close)
             stack.push_async_callback(cold.close)
-            sources["hot_memories"] = TimedSource(
-                "hot_memories", hot.hot, settings.hot_timeout_ms / 1000
-            )
-            sources["cold_memories"] = TimedSource(
-                "cold_memories", cold.cold, settings.cold_timeout_ms / 1000
-            )
+            add_ibexs("hot_memories", hot.hot, settings.hot_timeout_ms)
+            add_ibexs("cold_memories", cold.cold, settings.cold_timeout_ms)
+
+        if url := settings.memory_search_url:
+            with _starting("MEMORY_SEARCH_URL"):
+                from .memory_search import MemorySearch
+            own = MemorySearch(url.get_secret_value(), token)
+            stack.push_async_callback(own.close)
+            seconds = settings.memory_search_timeout_ms / 1000
+            sources["memory_search"] = OncePerTurn("memory_search", own.search, seconds)
 
         for source in sources.values():
             stack.push_async_callback(source.close)

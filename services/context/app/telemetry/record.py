@@ -118,7 +118,8 @@ class CallRecord:
         if self.refusal:
             fields |= {"reason": self.refusal.reason, **self.refusal.details}
         for lookup in self.lookups:
-            detail = f" ({lookup.detail})" if lookup.detail else ""
+            why = "reused" if lookup.is_reused else lookup.detail
+            detail = f" ({why})" if why else ""
             fields[f"{lookup.source}_lookup"] = lookup.outcome + detail
         return fields
 

@@ -148,12 +148,13 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             return call
         if options.expects_directive and call_type != BY_PATH:
             check_request(APIS[API_OF_CALL[call_type]], data)
-        memories, user = await self._memories(key, data), getattr(key, "user_id", None)
+        memories = await self._memories(key, data)
         supplies_memories = type(self).memories is not ContextHandler.memories
         if supplies_memories and not (memories or options.fields.get("agent_id")):
             memories = [ScoredMemory("", "")]  # which says that an earlier turn may have had some
-        fields = {"request_id": call.call_id, "memories": memories, "user_id": user}
-        fields |= {**options.fields, **(_FOR_A_SUMMARY if call_type == COMPACT else {})}
+        fields = {"request_id": call.call_id, "memories": memories, **options.fields}
+        fields["user_id"] = getattr(key, "user_id", None)  # users may write their keys' metadata
+        fields |= _FOR_A_SUMMARY if call_type == COMPACT else {}
         call.options = replace(options, fields=fields)
         _CALL.set(call)
         return call
@@ -214,8 +215,8 @@ def _key_of(kwargs: Mapping[str, Any], call_type: str) -> Any:
         metadata = kwargs.get("litellm_metadata") or kwargs.get("metadata") or {}
         return metadata.get("user_api_key_auth")
     given = kwargs.get("metadata") or {}
-    own, api_key = given.get("user_api_key_metadata"), given.get("user_api_key")
-    return SimpleNamespace(metadata=own, team_metadata=None, api_key=api_key)
+    own = {name: given.get(f"user_api_key_{name}") for name in ("metadata", "user_id")}
+    return SimpleNamespace(**own, team_metadata=None, api_key=given.get("user_api_key"))
 
 
 def _may_be_forwarded(path: str, data: Mapping[str, Any]) -> bool:

@@ -33,7 +33,7 @@ from ...sources.lookups import combine
 from ...telemetry.logs import log
 from ...text import is_blank
 from ..calls import note_failure
-from ..mapping import DirectiveOnlyCodec, GatewayCodec, read_prepare_request
+from ..mapping import DirectiveOnlyCodec, GatewayCodec, read_lookup_options, read_prepare_request
 from .routes import Route
 
 # Envoy has no deadline of its own in full duplex. Both of these grow with the body.
@@ -61,7 +61,7 @@ class Preparation:
     def has_stored_directive(self) -> bool:
         is_named = self._ids.get("agent_id") or self._template.agent_id
         is_given = self._template.HasField("directive")
-        return bool(is_named and not is_given and self._service.has_directives)
+        return bool(is_named and not is_given and "directive" in self._service.sources)
 
     def check_other_route(self) -> None:
         """For a call that may generate text, and that we can't prepare. Raises `Refused`."""
@@ -154,7 +154,9 @@ class Preparation:
         try:
             if failure.reason != Reason.OVERLOADED:
                 return await self._ask(DirectiveOnlyCodec, request, body)
-            job = partial(add_directive_only, replace(read_prepare_request(request), body=body))
+            sources = read_lookup_options(request).sources("", "", self._service.sources)
+            plain = replace(read_prepare_request(request), body=body)
+            job = partial(add_directive_only, replace(plain, memories_looked_up=bool(sources)))
             async with asyncio.timeout(self._call.time_left()):
                 return Prepared(*await asyncio.get_running_loop().run_in_executor(_FALLBACKS, job))
         except TimeoutError:

@@ -156,7 +156,7 @@ class AssemblyOptions(_message.Message):
     MAX_MEMORIES_FIELD_NUMBER: _builtins.int
     DISTINCT_CONTENT_FIELD_NUMBER: _builtins.int
     skip_cold_memories: _builtins.bool
-    """Do not search the memory service."""
+    """Do not search for memories, in any store."""
     skip_hot_memories: _builtins.bool
     """Do not fetch the agent's hot memories."""
     max_memories: _builtins.int
@@ -773,8 +773,8 @@ class PrepareChatRequest(_message.Message):
     enough, answer with the smallest valid body and the over_limit warning.
     """
     user_id: _builtins.str
-    """The end user, as any text of up to 256 bytes. Cached work is shared only within one org_id and
-    user_id. Never logged.
+    """The end user, as any text of up to 256 bytes: whose memories to search for, if the server has a
+    MEMORY_SEARCH_URL. Cached work is shared only within one org_id and user_id. Never logged.
     """
     on_overflow: _builtins.str
     """trim, the default. Or refuse, for a client that compacts its own history: past max_input_tokens
@@ -933,8 +933,8 @@ class PrepareChatResponse(_message.Message):
 
     @_builtins.property
     def degraded_sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The lookups that failed or ran out of time: hot_memories, cold_memories, and directive if its
-        store is only a plain REDIS_URL.
+        """The lookups that failed or ran out of time: memory_search, hot_memories, cold_memories, and
+        directive if its store is only a plain REDIS_URL.
         """
 
     @_builtins.property
