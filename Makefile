@@ -49,7 +49,14 @@ test-slow: $(UV) ## Run the slow end-to-end tests; the Go example needs its Debi
 	mkdir -p $(@D) && cp $^ $(@D)
 	npm ci --prefix $(@D) --no-audit --no-fund
 
-test-agents: $(UV) .tools/agents/node_modules ## Run real coding agents, with no network; needs npm
+.tools/mem0/done: examples/mem0-store/requirements.txt $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --python $(@D) --requirement $<
+	$(@D)/bin/hf download Xenova/all-MiniLM-L6-v2 --cache-dir $(@D)/models --quiet \
+		--include '*.json' --include onnx/model.onnx
+	touch $@
+
+test-agents: $(UV) .tools/agents/node_modules .tools/mem0/done ## Run real coding agents and mem0, with no network; needs npm
 	$(RUN) unshare --net --map-root-user sh -c 'ip link set lo up && pytest \
 		--numprocesses=auto --maxprocesses=4 $(TESTS)/agents "$$@"' -- $(ARGS)
 
@@ -86,7 +93,8 @@ models-check: $(TABLE_SOURCE) ## Fail if the committed table differs from LiteLL
 
 deploy-check: $(UV) ## Validate the Kubernetes manifests offline; needs kustomize
 	kustomize build deploy/kubernetes --output .tools/manifests.yaml
-	$(RUN) kubernetes-validate --strict .tools/manifests.yaml
+	kustomize build deploy/envoy --output .tools/gateway.yaml
+	$(RUN) kubernetes-validate --strict .tools/manifests.yaml .tools/gateway.yaml
 
 # LiteLLM is a peer in its newer release, which can clear results in batches.
 bench: $(TABLE_SOURCE) ## Run the benchmarks; ARGS names some of them

@@ -11,7 +11,7 @@ services:
       IBEX_CONTEXT_METRICS_ADDR: 0.0.0.0:9093
       IBEX_CONTEXT_ROUTES_FILE: /etc/ibex-context/routes.toml
     volumes:
-      - ./envoy/routes.toml:/etc/ibex-context/routes.toml:ro
+      - ./envoy:/etc/ibex-context:ro # the folder, since an editor may replace the file
     ports:
       - 127.0.0.1:9092:9092
       - 127.0.0.1:9093:9093

@@ -1,8 +1,8 @@
-"""A gateway's options: PrepareChat's, and two of its own."""
+"""A gateway's options: PrepareChat's, and three of its own."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from ..chat.options import PrepareOptions, ServerOptions
 from ..errors import field_error
@@ -13,13 +13,19 @@ OnFailure = Literal["directive_only", "refuse"]
 # These were seen to compact their history, and go on, when told that a prompt is too long.
 _COMPACT_WHEN_TOLD = ("claude-cli/", "opencode/")
 _OWN = {"other_routes": OtherRoutes, "on_failure": OnFailure}
-OPTION_TYPES = {**PrepareOptions.__annotations__, **ServerOptions.__annotations__, **_OWN}
+OPTION_TYPES = {
+    **PrepareOptions.__annotations__,
+    **ServerOptions.__annotations__,
+    **_OWN,
+    "observe_only": Annotated[bool, "send each request on as it came"],
+}
 
 
 @dataclass(frozen=True, slots=True)
 class GatewayOptions:
     other_routes: OtherRoutes | None
     on_failure: OnFailure
+    observe_only: bool
     fields: Mapping[str, Any]
     """Of the PrepareChat request."""
 
@@ -32,7 +38,9 @@ class GatewayOptions:
                 raise field_error(name, f"must be {' or '.join(get_args(kind))}")
         other: Any = fields.pop("other_routes", None)
         failure: Any = fields.pop("on_failure")
-        return cls(other, failure, fields)
+        if not isinstance(observes := fields.pop("observe_only", False), bool):
+            raise field_error("observe_only", "must be true or false")
+        return cls(other, failure, observes, fields)
 
     def for_client(self, user_agent: str) -> "GatewayOptions":
         """Trimming would hide the history's size from an agent that compacts it."""

@@ -25,7 +25,7 @@ from ..telemetry.metrics import Metrics
 from ..telemetry.reporting import Reporter
 from .calls import Calls
 from .envoy import processor
-from .envoy.routes import read_routes
+from .envoy.routes import RoutesFile
 from .health import Health
 from .listening import export_metrics, listen
 from .mapping import CODECS
@@ -55,7 +55,7 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.info, "ignoring SIGHUP")
-    routes = read_routes(settings.routes_file) if settings.routes_file else None
+    routes = RoutesFile(settings.routes_file) if settings.routes_file else None
     for_jobs = JobSettings.of(settings)
     workers = Workers(settings, for_jobs, list(CODECS.values()))
     admission = Admission(workers)
@@ -81,6 +81,7 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
             for warning in settings.warnings():
                 log.warning(warning)
             gc.freeze()  # otherwise each full collection scans every import
+            watching = routes and _watch(routes, metrics)
             await server.start()
             log.info("listening", **ports)
             await signalled.wait()
@@ -93,10 +94,20 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
             status.end_watches()
             await _finish_calls(server, calls)
             await reporter.close()
+            if watching:
+                watching.cancel()
 
     log.info("stopped")
     lines.close()
     os._exit(0)
+
+
+def _watch(file: RoutesFile, metrics: Metrics) -> asyncio.Task[None]:
+    def report() -> None:
+        metrics.note_routes(file.routes, is_valid=file.is_valid)
+
+    report()
+    return asyncio.create_task(file.watch(report))
 
 
 async def _finish_calls(server: grpc.aio.Server, calls: Calls) -> None:

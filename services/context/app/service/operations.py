@@ -4,6 +4,7 @@ A worker process runs this for the server, and the commands run it themselves.
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from msgspec import structs
@@ -13,13 +14,14 @@ from ..cache import Cache, TenantCache
 from ..chat.prepare import ChatPreparer, add_directive_only
 from ..chat.turn import turn_of
 from ..chat.values import PreparedChat, PrepareRequest
-from ..errors import ContextError, Reason, field_error
+from ..errors import ContextError, Reason, WarningName, field_error
 from ..formatter import ContextFormatter
 from ..injection import InjectRequest, plan_injection
 from ..markup.memory_tags import NonceKey
 from ..sources.lookups import SEARCHES, LookupKeys, LookupResult, combine
-from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure
+from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure, fate_of
 from ..text import is_blank
+from ..tokens.families import family_of
 from .calls import Codec, Envelope, Job, JobResult, Parcel
 from .checks import check_envelope, check_parts, check_text
 from .job_settings import JobSettings
@@ -60,6 +62,7 @@ class Operations:
             injection = plan_injection(request)
             facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changes)
             facts.warnings = injection.warnings
+            facts.directive = fate_of(request.directive, is_present=injection.directive_present)
             return codec.reply(injection, job)
 
         ids = envelope.ids
@@ -74,6 +77,7 @@ class Operations:
             check_text(request, limits)
             request = replace(request, **_fields(found, request.directive, envelope))
             result = self._assembler.assemble(request, cache, looked_up)
+            facts.directive = fate_of(request.directive, is_present=bool(result.directive_tokens))
         else:
             options: Any = {
                 **request.options,
@@ -85,6 +89,9 @@ class Operations:
                 return codec.reply(add_directive_only(request), job)
             result = self.preparer.prepare(request, cache, limits)
             facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
+            is_kept = WarningName.DIRECTIVE_ON_PROVIDER in result.warnings
+            to_add = "" if is_kept else options["directive"]
+            facts.directive = fate_of(to_add, is_present=result.directive_present)
         facts.budget, facts.warnings = _budget_facts(result, cache), result.warnings
         return codec.reply(result, job)
 
@@ -109,6 +116,11 @@ def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str
     return {"directive": directive, **({"memories": found.memories} if found.memories else {})}
 
 
+@lru_cache
+def _family_name(entry: str) -> str:
+    return family_of(entry).name
+
+
 def _budget_facts(
     result: AssembledContext | PreparedChat[bytes], cache: TenantCache
 ) -> BudgetFacts:
@@ -116,6 +128,7 @@ def _budget_facts(
     actions = [edit.action for edit in result.edits]
     return BudgetFacts(
         model_entry=result.model_entry,
+        family=_family_name(result.model_entry or ""),
         token_limit=result.token_limit,
         tokens=result.tokens_used,
         tokens_saved=sum([edit.tokens_saved for edit in result.edits]),

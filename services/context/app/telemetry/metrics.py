@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label's values come from a fixed set of ours, never from a caller.
+"""Prometheus metrics. Every label's values come from us or the operator, never from a caller.
 
 Each series exists from start-up, at zero, so that a rate shows the first event too.
 """
@@ -15,10 +15,14 @@ from prometheus_client.registry import Collector
 from ..errors import Reason, WarningName
 from ..messages import Action
 from ..sources.lookups import Outcome, Source
-from .record import BudgetFacts, CallRecord
+from ..tokens.families import FAMILY_NAMES
+from .record import BudgetFacts, CallRecord, DirectiveFate
 
 M = TypeVar("M", Counter, Histogram)
 
+_RPC = "none"  # the route of a call that did not come from Envoy
+_OUTCOMES = ("prepared", "directive_only", "passed", "refused", "answered_by_envoy")
+_DIRECTIVE = (*get_args(DirectiveFate), "observed")
 # Finest up to the IBEX proxy's deadline of 45 ms.
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.045, 0.1, 0.25, 0.5, 1, 2, 5)
 _TOKENS = tuple(2**power for power in range(6, 21, 2))
@@ -56,6 +60,24 @@ class Metrics:
         self._rejected = counter("results_rejected", "Malformed or foreign results", source=sources)
         self.worker_restarts = counter("worker_restarts", "Workers that died and were replaced")
         self.worker_timeouts = counter("worker_timeouts", "Workers killed for taking too long")
+        self._routes_valid = Gauge(
+            "ibex_context_routes_file_valid", "0 while old routes stay", registry=self.registry
+        )
+        self._by_route: dict[Counter, list[Iterable[str]]] = {}
+        routed, family = self._route_counter, FAMILY_NAMES
+        self._requests = routed("requests", "From Envoy", outcome=_OUTCOMES, observed=("no", "yes"))
+        self._directives = routed("directives", "Whether it arrived", result=_DIRECTIVE)
+        self._prompts = routed("prompts", "Prompts made", family=family)
+        self._remembering = routed("prompts_with_memories", "Those with any", family=family)
+        self._trimmed = routed("prompts_trimmed", "Those that lost anything", family=family)
+        self._route_tokens = routed("tokens", "In prompts", family=family, fate=("sent", "trimmed"))
+        self.note_routes([_RPC], is_valid=True)
+
+    def note_routes(self, names: Iterable[str], *, is_valid: bool) -> None:
+        self._routes_valid.set(is_valid)
+        for counter, others in self._by_route.items():
+            for values in product(names, *others):
+                counter.labels(*values)
 
     def add(self, record: CallRecord) -> None:
         _series(self._calls, record.method, record.code).inc()
@@ -64,12 +86,30 @@ class Metrics:
             _series(self._refusals, record.refusal.reason).inc()
         elif record.facts.budget:
             self._add_budget(record.facts.budget)
+        self._add_by_route(record)
         for warning in record.facts.warnings:
             _series(self._warnings, warning).inc()
         for lookup in (one for one in record.lookups if not one.is_reused):
             _series(self._lookups, lookup.source, lookup.outcome).inc()
             _series(self._lookup_seconds, lookup.source).observe(lookup.seconds)
             _series(self._rejected, lookup.source).inc(lookup.result.rejected)
+
+    def _add_by_route(self, record: CallRecord) -> None:
+        gateway, facts = record.gateway, record.facts
+        route, is_observed = str(gateway.get("route", _RPC)), "observe_only" in gateway
+        if outcome := gateway.get("outcome"):
+            _series(self._requests, route, str(outcome), "yes" if is_observed else "no").inc()
+        if outcome == "refused" or (record.code != "OK" and outcome != "directive_only"):
+            return
+        if facts.directive:
+            _series(self._directives, route, "observed" if is_observed else facts.directive).inc()
+        if budget := facts.budget:
+            labels, saved = (route, budget.family), max(0, budget.tokens_saved)
+            _series(self._prompts, *labels).inc()
+            _series(self._remembering, *labels).inc(bool(budget.memories_included))
+            _series(self._trimmed, *labels).inc(bool(saved))
+            _series(self._route_tokens, *labels, "sent").inc(budget.tokens)
+            _series(self._route_tokens, *labels, "trimmed").inc(saved)
 
     def _add_budget(self, budget: BudgetFacts) -> None:
         self._tokens.observe(budget.tokens)
@@ -92,6 +132,11 @@ class Metrics:
         return _started(
             Counter(name, meaning, labels, "ibex_context", registry=self.registry), labels
         )
+
+    def _route_counter(self, name: str, meaning: str, **labels: Iterable[str]) -> Counter:
+        counter = self._counter(name, meaning, route=(), **labels)
+        self._by_route[counter] = list(labels.values())
+        return counter
 
     def _histogram(
         self, name: str, meaning: str, buckets: tuple[float, ...], **labels: Iterable[str]

@@ -6,12 +6,17 @@ import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from ..protocol import SERVICE
 from ..sources.lookups import Lookup
+from ..text import is_blank
+
+DirectiveFate = Literal["present", "absent", "none"]
+"""Whether the model will read it, or else there is none to add."""
 
 _ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
 
@@ -37,6 +42,7 @@ class Sizes(Struct):
 
 class BudgetFacts(Struct):
     model_entry: str | None
+    family: str
     token_limit: int | None
     tokens: int
     tokens_saved: int
@@ -68,6 +74,7 @@ class Facts(Struct):
     counts: Sizes | None = None
     budget: BudgetFacts | None = None
     injection: InjectionFacts | None = None
+    directive: DirectiveFate | None = None
     warnings: Sequence[str] = ()
     failure: Failure | None = None
 
@@ -113,6 +120,8 @@ class CallRecord:
         fields: dict[str, object] = {**self.header_ids, **facts.ids, **self.gateway}
         for group in filter(None, (facts.counts, facts.budget, facts.injection, facts.failure)):
             fields |= {name: value for name, value in asdict(group).items() if value is not None}
+        if facts.directive:
+            fields["directive"] = facts.directive
         if facts.warnings:
             fields["warnings"] = list(facts.warnings)
         if self.refusal:
@@ -122,6 +131,10 @@ class CallRecord:
             detail = f" ({why})" if why else ""
             fields[f"{lookup.source}_lookup"] = lookup.outcome + detail
         return fields
+
+
+def fate_of(directive: str | None, *, is_present: bool) -> DirectiveFate:
+    return "present" if is_present else "none" if is_blank(directive or "") else "absent"
 
 
 def as_id(value: str) -> str:

@@ -19,6 +19,7 @@ Caching = Literal["prefix", "explicit", "implied"]
 that an earlier request had. `implied`: only at this request's, with one implied at its end."""
 
 USUAL_CONTROL_TOKENS: list[str] = _TABLE["usual_control_tokens"]
+FAMILY_NAMES: list[str] = [*(rule["name"] for rule in _TABLE["rule"] if "name" in rule), "other"]
 SEPARATE_MODELS: dict[str, int] = _TABLE["separate_models"]
 OWN_WINDOWS: dict[str, int] = _TABLE["windows"] | SEPARATE_MODELS
 
@@ -27,6 +28,8 @@ OWN_WINDOWS: dict[str, int] = _TABLE["windows"] | SEPARATE_MODELS
 class Family:
     """The defaults are for a model that we know nothing about."""
 
+    name: str = "other"
+    """For metrics."""
     encoding: str | None = None
     """Its own tokenizer, if that is one we ship."""
     factor: float = 1.15

@@ -1,7 +1,7 @@
 import pytest
 
 from ibex_context.errors import CommandError
-from ibex_context.rpc.envoy.routes import read_routes
+from ibex_context.rpc.envoy.routes import RoutesFile
 from ibex_context.settings import Settings
 from tests.support.servers import run_cli
 
@@ -10,7 +10,7 @@ def test_a_route_is_laid_over_the_default(tmp_path):
     (file := tmp_path / "routes.toml").write_text(
         '[default]\ndirective = "D"\nkeep_tools = ["a"]\n[routes.own]\ndirective = "E"\n'
     )
-    default, own = (route.template for route in read_routes(file).values())
+    default, own = (route.template for route in RoutesFile(file).routes.values())
     assert (default.directive, own.directive, own.keep_tools) == ("D", "E", ["a"])
     assert own.best_effort
 
@@ -24,6 +24,7 @@ def test_a_route_is_laid_over_the_default(tmp_path):
         ('[routes.a]\ndirectiv = "s3cr3t"', "'a': 'directiv': is not an option"),
         ("[default]\ndirective = 7", "directive: has a value of the wrong type"),
         ("[default]\nbest_effort = 1", "must be true or false"),
+        ('[default]\nobserve_only = "no"', "must be true or false"),
         ("[default]\nkeep_results = -1", "must be 0 or more"),
         ('[default]\nkeep_tools = "s3cr3t"', "must be a list"),
         ('[default]\nmode = "s3cr3t"', "mode: must be one of"),
@@ -34,7 +35,7 @@ def test_a_route_is_laid_over_the_default(tmp_path):
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, text, said):
     (file := tmp_path / "routes.toml").write_text(text)
     with pytest.raises(CommandError, match=said) as caught:
-        read_routes(file)
+        RoutesFile(file)
     assert "s3cr3t" not in str(caught.value)
 
 

@@ -32,6 +32,12 @@ def with_a_route_for_the_rest(config):
     return re.sub(r"( +)- name: none\n", rf"\1{route}\n\g<0>", config)
 
 
+def with_users(config):
+    """As the manual has it, behind an operator's own authentication."""
+    user = '- { key: x-ibex-context-user-id, value: "%REQ(x-user-id)%" }'
+    return config.replace("initial_metadata:\n", f"initial_metadata:\n{' ' * 26}{user}\n")
+
+
 @contextmanager
 def envoy(folder, server, upstream, mode="BUFFERED", edit=str):
     """`upstream` stands for all of the providers, or is a dict of them by host.

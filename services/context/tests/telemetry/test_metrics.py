@@ -48,6 +48,11 @@ def test_metrics_count_calls_and_hold_none_of_their_text():
         "prompt_tokens_count": 1,
         "memories_dropped_total": 2,
         "messages_dropped_total": 1,
+        'directives_total{result="none",route="none"}': 2,
+        'prompts_total{family="other",route="none"}': 1,
+        'prompts_trimmed_total{family="other",route="none"}': 1,
+        'tokens_total{family="other",fate="sent",route="none"}': reply.tokens_used,
+        'tokens_total{family="other",fate="trimmed",route="none"}': reply.edits[0].tokens_saved,
     }
     assert metrics["ibex_context_prompt_tokens_sum"] == reply.tokens_used
     [line] = taken.stderr.splitlines()

@@ -68,10 +68,12 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         self._addr = addr or _setting("GRPC_ADDR") or "127.0.0.1:9092"
         self._token = token or _setting("GRPC_SERVICE_TOKEN").split(",")[0].strip() or None
         self._tls, self._timeout = tls, timeout or float(_setting("LITELLM_TIMEOUT_SECONDS") or 1)
-        self._round_robin = round_robin or _setting("LITELLM_ROUND_ROBIN").lower() in ("1", "true")
+        self._round_robin = round_robin or _is_on("LITELLM_ROUND_ROBIN")
         names = ("directive", "other_routes", "on_failure")
-        self._defaults = {name: _setting(f"LITELLM_{name.upper()}") or None for name in names}
-        self._defaults |= defaults
+        self._defaults: dict[str, Any] = {
+            name: _setting(f"LITELLM_{name.upper()}") or None for name in names
+        }
+        self._defaults |= {"observe_only": _is_on("LITELLM_OBSERVE_ONLY"), **defaults}
         self._options(None)  # so that a bad one stops start-up
         self._client: GatewayClient | None = None
 
@@ -105,7 +107,8 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             if not call and (is_a_clients or name == BY_PATH):  # a few routes skip the first hook
                 call = await self._begin(_key_of(kwargs, name), kwargs, name)
             if call and call.is_own(kwargs):
-                await call.attempt(kwargs, name)
+                with call.refusing():
+                    await call.attempt(kwargs, name)
         except Refused as refusal:
             if call:
                 call.refusal = refusal
@@ -125,7 +128,8 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         return HTTPException(call.refusal.status, call.refusal.message)
 
     async def async_post_call_response_headers_hook(self, *_: Any, **__: Any) -> dict[str, str]:
-        return dict(call.headers) if (call := _CALL.get()) else {}
+        call = _CALL.get()
+        return dict(call.headers) if call and not call.options.observe_only else {}
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: dict[str, Any]) -> None:
         _hide_the_body(kwargs)
@@ -143,11 +147,13 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         call = ProxyRequest(call_type, data.get("litellm_call_id"), options, prepare)
         if call_type not in API_OF_CALL and call_type != BY_PATH:
             if not (call_type == RAW and _may_be_forwarded(key.request_route or "", data)):
-                call.check_other_route()
+                with call.refusing():
+                    call.check_other_route()
             _CALL.set(call)
             return call
         if options.expects_directive and call_type != BY_PATH:
-            check_request(APIS[API_OF_CALL[call_type]], data)
+            with call.refusing():
+                check_request(APIS[API_OF_CALL[call_type]], data)
         memories = await self._memories(key, data)
         supplies_memories = type(self).memories is not ContextHandler.memories
         if supplies_memories and not (memories or options.fields.get("agent_id")):
@@ -207,6 +213,10 @@ def _user_agent(data: Mapping[str, Any]) -> str:
 
 def _setting(name: str) -> str:
     return os.environ.get(f"IBEX_CONTEXT_{name}", "")
+
+
+def _is_on(name: str) -> bool:
+    return _setting(name).lower() in ("1", "true")
 
 
 def _key_of(kwargs: Mapping[str, Any], call_type: str) -> Any:

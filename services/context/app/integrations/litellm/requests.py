@@ -6,7 +6,8 @@ the provider.
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -59,6 +60,16 @@ class ProxyRequest:
         """A guardrail's call to a model, for one, is not."""
         return kwargs.get("litellm_call_id") == self.call_id or "proxy_server_request" in kwargs
 
+    @contextmanager
+    def refusing(self) -> Iterator[None]:
+        """Surrounds what may raise `Refused`, which is only logged if the call is observed."""
+        try:
+            yield
+        except Refused as refusal:
+            if not self.options.observe_only:
+                raise
+            log.warning("ibex-context would have refused a request: %s", refusal.message)
+
     def check_other_route(self) -> None:
         if self.options.refuses_other_routes():
             raise other_route()
@@ -69,6 +80,8 @@ class ProxyRequest:
         if self.refusal and self.refusal.status == HTTPStatus.SERVICE_UNAVAILABLE:
             raise self.refusal  # any other may not hold for this deployment
         self.refusal = None
+        if self.options.observe_only:
+            kwargs = dict(kwargs)  # every edit replaces a keyword, and changes no value in place
         attempt, deployment = (
             (self._by_path(kwargs), Deployment.of(kwargs))
             if call_type == BY_PATH

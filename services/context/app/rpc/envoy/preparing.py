@@ -31,6 +31,7 @@ from ...service.service import Service
 from ...service.waiting import overloaded
 from ...sources.lookups import combine
 from ...telemetry.logs import log
+from ...telemetry.record import fate_of
 from ...text import is_blank
 from ..calls import note_failure
 from ..mapping import DirectiveOnlyCodec, GatewayCodec, read_lookup_options, read_prepare_request
@@ -67,6 +68,8 @@ class Preparation:
         """For a call that may generate text, and that we can't prepare. Raises `Refused`."""
         if self._options.refuses_other_routes(is_stored=self.has_stored_directive):
             raise other_route()
+        if self._options.expects_directive or self.has_stored_directive:
+            self._call.record.facts.directive = "absent"
         log.warning("a call that we cannot prepare was passed on", route=self._route_name)
 
     async def run(self, path: ChatPath, body: bytes) -> Prepared:
@@ -89,6 +92,8 @@ class Preparation:
         directive = combine(record.lookups).directive or request.directive
         if not (is_blank(directive) or prepared.directive_present):
             check_directive_arrives(replace(read_prepare_request(request), body=body))
+            directive = ""  # the provider has it, or the model takes none
+        record.facts.directive = fate_of(directive, is_present=prepared.directive_present)
         return prepared
 
     async def run_for_count(self, path: str, body: bytes) -> tuple[bytes, Mapping[str, str]]:

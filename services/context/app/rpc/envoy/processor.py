@@ -26,7 +26,7 @@ from ...telemetry.record import CallRecord, as_id
 from ..calls import Calls, Context, note_failure
 from ..status import refuse
 from .preparing import SECONDS, Preparation
-from .routes import Route
+from .routes import RoutesFile
 from .stream import AnsweredByEnvoy, Stream
 
 SERVICE, METHOD = "envoy.service.ext_proc.v3.ExternalProcessor", "Process"
@@ -46,8 +46,8 @@ _Rest = Callable[[], Awaitable[None]]
 
 
 class Processor(grpc.GenericRpcHandler):
-    def __init__(self, service: Service, calls: Calls, routes: Mapping[str, Route]) -> None:
-        self._service, self._calls, self._routes = service, calls, routes
+    def __init__(self, service: Service, calls: Calls, file: RoutesFile) -> None:
+        self._service, self._calls, self._file = service, calls, file
         self._handler = grpc.stream_stream_rpc_method_handler(
             self._handle,
             envoy.ProcessingRequest.FromString,
@@ -77,21 +77,24 @@ class Processor(grpc.GenericRpcHandler):
             if request_id := stream.header("x-request-id"):
                 call.record.header_ids.setdefault("request_id", as_id(request_id))
             call.credential = _credential(stream)
-            return await self._forward(call, stream, dict(metadata))
+            rest: _Rest | None = await self._forward(call, stream, dict(metadata))
         except Refused as refusal:
             call.record.gateway |= {"outcome": "refused", "http_status": int(refusal.status)}
             await stream.refuse(refusal)
-            return None
+            rest = None
         except AnsweredByEnvoy:
             call.record.gateway["outcome"] = "answered_by_envoy"
-            return partial(stream.leave_alone, "response_headers")
+            rest = stream.leave_alone
+        return stream.leave_alone if stream.is_observed else rest
 
     async def _forward(self, call: Call, stream: Stream, metadata: Mapping[str, str]) -> _Rest:
-        name = metadata.get("x-ibex-context-route")
-        if name and name not in self._routes:
-            raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway named an unknown route")
-        route = self._routes.get(name or stream.route_name, self._routes["default"])
+        name, routes = metadata.get("x-ibex-context-route"), self._file.routes
+        route = routes.get(name or stream.route_name, routes["default"])
         call.record.gateway |= {"route": route.name, "outcome": "passed"}
+        if route.options.observe_only:
+            stream.is_observed = call.record.gateway["observe_only"] = True
+        if name and name not in routes:
+            raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway named an unknown route")
         ids = {field: metadata[key] for field, key in _IDS.items() if metadata.get(key)}
         preparation = Preparation(self._service, call, route, ids, stream.header("user-agent"))
         path, is_post = stream.header(":path"), stream.header(":method") == "POST"

@@ -1,9 +1,11 @@
-"""Reads the operator's routes file: a gateway's options for each route."""
+"""The operator's routes file, a gateway's options for each route, read again when it changes."""
 
+import asyncio
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from ibex.context.v1 import context_pb2 as pb
 
@@ -15,8 +17,10 @@ from ...gateway.options import OPTION_TYPES, GatewayOptions
 from ...injection import Mode
 from ...limits import PREFIX
 from ...memories import PackedMemories, ScoredMemory
+from ...telemetry.logs import log
 from ...text import canonical
 
+_POLL_SECONDS = 1
 _KINDS = {bool: "true or false", int: "an integer"}
 
 
@@ -28,16 +32,58 @@ class Route:
     """With all but the API and the body."""
 
 
-def read_routes(file: Path) -> dict[str, Route]:
-    """By name, with `default` among them. Raises `CommandError`."""
+class RoutesFile:
+    """Its routes by name, with `default` among them. A request keeps those that it started with."""
+
+    def __init__(self, file: Path) -> None:
+        """Raises `CommandError`."""
+        self._file, self._text = file, _read(file)
+        self.routes, self.is_valid = _routes_in(self._text), True
+
+    async def watch(self, on_reload: Callable[[], None]) -> None:
+        """It compares contents, since a ConfigMap changes by a link and not by a write."""
+        last = self._text
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            before, last = last, await asyncio.to_thread(_read, self._file)
+            # A file that is still being written may be valid, and lack the directive.
+            if last == before != self._text:
+                self._text = last
+                self._reload()
+                on_reload()
+
+    def _reload(self) -> None:
+        try:
+            self.routes, self.is_valid = _routes_in(self._text or _Unread("is empty")), True
+        except CommandError as error:
+            self.is_valid = False
+            log.warning(f"the old routes stay in force: {error}")
+        else:
+            log.info("routes reloaded")
+
+
+class _Unread(NamedTuple):
+    why: str
+
+
+def _read(file: Path) -> str | _Unread:
     try:
-        document = tomllib.loads(file.read_text("utf-8-sig"))
+        return file.read_text("utf-8-sig")
+    except (OSError, ValueError) as error:
+        return _Unread(str(error))
+
+
+def _routes_in(text: str | _Unread) -> dict[str, Route]:
+    try:
+        if isinstance(text, _Unread):
+            raise ValueError(text.why)
+        document = tomllib.loads(text)
         default, named = document.pop("default", {}), document.pop("routes", {})
         if document or not (isinstance(default, dict) and isinstance(named, dict)):
             raise ValueError("may have only the tables [default] and [routes.NAME]")
         routes = {"default": _route("default", default, {})}
         return routes | {name: _route(name, own, default) for name, own in named.items()}
-    except (OSError, ValueError) as error:
+    except (ValueError, RecursionError) as error:
         raise CommandError(f"{PREFIX}ROUTES_FILE: {error}") from None
 
 

@@ -5,6 +5,7 @@ leave. In full duplex it sends on only what we give back, so leaving early would
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
@@ -31,6 +32,9 @@ class AnsweredByEnvoy(Exception):  # noqa: N818
 class Stream:
     def __init__(self, context: Context) -> None:
         self._context, self._has_trailers = context, False
+        self.is_observed = False
+        """If so, nothing is changed or refused, and `leave_alone` must follow whatever happens."""
+        self._unanswered: deque[envoy.ProcessingRequest] = deque()
 
     async def open(self) -> None:
         """Reads the request's headers."""
@@ -39,7 +43,8 @@ class Stream:
         config = first.protocol_config
         self._mode = config.request_body_mode if first.HasField("protocol_config") else _BUFFERED
         self._echoes_response = config.response_body_mode == _DUPLEX
-        _check_unanswered(first)
+        self._unanswered.append(first)
+        self._check_not_answered(first)
         if not first.HasField("request_headers"):
             raise malformed("must start with the request's headers")
         self._headers = first.request_headers
@@ -71,14 +76,16 @@ class Stream:
             rule = "request_body_mode must be BUFFERED or FULL_DUPLEX_STREAMED"
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, f"the gateway's {rule}")
         if self._mode == _BUFFERED:
-            await self._write(request_headers={})
+            await self._answer(self._unanswered.pop(), {})
         chunks, size = list[bytes](), 0
         while True:
             event = await self._read_event()
-            if _header(event.response_headers, ":status") == "413":  # Envoy's own is plain text
+            if self.is_observed:
+                self._unanswered.append(event)
+            elif _header(event.response_headers, ":status") == "413":  # Envoy's own is plain text
                 message = "the body is over the gateway's limit"
                 raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
-            _check_unanswered(event)
+            self._check_not_answered(event)
             self._has_trailers = event.HasField("request_trailers")
             if not (self._has_trailers or event.HasField("request_body")):
                 raise malformed("must send the request's body")
@@ -89,6 +96,8 @@ class Stream:
 
     async def send_body(self, body: bytes, headers: Mapping[str, str]) -> None:
         """It is not compressed. `headers` are joined to the request's own."""
+        if self.is_observed:
+            return
         whole = {name: joined(self.header(name), value) for name, value in headers.items()}
         if self._mode == _BUFFERED:
             edits = _setting(whole | {"content-length": str(len(body))}, but=_ENCODED)
@@ -102,6 +111,8 @@ class Stream:
             await self._write(request_trailers={})
 
     async def refuse(self, refusal: Refused) -> None:
+        if self.is_observed:
+            return
         headers, body = error_reply(self.header(":path"), self.header("anthropic-version"), refusal)
         edits = _setting(headers)["header_mutation"]
         status = {"code": int(refusal.status)}
@@ -109,9 +120,10 @@ class Stream:
             immediate_response={"status": status, "headers": edits, "body": encode(body)}
         )
 
-    async def leave_alone(self, event: str = "request_headers") -> None:
-        """Lets the request and its response through as they are. `event` awaits its answer."""
-        await self._write(**{event: {}})
+    async def leave_alone(self) -> None:
+        """Lets the request and its response through as they are."""
+        while self._unanswered:
+            await self._answer(self._unanswered.popleft(), {})
         if self._mode == _DUPLEX or self._echoes_response:
             await self._echo({})
 
@@ -130,19 +142,28 @@ class Stream:
     async def _echo(self, headers: Mapping[str, str]) -> None:
         """Until Envoy ends the stream, or needs us no more."""
         while isinstance(event := await self._context.read(), envoy.ProcessingRequest):
-            kind = str(event.WhichOneof("request"))
-            if kind == "response_headers":
-                await self._write(response_headers={"response": _setting(headers)})
-                if not self._echoes_response:
-                    return
-            elif kind == "request_body" and self._mode == _DUPLEX:
-                chunk = event.request_body
-                await self._write(request_body=_chunk(chunk.body, chunk.end_of_stream))
-            elif kind == "response_body" and self._echoes_response:
-                chunk = event.response_body
-                await self._write(response_body=_chunk(chunk.body, chunk.end_of_stream))
-            else:
-                await self._write(**{kind: {}})
+            await self._answer(event, headers)
+            if event.HasField("response_headers") and not self._echoes_response:
+                return
+
+    async def _answer(self, event: envoy.ProcessingRequest, headers: Mapping[str, str]) -> None:
+        """With no change, but that the response gains `headers`."""
+        kind = str(event.WhichOneof("request"))
+        if kind == "response_headers":
+            await self._write(response_headers={"response": _setting(headers)})
+        elif kind == "request_body" and self._mode == _DUPLEX:
+            chunk = event.request_body
+            await self._write(request_body=_chunk(chunk.body, chunk.end_of_stream))
+        elif kind == "response_body" and self._echoes_response:
+            chunk = event.response_body
+            await self._write(response_body=_chunk(chunk.body, chunk.end_of_stream))
+        else:
+            await self._write(**{kind: {}})
+
+    def _check_not_answered(self, event: envoy.ProcessingRequest) -> None:
+        if event.HasField("response_headers"):
+            self._unanswered = deque([event])  # the request goes no further
+            raise AnsweredByEnvoy
 
     async def _read_event(self) -> envoy.ProcessingRequest:
         if not isinstance(event := await self._context.read(), envoy.ProcessingRequest):
@@ -151,11 +172,6 @@ class Stream:
 
     async def _write(self, **answer: Any) -> None:
         await self._context.write(envoy.ProcessingResponse(**answer))
-
-
-def _check_unanswered(event: envoy.ProcessingRequest) -> None:
-    if event.HasField("response_headers"):
-        raise AnsweredByEnvoy
 
 
 def _header(event: envoy.HttpHeaders, name: str) -> str:

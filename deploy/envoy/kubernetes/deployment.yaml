@@ -1,0 +1,47 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ibex-context
+spec:
+  template:
+    spec:
+      # Answers that are being streamed get two minutes. The server stays up for as long as Envoy.
+      terminationGracePeriodSeconds: 140
+      hostAliases:
+        - { ip: 127.0.0.1, hostnames: [context] } # the name that envoy.yaml calls
+      volumes:
+        - { name: envoy, configMap: { name: ibex-context-envoy } }
+        - { name: routes, configMap: { name: ibex-context-routes } }
+      containers:
+        - name: context
+          env:
+            - { name: IBEX_CONTEXT_ROUTES_FILE, value: /etc/ibex-context/routes.toml }
+            - { name: IBEX_CONTEXT_DRAIN_SECONDS, value: "125" }
+          volumeMounts:
+            - { name: routes, mountPath: /etc/ibex-context } # a subPath would never be updated
+          resources:
+            requests: { cpu: 250m, memory: 512Mi }
+        - name: envoy
+          image: envoyproxy/envoy:v1.40-latest
+          command: [envoy, --config-path, /etc/envoy/envoy.yaml, --disable-hot-restart, --concurrency, "2"]
+          ports:
+            - { name: http, containerPort: 10000 }
+          env:
+            - name: IBEX_CONTEXT_GRPC_SERVICE_TOKEN
+              valueFrom:
+                secretKeyRef: { name: ibex-context, key: service-token }
+          volumeMounts:
+            - { name: envoy, mountPath: /etc/envoy }
+          resources:
+            requests: { cpu: 100m, memory: 128Mi }
+            limits: { memory: 1Gi } # it holds each body twice while that is prepared
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          readinessProbe:
+            tcpSocket: { port: http }
+            periodSeconds: 2
+          lifecycle:
+            preStop:
+              exec: { command: [sleep, "120"] }

@@ -1,0 +1,90 @@
+"""A memory store for ibex-context, on mem0 with a local embedding model. It calls no LLM.
+
+    pip install -r requirements.txt
+    python store.py FOLDER [PORT]
+
+POST /memories takes {"user_id": …, "content": …}, and POST /search is what ibex-context calls. It
+listens on loopback, and wants IBEX_CONTEXT_MEMORY_API_TOKEN as a bearer token if that is set.
+"""
+
+import json
+import os
+import sys
+from hashlib import sha256
+from hmac import compare_digest
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from fastembed import TextEmbedding
+from fastembed.common.model_description import ModelSource, PoolingType
+
+MODEL, DIMENSIONS = "Xenova/all-MiniLM-L6-v2", 384
+TOKEN = os.environ.get("IBEX_CONTEXT_MEMORY_API_TOKEN", "")
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=str(folder))
+        from mem0 import Memory  # it reads those as it is imported
+
+        TextEmbedding.add_custom_model(
+            MODEL, PoolingType.MEAN, True, ModelSource(hf=MODEL), DIMENSIONS
+        )
+        vectors = {"path": str(folder / "vectors"), "embedding_model_dims": DIMENSIONS}
+        self._lock = Lock()  # the local vector store is not for several threads
+        self._mem0 = Memory.from_config(
+            {
+                "embedder": {"provider": "fastembed", "config": {"model": MODEL}},
+                "vector_store": {"provider": "qdrant", "config": vectors | {"on_disk": True}},
+                "llm": {"provider": "openai", "config": {"api_key": "never used"}},
+            }
+        )
+        self.search("", "The first search loads the models.", 1)
+
+    def add(self, user_id: str, content: str) -> dict[str, Any]:
+        with self._lock:
+            return self._mem0.add(content, user_id=_as_mem0s(user_id), infer=False)
+
+    def search(self, user_id: str, query: str, limit: int) -> dict[str, Any]:
+        with self._lock:
+            found = self._mem0.search(query, top_k=limit, filters={"user_id": _as_mem0s(user_id)})
+        pairs = ((one["memory"], one["score"]) for one in found["results"])
+        return {"results": [{"content": text, "score": score} for text, score in pairs]}
+
+
+def _as_mem0s(user_id: str) -> str:
+    """To mem0, `*` is every user, and white space is trimmed or refused."""
+    return sha256(user_id.encode()).hexdigest()
+
+
+class Handler(BaseHTTPRequestHandler):
+    store: Store
+
+    def do_POST(self) -> None:
+        action = {"/memories": self.store.add, "/search": self.store.search}.get(self.path)
+        offered = self.headers.get("Authorization", "")
+        if TOKEN and not compare_digest(offered.encode(), f"Bearer {TOKEN}".encode()):
+            self.send_error(HTTPStatus.UNAUTHORIZED)
+        elif not action:
+            self.send_error(HTTPStatus.NOT_FOUND)
+        else:
+            try:
+                reply = action(**json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            except (AttributeError, TypeError, ValueError):
+                self.send_error(HTTPStatus.BAD_REQUEST)
+                return
+            self.send_response(HTTPStatus.OK)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+
+if __name__ == "__main__":
+    if not 2 <= len(sys.argv) <= 3:
+        sys.exit(__doc__)
+    Handler.store, port = Store(Path(sys.argv[1])), int(sys.argv[2]) if sys.argv[2:] else 8765
+    print(f"IBEX_CONTEXT_MEMORY_SEARCH_URL=http://127.0.0.1:{port}/search", flush=True)
+    ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever()

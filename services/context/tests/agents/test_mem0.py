@@ -1,0 +1,83 @@
+"""The example store, on a real mem0, behind a real Envoy."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.conversations import Call, Step, body_of
+from tests.support.envoy import SHIPPED, as_the_providers, envoy, with_users
+from tests.support.http_server import post
+from tests.support.provider import Provider
+from tests.support.servers import ROOT, Server, free_port, is_listening, wait_for
+
+TOOLS, TOKEN = ROOT / ".tools/mem0", "the-stores-token"
+STEPS = [Step("On.", [Call(f"c{n}", "ok")]) for n in range(4)]
+ANA, BO = "ana@example.com", "Bö Berg"
+
+
+@contextmanager
+def mem0(folder):
+    port = free_port()
+    command = [TOOLS / "bin/python", ROOT / "examples/mem0-store/store.py", folder, str(port)]
+    env = {"FASTEMBED_CACHE_PATH": str(TOOLS / "models"), "HF_HUB_OFFLINE": "1"}
+    env |= {"IBEX_CONTEXT_MEMORY_API_TOKEN": TOKEN, "HOME": str(folder)}
+    with subprocess.Popen(command, env=os.environ | env) as process:
+        try:
+            wait_for(lambda: process.poll() is not None or is_listening(port), seconds=120)
+            yield process, f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def test_each_user_keeps_their_own_memory_while_the_store_changes_stalls_and_stops(tmp_path):
+    def remember(user, drink, token=TOKEN):
+        memory = {"user_id": user, "content": f"Likes to drink {drink}."}
+        return post(store_url, "/memories", memory, [("authorization", f"Bearer {token}")])[0]
+
+    def drinks(user, steps=(), headers=()):
+        body = body_of("openai_chat", "What should I drink?", steps) | {"user": ANA}
+        named = [("x-user-id", user.encode())] if user else []
+        assert post(url, "/v1/chat/completions", body, [*named, *headers])[0] == 200
+        sent[user] = provider.requests[-1][1]["messages"]
+        return sorted(re.findall(r"Likes to drink (\w+)", json.dumps(sent[user])))
+
+    sent = {}
+    with (
+        mem0(tmp_path / "mem0") as (store, store_url),
+        Server(
+            routes_file=SHIPPED / "routes.toml",
+            memory_search_url=f"{store_url}/search",
+            memory_api_token=TOKEN,
+            memory_search_timeout_ms="4s",
+        ) as server,
+        as_the_providers(Provider(100_000, 0)) as provider,
+        envoy(tmp_path, server, provider, edit=with_users) as url,
+    ):
+        assert [remember(ANA, "tea"), remember(BO, "coffee")] == [200, 200]
+        assert [remember("-", "water"), remember(ANA, "ink", token="no")] == [200, 401]
+        assert drinks("*") == drinks(f"{ANA}, {BO}") == []
+        assert drinks(None, headers=[("x-ibex-context-user-id", ANA)]) == []
+
+        def changes():
+            assert remember(ANA, "cocoa") == 200
+            assert drinks(ANA, [Step("Tea.", user="And what should I drink tonight?")]) == [
+                "cocoa",
+                "tea",
+            ]
+
+        def stalls():
+            store.send_signal(signal.SIGSTOP)
+            assert drinks("another") == []
+            assert server.logged(memory_search_lookup="timeout")
+
+        for count, event in enumerate([int, changes, stalls, store.kill, store.wait]):
+            before = dict(sent)
+            event()
+            for user, own in ((ANA, "tea"), (BO, "coffee")):
+                assert drinks(user, STEPS[:count]) == [own]
+                assert not count or sent[user][: len(before[user])] == before[user]
+        assert drinks(ANA) == []  # a new turn, with no store
+        assert not re.search("ana@|Berg|drink", server.output())

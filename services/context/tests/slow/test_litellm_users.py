@@ -1,0 +1,90 @@
+"""Behind the real LiteLLM proxy: whose memories are searched for, and calls that are observed."""
+
+import json
+
+import pytest
+
+from tests.support.blocks import words
+from tests.support.conversations import Call, Step, body_of
+from tests.support.http_server import HttpServer, post
+from tests.support.litellm_proxy import DIRECTIVE, deployment, litellm
+from tests.support.provider import Provider
+from tests.support.servers import Server
+
+pytestmark = pytest.mark.slow
+
+PATHS = {
+    "openai_chat": "/v1/chat/completions",
+    "openai_responses": "/v1/responses",
+    "anthropic_messages": "/v1/messages",
+}
+OPERATORS_CODE = """
+import json
+from litellm.proxy._types import UserAPIKeyAuth
+
+async def auth(request, api_key):
+    options = json.loads(request.headers["x-test-options"])
+    user = request.headers.get("x-test-user")
+    return UserAPIKeyAuth(api_key=api_key, user_id=user, metadata={"ibex_context": options})
+"""
+
+
+class Store(HttpServer):
+    def answer(self, path, headers, data):
+        results = [{"content": f"A note of {json.loads(data)['user_id']}."}]
+        return 200, "application/json", json.dumps({"results": results}).encode()
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    handler, folder = (
+        "ibex_context.integrations.litellm.handler",
+        tmp_path_factory.mktemp("litellm"),
+    )
+    with (
+        Provider(window=100_000, steps=0) as provider,
+        Store() as store,
+        Server(memory_search_url=store.url, memory_search_timeout_ms="9s") as server,
+    ):
+        models = [deployment(provider, "m", "anthropic/claude-sonnet-4-6")]
+        models.append(deployment(provider, "old", "openai/gpt-3.5-turbo-instruct"))
+        auth = {"custom_auth": "operators.auth"}
+        with litellm(folder, provider, models, server, handler, OPERATORS_CODE, **auth) as url:
+            yield url, provider, server
+
+
+def send(parts, api, user, options, steps=(), **fields):
+    url, provider, _ = parts
+    headers = [("x-test-user", user), ("x-test-options", json.dumps(options))]
+    status, replied, _ = post(
+        url, PATHS[api], body_of(api, "Hi", steps, model="m") | fields, headers
+    )
+    assert status == 200
+    return json.dumps(provider.requests[-1][1]), replied
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_the_user_is_the_keys_whatever_the_request_or_the_keys_metadata_says(parts, api):
+    claims = {"metadata": {"user_id": "bo", "user_api_key_user_id": "bo"}}
+    for user, notes in (("ana", ["ana"]), (None, [])):
+        sent, _ = send(parts, api, user, {"user_id": "bo"}, **claims)
+        assert [name for name in ("ana", "bo") if f"A note of {name}." in sent] == notes
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_an_observed_call_goes_on_as_it_came(parts, api):
+    steps = [Step("On.", [Call(f"c{n}", words(500))]) for n in range(9)]
+    plain, _ = send(parts, api, None, {"directive": ""}, steps)
+    options = {"observe_only": True, "max_input_tokens": 2000, "cache_breakpoints": True}
+    for more in ({"request_id": api}, {"on_overflow": "refuse"}):
+        sent, headers = send(parts, api, "ana", options | more, steps)
+        assert (sent, DIRECTIVE in sent) == (plain, False)
+        assert "x-ibex-context-tokens-used" not in headers
+    assert parts[2].logged(request_id=api)["tokens_saved"] > 2000
+
+
+def test_an_observed_call_that_we_could_not_prepare_is_not_refused(parts):
+    for observes, status in ((False, 403), (True, 200)):
+        headers = [("x-test-options", json.dumps({"observe_only": observes}))]
+        body = {"model": "old", "prompt": "Hi"}
+        assert post(parts[0], "/v1/completions", body, headers)[0] == status
