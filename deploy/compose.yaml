@@ -23,7 +23,12 @@ services:
     stop_grace_period: 15s
   envoy:
     image: envoyproxy/envoy:v1.40-latest
-    entrypoint: [envoy, --config-path, /etc/envoy/envoy.yaml, --disable-hot-restart]
+    entrypoint: # while the token is being rotated, Envoy sends the first
+      - sh
+      - -c
+      - >-
+        IBEX_CONTEXT_GRPC_SERVICE_TOKEN=$${IBEX_CONTEXT_GRPC_SERVICE_TOKEN%%,*}
+        exec envoy --config-path /etc/envoy/envoy.yaml --disable-hot-restart
     user: envoy
     environment:
       IBEX_CONTEXT_GRPC_SERVICE_TOKEN: ${IBEX_CONTEXT_GRPC_SERVICE_TOKEN:?set a service token}

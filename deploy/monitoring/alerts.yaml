@@ -3,13 +3,13 @@ groups:
   - name: ibex-context
     rules:
       - alert: IbexContextDown
-        expr: up{job="ibex-context"} == 0
+        expr: up{job="ibex-context"} == 0 or absent(up{job="ibex-context"})
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} does not answer. Envoy gives its requests a 503."
+          summary: A replica does not answer, or there is none. Envoy gives its requests a 503.
       - alert: IbexContextDirectiveAbsent
-        expr: sum by (route) (increase(ibex_context_directives_total{result="absent"}[10m])) > 0
+        expr: sum by (route) (increase(ibex_context_directives_total{result="absent", observed="no"}[10m])) > 0
         labels: { severity: critical }
         annotations:
           summary: Calls on route {{ $labels.route }} went on without their directive.

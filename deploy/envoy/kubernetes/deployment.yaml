@@ -5,7 +5,7 @@ metadata:
 spec:
   template:
     spec:
-      # Answers that are being streamed get two minutes. The server stays up for as long as Envoy.
+      # Envoy drains for two minutes, and the server stays up for as long.
       terminationGracePeriodSeconds: 140
       hostAliases:
         - { ip: 127.0.0.1, hostnames: [context] } # the name that envoy.yaml calls
@@ -23,7 +23,13 @@ spec:
             requests: { cpu: 250m, memory: 512Mi }
         - name: envoy
           image: envoyproxy/envoy:v1.40-latest
-          command: [envoy, --config-path, /etc/envoy/envoy.yaml, --disable-hot-restart, --concurrency, "2"]
+          command: # while the token is being rotated, Envoy sends the first
+            - sh
+            - -c
+            - >-
+              IBEX_CONTEXT_GRPC_SERVICE_TOKEN=${IBEX_CONTEXT_GRPC_SERVICE_TOKEN%%,*}
+              exec envoy --config-path /etc/envoy/envoy.yaml --disable-hot-restart --concurrency 2
+              --config-yaml 'admin: {address: {socket_address: {address: 127.0.0.1, port_value: 9901}}}'
           ports:
             - { name: http, containerPort: 10000 }
           env:
@@ -44,4 +50,11 @@ spec:
             periodSeconds: 2
           lifecycle:
             preStop:
-              exec: { command: [sleep, "120"] }
+              exec: # from then on, each answer closes its connection
+                command:
+                  - bash
+                  - -c
+                  - >-
+                    exec 3<>/dev/tcp/127.0.0.1/9901;
+                    printf 'POST /healthcheck/fail HTTP/1.1\r\nHost: admin\r\nConnection: close\r\n\r\n' >&3;
+                    cat <&3; sleep 120

@@ -1,9 +1,12 @@
 """Finds the turn that a body is in, for which memories are looked up."""
 
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
+from itertools import islice
 from typing import NamedTuple
 
 from ..apis import read_body
+from ..apis.api import Api
 from ..apis.body import decode, encode
 from ..apis.parts import Reading
 from .values import PrepareRequest
@@ -12,8 +15,8 @@ from .values import PrepareRequest
 class Turn(NamedTuple):
     words: str = ""
     """The own words of the newest user request that has any."""
-    place: int = 0
-    """That request's index."""
+    before: bytes = b""
+    """A digest of the model's name, and of the message ahead of that request."""
     answers: int = 0
     """How often the model has answered since."""
     first_answer: bytes = b""
@@ -25,23 +28,30 @@ NO_TURN = Turn()
 
 def turn_of(request: PrepareRequest) -> Turn:
     api, _, layout = read_body(request.api, request.body, request.model)
-    answers: list[list[Reading]] = []  # the newest first
-    was_answer = False
-    for index in reversed(range(len(layout.items))):
-        item = decode(layout.items[index], path := f"body.{api.items_key}[{index}]")
-        if not isinstance(item, dict):
-            continue
-        reading = api.read(item, path)
+    readings = _newest_first(api, layout.items)
+    answers, oldest, was_answer = 0, list[Reading](), False
+    for reading in readings:
         if reading.role == "user" and reading.own_words:
-            return Turn(reading.own_words, index, len(answers), _digest(answers[-1:]))
-        if reading.role == "assistant":
-            answers += [] if was_answer else [[]]
-            answers[-1].append(reading)
-        was_answer = reading.role == "assistant"
+            before = _digest(islice(readings, 1), request.model or layout.model)
+            # Gemini CLI opens a session's first request with facts about the machine.
+            words = reading.own_words.rpartition("</session_context>")[2].lstrip()
+            return Turn(words, before, answers, _digest(oldest))
+        is_answer = reading.role == "assistant"
+        if is_answer and not was_answer:
+            answers, oldest = answers + 1, []
+        if was_answer := is_answer:
+            oldest.append(reading)
     return NO_TURN
 
 
-def _digest(answers: list[list[Reading]]) -> bytes:
-    readings = [reading for answer in answers for reading in answer]
+def _newest_first(api: Api, items: list[bytes]) -> Iterator[Reading]:
+    """Without system messages, which some clients change on every call."""
+    for index in reversed(range(len(items))):
+        item = decode(items[index], path := f"body.{api.items_key}[{index}]")
+        if isinstance(item, dict) and (reading := api.read(item, path)).role != "system":
+            yield reading
+
+
+def _digest(readings: Iterable[Reading], model: str = "") -> bytes:
     said = [([call.id for call in one.calls], list(map(str, one.texts))) for one in readings]
-    return sha256(encode(said)).digest()
+    return sha256(encode([model, said])).digest()

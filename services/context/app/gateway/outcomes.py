@@ -69,13 +69,15 @@ def check_fallback(
         raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the directive is not available")
 
 
-def check_directive_arrives(request: PrepareRequest) -> None:
-    """For a body that was given a directive, and does not carry it.
-
-    Only a thread need not, and a call to a speech model.
-    """
+def needs_directive(request: PrepareRequest) -> bool:
+    """Only a thread does not, and a call to a speech model."""
     layout = read_body(request.api, request.body, request.model)[2]
-    if not (layout.system_on_provider or family_of(request.model or layout.model).is_speech):
+    return not (layout.system_on_provider or family_of(request.model or layout.model).is_speech)
+
+
+def check_directive_arrives(request: PrepareRequest) -> None:
+    """For a body that was given a directive, and does not carry it."""
+    if needs_directive(request):
         raise no_directive("it has no message that could carry it")
 
 

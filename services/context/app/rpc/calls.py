@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 
 from ..errors import ContextError, Reason
-from ..protocol import CREDENTIAL_KEY, TOKEN_KEY
+from ..protocol import CREDENTIAL_KEY, OBSERVED_KEY, TOKEN_KEY
 from ..service.calls import Call
 from ..service.service import Service
 from ..settings import Settings
@@ -92,6 +92,8 @@ def _read_metadata(context: Context, call: Call) -> list[str]:
             tokens.append(value)
         elif key == CREDENTIAL_KEY:
             call.credential = value
+        elif key == OBSERVED_KEY:
+            record.gateway["observe_only"] = True
         elif key == "x-request-id" and value:
             record.header_ids["request_id"] = as_id(value)
         elif key == "traceparent" and (trace := _TRACEPARENT.fullmatch(value)):

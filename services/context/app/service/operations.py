@@ -14,8 +14,9 @@ from ..cache import Cache, TenantCache
 from ..chat.prepare import ChatPreparer, add_directive_only
 from ..chat.turn import turn_of
 from ..chat.values import PreparedChat, PrepareRequest
-from ..errors import ContextError, Reason, WarningName, field_error
+from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
+from ..gateway.outcomes import needs_directive
 from ..injection import InjectRequest, plan_injection
 from ..markup.memory_tags import NonceKey
 from ..sources.lookups import SEARCHES, LookupKeys, LookupResult, combine
@@ -89,9 +90,9 @@ class Operations:
                 return codec.reply(add_directive_only(request), job)
             result = self.preparer.prepare(request, cache, limits)
             facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
-            is_kept = WarningName.DIRECTIVE_ON_PROVIDER in result.warnings
-            to_add = "" if is_kept else options["directive"]
-            facts.directive = fate_of(to_add, is_present=result.directive_present)
+            facts.directive = fate_of(options["directive"], is_present=result.directive_present)
+            if facts.directive == "absent" and not needs_directive(request):
+                facts.directive = "none"
         facts.budget, facts.warnings = _budget_facts(result, cache), result.warnings
         return codec.reply(result, job)
 

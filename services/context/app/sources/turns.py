@@ -25,9 +25,11 @@ class TurnOutcomes:
         )
 
     def find(self, keys: LookupKeys) -> Lookup | None:
+        if not keys.turn.answers:
+            return None
         by_request, by_answer = _keys_of(keys)
-        places = ([], [by_request], [by_answer, by_request])[min(keys.turn.answers, 2)]
-        found = next(filter(None, map(self._kept.get, places)), None)
+        found = self._kept.get(by_answer) if keys.turn.answers > 1 else None
+        found = found or self._kept.get(by_request)
         return found and replace(found, seconds=0, is_reused=True)
 
     def keep(self, keys: LookupKeys, lookup: Lookup) -> None:
@@ -44,7 +46,7 @@ class TurnOutcomes:
 
 def _keys_of(keys: LookupKeys) -> tuple[bytes, bytes]:
     whose, turn = (keys.org_id, keys.user_id, keys.query), keys.turn
-    starts = (repr((whose, turn.words, one)) for one in (turn.place, turn.first_answer))
+    starts = (repr((whose, turn.words, one)) for one in (turn.before, turn.first_answer))
     by_request, by_answer = (sha256(start.encode()).digest() for start in starts)
     return by_request, by_answer
 

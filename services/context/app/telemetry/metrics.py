@@ -21,8 +21,7 @@ from .record import BudgetFacts, CallRecord, DirectiveFate
 M = TypeVar("M", Counter, Histogram)
 
 _RPC = "none"  # the route of a call that did not come from Envoy
-_OUTCOMES = ("prepared", "directive_only", "passed", "refused", "answered_by_envoy")
-_DIRECTIVE = (*get_args(DirectiveFate), "observed")
+_OUTCOMES = ("prepared", "directive_only", "counted", "passed", "refused", "answered_by_envoy")
 # Finest up to the IBEX proxy's deadline of 45 ms.
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.045, 0.1, 0.25, 0.5, 1, 2, 5)
 _TOKENS = tuple(2**power for power in range(6, 21, 2))
@@ -65,8 +64,10 @@ class Metrics:
         )
         self._by_route: dict[Counter, list[Iterable[str]]] = {}
         routed, family = self._route_counter, FAMILY_NAMES
-        self._requests = routed("requests", "From Envoy", outcome=_OUTCOMES, observed=("no", "yes"))
-        self._directives = routed("directives", "Whether it arrived", result=_DIRECTIVE)
+        self._requests = routed("requests", "From Envoy", outcome=_OUTCOMES)
+        self._directives = routed(
+            "directives", "Whether it arrived", result=get_args(DirectiveFate)
+        )
         self._prompts = routed("prompts", "Prompts made", family=family)
         self._remembering = routed("prompts_with_memories", "Those with any", family=family)
         self._trimmed = routed("prompts_trimmed", "Those that lost anything", family=family)
@@ -96,15 +97,15 @@ class Metrics:
 
     def _add_by_route(self, record: CallRecord) -> None:
         gateway, facts = record.gateway, record.facts
-        route, is_observed = str(gateway.get("route", _RPC)), "observe_only" in gateway
+        route = str(gateway.get("route", _RPC)), "yes" if "observe_only" in gateway else "no"
         if outcome := gateway.get("outcome"):
-            _series(self._requests, route, str(outcome), "yes" if is_observed else "no").inc()
+            _series(self._requests, *route, str(outcome)).inc()
         if outcome == "refused" or (record.code != "OK" and outcome != "directive_only"):
             return
         if facts.directive:
-            _series(self._directives, route, "observed" if is_observed else facts.directive).inc()
+            _series(self._directives, *route, facts.directive).inc()
         if budget := facts.budget:
-            labels, saved = (route, budget.family), max(0, budget.tokens_saved)
+            labels, saved = (*route, budget.family), max(0, budget.tokens_saved)
             _series(self._prompts, *labels).inc()
             _series(self._remembering, *labels).inc(bool(budget.memories_included))
             _series(self._trimmed, *labels).inc(bool(saved))
@@ -134,6 +135,7 @@ class Metrics:
         )
 
     def _route_counter(self, name: str, meaning: str, **labels: Iterable[str]) -> Counter:
+        labels = {"observed": ("no", "yes"), **labels}
         counter = self._counter(name, meaning, route=(), **labels)
         self._by_route[counter] = list(labels.values())
         return counter

@@ -75,7 +75,7 @@ def test_the_directive_changes_under_load_and_a_bad_file_changes_nothing(tmp_pat
             all_have("One")
             routes.write(text("Two"))
             all_have("Two")
-            faults = [routes.write, lambda _: routes.write(""), lambda _: routes.file.unlink()]
+            faults = [routes.write, lambda _: routes.write("\n"), lambda _: routes.file.unlink()]
             for count, fault in enumerate(faults, 1):
                 fault("[default")
                 wait_for(lambda n=count: len(server.lines(level="warning")) == n)
@@ -86,7 +86,10 @@ def test_the_directive_changes_under_load_and_a_bad_file_changes_nothing(tmp_pat
             done.set()
         assert [one.result() for one in clients] == [["One", "Two", "Three"]] * 8
         assert is_valid()
-        assert scrape(server)['ibex_context_prompts_total{family="gpt",route="new"}'] == 0
+        assert (
+            scrape(server)['ibex_context_prompts_total{family="gpt",observed="no",route="new"}']
+            == 0
+        )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -103,7 +106,7 @@ def test_an_observed_request_goes_on_as_it_came_and_the_log_says_what_would_be(t
         (PATH, long, [("content-encoding", "br")], ("refused", 415)),
         (PATH, long * 9, [], ("refused", 413)),
         ("/v1/completions", long, [], ("refused", 403)),
-        ("/v1/responses/input_tokens", b'{"input": "Hi"}', [], ("directive_only", None)),
+        ("/v1/responses/input_tokens", b'{"input": "Hi"}', [], ("counted", None)),
     ]
     limit = {"max_message_bytes": 6 * len(long) if mode != "BUFFERED" else int(9.1 * len(long))}
     with gateway(tmp_path, f"[default]\n{options}", mode, **limit) as (url, server, upstream, _):
@@ -117,5 +120,11 @@ def test_an_observed_request_goes_on_as_it_came_and_the_log_says_what_would_be(t
             assert (line["outcome"], line.get("http_status")) == expected, number
         assert server.logged(request_id="r0")["tokens_saved"] > 70_000
         metrics = scrape(server)
-    assert metrics['ibex_context_prompts_trimmed_total{family="gpt",route="default"}'] == 2
-    assert metrics['ibex_context_directives_total{result="present",route="default"}'] == 0
+    assert (
+        metrics['ibex_context_prompts_trimmed_total{family="gpt",observed="yes",route="default"}']
+        == 2
+    )
+    assert (
+        metrics['ibex_context_directives_total{observed="no",result="present",route="default"}']
+        == 0
+    )

@@ -76,11 +76,11 @@ def test_an_observed_call_goes_on_as_it_came(parts, api):
     steps = [Step("On.", [Call(f"c{n}", words(500))]) for n in range(9)]
     plain, _ = send(parts, api, None, {"directive": ""}, steps)
     options = {"observe_only": True, "max_input_tokens": 2000, "cache_breakpoints": True}
-    for more in ({"request_id": api}, {"on_overflow": "refuse"}):
+    for more in ({"request_id": api}, {"on_overflow": "refuse"}, {"on_failure": "?"}):
         sent, headers = send(parts, api, "ana", options | more, steps)
         assert (sent, DIRECTIVE in sent) == (plain, False)
         assert "x-ibex-context-tokens-used" not in headers
-    assert parts[2].logged(request_id=api)["tokens_saved"] > 2000
+    assert parts[2].logged(request_id=api, observe_only=True)["tokens_saved"] > 2000
 
 
 def test_an_observed_call_that_we_could_not_prepare_is_not_refused(parts):

@@ -1,4 +1,4 @@
-"""The Kubernetes overlay's parts refer to one another, which its schemas can't show."""
+"""What the Kubernetes overlay's schemas can't show."""
 
 import re
 import subprocess
@@ -6,8 +6,12 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.envoy import SHIPPED
-from tests.support.servers import program
+from tests.support.conversations import body_of
+from tests.support.envoy import SHIPPED, TOKEN, as_the_providers
+from tests.support.envoy import envoy as running_envoy
+from tests.support.http_server import post
+from tests.support.provider import Provider
+from tests.support.servers import Server, free_port, program
 
 pytestmark = pytest.mark.slow
 
@@ -27,9 +31,34 @@ def test_each_container_finds_its_file_its_token_and_the_other():
     env = {one["name"].removeprefix("IBEX_CONTEXT_"): one for one in server["env"]}
     assert file(server, env["ROUTES_FILE"]["value"]) == (SHIPPED / "routes.toml").read_text()
     assert envoy["env"] == [env["GRPC_SERVICE_TOKEN"]]
-    ports = dict(re.findall(r"address: (\S+), port_value: (\d+)", file(envoy, envoy["command"][2])))
+    ports = dict(
+        re.findall(r"address: (\S+), port_value: (\d+)", file(envoy, "/etc/envoy/envoy.yaml"))
+    )
     assert int(ports[pod["hostAliases"][0]["hostnames"][0]]) == server["ports"][0]["containerPort"]
     target = {"name": service["ports"][0]["targetPort"], "containerPort": int(ports["0.0.0.0"])}
     assert envoy["ports"] == [target]
     assert service["selector"].items() <= template["metadata"]["labels"].items()
     assert int(env["DRAIN_SECONDS"]["value"]) + 10 < pod["terminationGracePeriodSeconds"]
+
+
+def test_envoys_own_commands_send_the_first_token_and_drain(tmp_path):
+    def here(command):
+        shell, flag, script = command
+        script = script.replace("/etc/envoy", str(tmp_path)).replace("9901", admin)
+        return [shell, flag, script.replace("sleep 120", "")]
+
+    def send():
+        status, headers, _ = post(url, "/v1/chat/completions", body_of("openai_chat", "Hi"))
+        return status, headers["connection"]
+
+    patch = yaml.safe_load((SHIPPED / "kubernetes/deployment.yaml").read_text())
+    container, admin = patch["spec"]["template"]["spec"]["containers"][1], str(free_port())
+    command = ["env", f"IBEX_CONTEXT_GRPC_SERVICE_TOKEN={TOKEN},new", *here(container["command"])]
+    with (
+        Server(routes_file=SHIPPED / "routes.toml", grpc_service_token=f"{TOKEN},new") as server,
+        as_the_providers(Provider(1000, 0)) as provider,
+        running_envoy(tmp_path, server, provider, command=command) as url,
+    ):
+        assert send() == (200, None)
+        subprocess.run(here(container["lifecycle"]["preStop"]["exec"]["command"]), check=True)
+        assert send() == (200, "close")

@@ -123,3 +123,17 @@ def test_a_stalled_store_is_given_up_within_the_deadline_and_counted_once(ask, s
 def test_beyond_loopback_it_needs_a_token():
     done = run_cli("serve", memory_search_url="http://127.0.0.1:1", grpc_addr="0.0.0.0:0")
     assert "MEMORY_SEARCH_URL: needs IBEX_CONTEXT_GRPC_SERVICE_TOKEN" in done.stderr
+
+
+def test_a_call_to_another_model_and_a_sliding_window_leave_a_turn_alone(pair, store):
+    def note(start, stop, model="gpt-4o"):
+        body = body_of("openai_chat", "Hi", [Step("Hello.", user="Slide."), *STEPS], model=model)
+        body["messages"] = body["messages"][start:stop]
+        return pair[0].prepare(body=json.dumps(body), user_id="ana").body.count("note 1.")
+
+    assert [note(0, 3), note(0, 3, "gpt-4o-mini"), note(1, 5), note(2, 7)] == [1, 0, 1, 1]
+
+
+def test_the_query_leaves_out_what_gemini_cli_says_of_its_session(ask, store):
+    ask(task="<session_context>Linux.</session_context>\nWhy?")
+    assert store.asked[0][2]["query"] == "Why?"

@@ -39,10 +39,11 @@ def with_users(config):
 
 
 @contextmanager
-def envoy(folder, server, upstream, mode="BUFFERED", edit=str):
+def envoy(folder, server, upstream, mode="BUFFERED", edit=str, command=None):
     """`upstream` stands for all of the providers, or is a dict of them by host.
 
-    In full duplex, the response goes through the processor too.
+    In full duplex, the response goes through the processor too. `command` starts Envoy on the
+    folder's envoy.yaml.
     """
     port, config = free_port(), (SHIPPED / "envoy.yaml").read_text()
     upstreams = upstream if isinstance(upstream, dict) else dict.fromkeys(HOSTS, upstream)
@@ -66,8 +67,8 @@ def envoy(folder, server, upstream, mode="BUFFERED", edit=str):
             r"( +)response_body_mode: NONE", "\n".join(rf"\1{one}" for one in lines), config
         )
     (folder / "envoy.yaml").write_text(edit(config))
-    command = [program(str(Path(sys.executable).with_name("envoy"))), "-c", folder / "envoy.yaml"]
-    command += ["--disable-hot-restart", "--concurrency", "1"]
+    usual = [program(str(Path(sys.executable).with_name("envoy"))), "-c", folder / "envoy.yaml"]
+    command = command or [*usual, "--disable-hot-restart", "--concurrency", "1"]
     env = os.environ | {"IBEX_CONTEXT_GRPC_SERVICE_TOKEN": TOKEN}
     with (
         (folder / "log").open("w") as log,

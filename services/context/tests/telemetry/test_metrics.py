@@ -48,11 +48,13 @@ def test_metrics_count_calls_and_hold_none_of_their_text():
         "prompt_tokens_count": 1,
         "memories_dropped_total": 2,
         "messages_dropped_total": 1,
-        'directives_total{result="none",route="none"}': 2,
-        'prompts_total{family="other",route="none"}': 1,
-        'prompts_trimmed_total{family="other",route="none"}': 1,
-        'tokens_total{family="other",fate="sent",route="none"}': reply.tokens_used,
-        'tokens_total{family="other",fate="trimmed",route="none"}': reply.edits[0].tokens_saved,
+        'directives_total{observed="no",result="none",route="none"}': 2,
+        'prompts_total{family="other",observed="no",route="none"}': 1,
+        'prompts_trimmed_total{family="other",observed="no",route="none"}': 1,
+        'tokens_total{family="other",fate="sent",observed="no",route="none"}': reply.tokens_used,
+        'tokens_total{family="other",fate="trimmed",observed="no",route="none"}': reply.edits[
+            0
+        ].tokens_saved,
     }
     assert metrics["ibex_context_prompt_tokens_sum"] == reply.tokens_used
     [line] = taken.stderr.splitlines()
@@ -85,3 +87,12 @@ def test_every_series_exists_from_start_up_and_the_log_says_what_was_trimmed():
     assert (line["model_entry"], line["token_limit"]) == ("gpt-5.6", 1000)
     assert line["tokens_saved"] == sum(edit.tokens_saved for edit in reply.edits) > 0
     assert line["messages_dropped"] == len(reply.edits)
+
+
+def test_the_directive_is_absent_only_if_the_model_needed_it(server):
+    calls = {"absent": ("gemma-2-9b", []), "none": ("gemini-2.5-flash-preview-tts", [])}
+    calls["present"] = "gpt-4o", [{"role": "user", "content": "Hi"}]
+    for fate, (model, messages) in calls.items():
+        body = json.dumps({"model": model, "messages": messages})
+        server.prepare(body=body, directive="D", request_id=f"fate-{fate}")
+        assert server.logged(request_id=f"fate-{fate}")["directive"] == fate

@@ -30,6 +30,7 @@ from ...gateway.options import OPTION_TYPES, GatewayOptions
 from ...gateway.outcomes import Refused
 from ...gateway.paths import chat_path, is_harmless
 from ...memories import ScoredMemory
+from ...protocol import CREDENTIAL_KEY, OBSERVED_KEY
 from .call_types import API_OF_CALL, BY_PATH, COMPACT, HARMLESS, RAW
 from .overrides import check_request
 from .requests import ProxyRequest, log
@@ -143,7 +144,10 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         except ContextError as error:
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"ibex_context.{error}") from None
         credential = sha256(str(getattr(key, "api_key", None) or uuid4()).encode()).hexdigest()
-        prepare = partial(self._prepare, credential)
+        metadata = {CREDENTIAL_KEY: credential} | (
+            {OBSERVED_KEY: "1"} if options.observe_only else {}
+        )
+        prepare = partial(self._prepare, metadata)
         call = ProxyRequest(call_type, data.get("litellm_call_id"), options, prepare)
         if call_type not in API_OF_CALL and call_type != BY_PATH:
             if not (call_type == RAW and _may_be_forwarded(key.request_route or "", data)):
@@ -173,7 +177,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             return ()
 
     async def _prepare(
-        self, credential: str, body: Json, api: str, **fields: Any
+        self, metadata: Mapping[str, str], body: Json, api: str, **fields: Any
     ) -> PreparedChat[Json]:
         # A gRPC channel belongs to the event loop that it is made in.
         self._client = self._client or GatewayClient(
@@ -183,7 +187,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             tls=self._tls,
             round_robin=self._round_robin,
         )
-        return await self._client.prepare_for(credential, body, api, cast(Any, fields))
+        return await self._client.prepare_for(metadata, body, api, cast(Any, fields))
 
     def _options(self, key: Any) -> GatewayOptions:
         """All from the operator. The request's own `metadata` is the end client's to write."""
@@ -197,7 +201,13 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         # An empty directive stops a lookup, whose routine misses would fail the call.
         if options.get("directive") or not options.get("directive_version_id"):
             options["directive"] = str(options.get("directive") or "")
-        return GatewayOptions.of(options)
+        try:
+            return GatewayOptions.of(options)
+        except ContextError as error:
+            if not (key and options["observe_only"] is True):
+                raise
+            log.warning("ibex-context would have refused a request: %s", error)
+            return GatewayOptions.of({"observe_only": True, "directive": ""})
 
 
 def _hide_the_body(for_loggers: dict[str, Any]) -> None:

@@ -134,9 +134,9 @@ class ProxyRequest:
         except ContextError as error:
             log.warning("ibex-context did not prepare a request: %s", error)
             self._check_fallback(error)
-            if not self.options.expects_directive:
+            if not (fallback := _with_directive_alone(attempt.body, api, fields)):
                 return
-            body, headers, present = _with_directive_alone(attempt.body, api, fields)
+            body, headers, present = fallback
         if self.options.expects_directive and not present:
             model: Any = {"model": fields["model"]}
             check_directive_arrives(PrepareRequest(api=api, body=body_as_text(body), options=model))
@@ -164,12 +164,22 @@ def _own_limit(attempt: Attempt, deployment: Deployment) -> int:
 
 def _with_directive_alone(
     body: Json, api: str, fields: Mapping[str, Any]
-) -> tuple[Json, Mapping[str, str], bool]:
+) -> tuple[Json, Mapping[str, str], bool] | None:
+    """None if it goes as it came. With no directive, thinking may still be bound to memories."""
     options: Any = {name: value for name, value in fields.items() if value}
+    has_directive = "directive" in options
+    may_look_up = not has_directive and bool(options.keys() & {"user_id", "agent_id"})
     try:
-        done = add_directive_only(PrepareRequest(api=api, body=body_as_text(body), options=options))
+        request = PrepareRequest(
+            api=api, body=body_as_text(body), options=options, memories_looked_up=may_look_up
+        )
+        if not (has_directive or request.memories_in_use):
+            return None
+        done = add_directive_only(request)
     except ContextError as error:
-        raise no_directive(error) from None
+        if has_directive:
+            raise no_directive(error) from None
+        return None
     return body_like(body, done.body.decode()), done.headers, done.directive_present
 
 

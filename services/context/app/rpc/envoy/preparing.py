@@ -105,7 +105,7 @@ class Preparation:
             prepared = await self._ask(DirectiveOnlyCodec, request, counted.body)
         except (ContextError, ValueError):
             return body, {}
-        self._call.record.gateway["outcome"] = "directive_only"
+        self._call.record.gateway["outcome"] = "counted"
         is_same = prepared.body == counted.body
         return body if is_same else counted.wrap(prepared.body), prepared.headers
 
@@ -152,22 +152,25 @@ class Preparation:
         self, request: pb.PrepareChatRequest, body: bytes, failure: ContextError
     ) -> Prepared:
         """The server's own process does it only for want of a worker: it slows every other call."""
-        if not request.directive:
+        sources = read_lookup_options(request).sources(
+            request.org_id, request.agent_id, self._service.sources.keys() - {"directive"}
+        )
+        plain = replace(read_prepare_request(request), body=body, memories_looked_up=bool(sources))
+        if not (request.directive or plain.memories_in_use):  # thinking may be bound to those
             return Prepared(body, {}, directive_present=False)
         self._allow(_FALLBACK_SECONDS, body)
         facts = self._call.record.facts  # of the failure, which is what the log should show
         try:
             if failure.reason != Reason.OVERLOADED:
                 return await self._ask(DirectiveOnlyCodec, request, body)
-            sources = read_lookup_options(request).sources("", "", self._service.sources)
-            plain = replace(read_prepare_request(request), body=body)
-            job = partial(add_directive_only, replace(plain, memories_looked_up=bool(sources)))
+            job = partial(add_directive_only, plain)
             async with asyncio.timeout(self._call.time_left()):
                 return Prepared(*await asyncio.get_running_loop().run_in_executor(_FALLBACKS, job))
-        except TimeoutError:
-            raise refusal_for(failure) from None
-        except ContextError as error:
-            is_bad_body = error.reason == Reason.INVALID_FIELD
-            raise (no_directive(error) if is_bad_body else refusal_for(error)) from None
+        except (TimeoutError, ContextError) as error:
+            if not request.directive:
+                return Prepared(body, {}, directive_present=False)
+            cause = error if isinstance(error, ContextError) else failure
+            is_bad_body = cause is error and cause.reason == Reason.INVALID_FIELD
+            raise (no_directive(cause) if is_bad_body else refusal_for(cause)) from None
         finally:
             self._call.record.facts = facts

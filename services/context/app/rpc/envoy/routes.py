@@ -38,7 +38,7 @@ class RoutesFile:
     def __init__(self, file: Path) -> None:
         """Raises `CommandError`."""
         self._file, self._text = file, _read(file)
-        self.routes, self.is_valid = _routes_in(self._text), True
+        self.routes, self.is_valid = _routes_in(self._text, may_be_empty=True), True
 
     async def watch(self, on_reload: Callable[[], None]) -> None:
         """It compares contents, since a ConfigMap changes by a link and not by a write."""
@@ -54,7 +54,7 @@ class RoutesFile:
 
     def _reload(self) -> None:
         try:
-            self.routes, self.is_valid = _routes_in(self._text or _Unread("is empty")), True
+            self.routes, self.is_valid = _routes_in(self._text, may_be_empty=False), True
         except CommandError as error:
             self.is_valid = False
             log.warning(f"the old routes stay in force: {error}")
@@ -73,11 +73,12 @@ def _read(file: Path) -> str | _Unread:
         return _Unread(str(error))
 
 
-def _routes_in(text: str | _Unread) -> dict[str, Route]:
+def _routes_in(text: str | _Unread, *, may_be_empty: bool) -> dict[str, Route]:
     try:
         if isinstance(text, _Unread):
             raise ValueError(text.why)
-        document = tomllib.loads(text)
+        if not ((document := tomllib.loads(text)) or may_be_empty):
+            raise ValueError("is empty")
         default, named = document.pop("default", {}), document.pop("routes", {})
         if document or not (isinstance(default, dict) and isinstance(named, dict)):
             raise ValueError("may have only the tables [default] and [routes.NAME]")
