@@ -68,9 +68,12 @@ class Service:
 
     async def _work(self, call: Call, codec: type[Codec], payload: P) -> P:
         job = Job(codec, payload, call.record.started, self._stores.sources, (), call.credential)
-        while isinstance(result := await self._run(call, job), LookupKeys):
+        result = await self._run(call, job)
+        if isinstance(result, LookupKeys):
             await self._look_up(call, result)
             job.lookups = call.record.lookups
+            result = await self._run(call, job)
+        assert not isinstance(result, LookupKeys), "a job that has its lookups asks for no more"
         self._limits.check("max_message_bytes", len(result), "reply")
         self._buffers.hold_reply(call, len(result))
         return cast(P, result)

@@ -72,6 +72,12 @@ MODELS = ["gpt-4o", "gpt-5.6", "claude-opus-5-5"]
 GROWTH, SLACK = 4, 1.3
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _warm(prepare):
+    """A process's first call does work that no later one repeats."""
+    prepare({"messages": [user("openai_chat", "hi")]})
+
+
 class TooMuchWork(BaseException):
     """Nothing in the service catches it."""
 

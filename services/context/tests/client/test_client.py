@@ -164,7 +164,7 @@ def test_a_gateways_deadline_grows_with_the_body():
         async with GatewayClient("127.0.0.1:0", timeout=1) as client:
             client._stub = AsyncMock()
             client._stub.PrepareChat.return_value = pb.PrepareChatResponse(body="{}")
-            await client.prepare_for("key", {"x": "x" * size}, "openai_chat", {})
+            await client.prepare_for({}, {"x": "x" * size}, "openai_chat", {})
             return client._stub.PrepareChat.call_args.kwargs["timeout"]
 
     assert [round(asyncio.run(deadline(size))) for size in (10, 30_000_000)] == [1, 31]

@@ -11,6 +11,7 @@ from ibex_context.service.job_settings import JobSettings
 from ibex_context.service.operations import Operations
 from ibex_context.service.service import Service
 from ibex_context.settings import Settings
+from ibex_context.sources.lookups import Lookup
 from ibex_context.telemetry.record import CallRecord
 from tests.support.stores import AGENT, ORG
 
@@ -25,8 +26,9 @@ class Surroundings:
     async def run(self, _, job):
         return Operations(JobSettings.of(Settings())).run(job)
 
-    async def look_up(self, _keys, seconds, _lookups):
+    async def look_up(self, keys, seconds, lookups):
         self.for_lookups = seconds
+        lookups.extend(Lookup(source, "ok", 0) for source in keys.sources)
 
 
 def time_for_lookups(expected_work):
@@ -44,7 +46,8 @@ def time_for_lookups(expected_work):
 def test_lookups_leave_time_for_the_work_and_waste_little(monkeypatch, work):
     monkeypatch.setattr(Call, "time_left", lambda _: 1000)
     spare = 1000 - time_for_lookups(work) - work
-    assert 0 < spare <= work + 1
+    for_the_reply = 150
+    assert for_the_reply <= spare <= for_the_reply + work
 
 
 def test_lookups_get_some_time_however_slow_recent_work_was(monkeypatch):
