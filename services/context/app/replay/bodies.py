@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 from ..apis import APIS, read_body
 from ..apis.api import Api
@@ -12,10 +13,17 @@ from ..chat.outlining import Outliner
 from ..errors import CommandError, ContextError
 from ..gateway.paths import chat_path, is_harmless
 from ..markup.control_tokens import NO_CONTROL_TOKENS
-from .recordings import Recording, Request, Rows, as_bytes
+from .recordings import Request, Rows, as_bytes
 from .usage import Usage, output_tokens
 
 _FIRST_FAILURE = 400  # of HTTP's statuses
+
+
+class LoggedBody(NamedTuple):
+    where: str
+    apis: list[Api]
+    """Those that can read it, the likeliest first. A short body may be valid in two."""
+    request: Request
 
 
 def recognises(row: Json) -> bool:
@@ -31,18 +39,18 @@ def recognises(row: Json) -> bool:
     return False
 
 
-def read(rows: Rows, api: str | None) -> Iterator[Recording]:
-    """One for each body, for `joining`. With no `api`, each one's is worked out."""
+def read(rows: Rows, api: str | None) -> Iterator[LoggedBody]:
+    """With no `api`, each one's is worked out."""
     for where, row in rows:
         if _is_other_traffic(row):
             continue
         if not recognises(row):
             raise CommandError(f"{where}: is not a request body of any API, as the others are")
         try:
-            own_api, request = _request(row, api)
+            apis, request = _request(row, api)
         except ContextError as error:
             raise CommandError(f"{where}: {error}") from None
-        yield Recording(name=where, api=own_api, requests=[request])
+        yield LoggedBody(where, apis, request)
 
 
 def _body_in(row: Json) -> Json:
@@ -65,34 +73,41 @@ def _is_other_traffic(row: Json) -> bool:
     return has_failed or not recognises(row) or bool(url and is_harmless(url))
 
 
-def _request(row: Json, api: str | None) -> tuple[Api, Request]:
+def _request(row: Json, api: str | None) -> tuple[list[Api], Request]:
     value, path = _body_in(row), chat_path(string_at(row, "url", "path"))
     model = string_at(value, "model", "modelId") or (path.model if path else "")
     model = model or string_at(row, "model")
     named = api or (path.api if path and path.is_certain else string_at(row, "api"))
     likely = [name for name in APIS if APIS[name].items_key in value]
     likely.sort(key=lambda name: not (name == "anthropic_messages" and "claude" in model))
-    errors = []
+    readings, errors = {}, []
     for name in [named] if named in APIS else likely:
         try:
-            own_api, body, layout = read_body(name, as_bytes(value), model)
-            for index, data in enumerate(layout.items):
-                _check(own_api, data, f"body.{own_api.items_key}[{index}]")
+            readings[APIS[name]] = _frame_and_items(name, value, model)
         except ContextError as error:
             errors.append(error)
-            continue
-        body.set(own_api.items_key, [])
-        holders = (row, row.get("response"), inner(row.get("response"), "body"))
-        usages = (inner(one, key) for one in holders for key in ("usage", "usageMetadata"))
-        usage = next(filter(None, usages), None)
-        return own_api, Request(
-            model=model,
-            frame=body.encoded(),
-            items=layout.items,
-            usage=Usage.reported(usage),
-            output_tokens=output_tokens(usage) or None,
-        )
-    raise errors[0]
+    if not readings:
+        raise errors[0]
+    frame, items = next(iter(readings.values()))
+    holders = (row, row.get("response"), inner(row.get("response"), "body"))
+    usages = (inner(one, key) for one in holders for key in ("usage", "usageMetadata"))
+    usage = next(filter(None, usages), None)
+    return list(readings), Request(
+        model=model,
+        frame=frame,
+        items=items,
+        usage=Usage.reported(usage),
+        output_tokens=output_tokens(usage) or None,
+    )
+
+
+def _frame_and_items(name: str, value: Json, model: str) -> tuple[bytes, list[bytes]]:
+    """Raises `ContextError` if that API can't read the body."""
+    api, body, layout = read_body(name, as_bytes(value), model)
+    for index, data in enumerate(layout.items):
+        _check(api, data, f"body.{api.items_key}[{index}]")
+    body.set(api.items_key, [])
+    return body.encoded(), layout.items
 
 
 @lru_cache(4096)

@@ -7,11 +7,13 @@ request, and the earlier ones are worked out.
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import product
 
 from msgspec import Struct
 
 from ..apis.api import Api
 from ..apis.body import decode_again
+from .bodies import LoggedBody
 from .recordings import Recording, Request, requests_up_to
 
 
@@ -19,6 +21,8 @@ class _Logged(Struct):
     recording: Recording
     """Its own at first, and then that of the conversation which it has joined."""
     request: Request
+    apis: list[Api]
+    """Those that can read it and the bodies before it."""
     digests: list[int]
     """Of each start of its messages."""
     is_alone: bool = True
@@ -29,23 +33,24 @@ class Joiner:
         self._logged: list[_Logged] = []
         self._shared: dict[bytes, bytes] = {}
 
-    def add(self, bodies: Iterable[Recording]) -> None:
-        """Each has one request. If reading them raises, none is added."""
+    def add(self, bodies: Iterable[LoggedBody]) -> None:
+        """If reading them raises, none is added."""
         self._logged += [self._kept(body) for body in bodies]
 
     def conversations(self) -> Iterator[Recording]:
-        ends: dict[int, _Logged] = {}
+        ends: dict[tuple[int, Api], _Logged] = {}
         for one in sorted(self._logged, key=lambda logged: len(logged.digests)):
-            found = (ends[digest] for digest in reversed(one.digests) if digest in ends)
+            found = (ends[key] for key in product(one.digests[::-1], one.apis) if key in ends)
             if earlier := next((other for other in found if _continues(one, other)), None):
                 one.is_alone = earlier.is_alone = False
                 if earlier.request is earlier.recording.requests[-1]:  # or else it is a branch
                     earlier.request.answer = _answer(earlier, one)
                     earlier.recording.requests.append(one.request)
-                    one.recording = earlier.recording
-            for digest in one.digests[-2:-1]:
-                ends.setdefault(digest, one)
-            ends |= dict.fromkeys(one.digests[-1:], one)
+                    one.apis = [api for api in one.apis if api in earlier.apis]
+                    one.recording, earlier.recording.api = earlier.recording, one.apis[0]
+            for key in product(one.digests[-2:-1], one.apis):
+                ends.setdefault(key, one)
+            ends |= dict.fromkeys(product(one.digests[-1:], one.apis), one)
         for one in self._logged:
             if (recording := one.recording).requests[0] is one.request:
                 recording.doubts = _doubts(recording.api, recording.requests[-1])
@@ -54,11 +59,12 @@ class Joiner:
                     recording.requests = requests or recording.requests
                 yield recording
 
-    def _kept(self, body: Recording) -> _Logged:
-        (request,) = body.requests
+    def _kept(self, body: LoggedBody) -> _Logged:
+        where, apis, request = body
         request.items = [self._shared.setdefault(data, data) for data in request.items]
         request.frame = self._shared.setdefault(request.frame, request.frame)
-        return _Logged(body, request, list(_digests(body.api, request)))
+        recording = Recording(name=where, api=apis[0], requests=[request])
+        return _Logged(recording, request, apis, list(_digests(apis[0], request)))
 
 
 def _continues(one: _Logged, earlier: _Logged) -> bool:
@@ -75,7 +81,7 @@ def _answer(earlier: _Logged, one: _Logged) -> list[bytes]:
 
 def _digests(api: Api, request: Request) -> Iterator[int]:
     """Clients move breakpoints and change system messages, so those are left out."""
-    digest = hash(api.name)
+    digest = 0
     for data in request.items:
         if own := _digest(api, data):
             yield (digest := hash((digest, own)))

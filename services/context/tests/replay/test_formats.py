@@ -54,9 +54,17 @@ def test_they_may_come_in_any_order_and_files_and_end_in_a_note_that_changes():
     assert b"tool_calls" in found.requests[3].answer[0]
 
 
+@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "kimi-k2"])
+@pytest.mark.parametrize("api", ["openai_chat", "anthropic_messages"])
+def test_a_first_body_that_two_apis_could_have_sent_takes_that_of_the_rest(api, model):
+    first = {"model": model, "messages": [{"role": "user", "content": "TASK"}]}
+    (found,) = read([first, *(body_of(api, "TASK", STEPS[:n], model=model) for n in (1, 2))])
+    assert (found.api.name, len(found.requests)) == (api, 3)
+
+
 def test_bodies_of_two_apis_are_not_joined():
-    found = read(body_of(api, "TASK", STEPS[:n]) for n, api in enumerate(APIS))
-    assert [len(one.requests) for one in found] == [1, 2, 3, 4, 5]
+    found = read(body_of(api, "TASK", STEPS[:n]) for n, api in enumerate(APIS, 1))
+    assert [len(one.requests) for one in found] == [2, 3, 4, 5, 6]
 
 
 def test_a_proxys_reads_and_failed_calls_are_passed_over():
