@@ -169,8 +169,10 @@ class Preparation:
         except (TimeoutError, ContextError) as error:
             if not request.directive:
                 return Prepared(body, {}, directive_present=False)
-            cause = error if isinstance(error, ContextError) else failure
-            is_bad_body = cause is error and cause.reason == Reason.INVALID_FIELD
-            raise (no_directive(cause) if is_bad_body else refusal_for(cause)) from None
+            # An error kept in a variable here would make a cycle that holds the body.
+            if isinstance(error, TimeoutError):
+                raise refusal_for(failure) from None
+            is_bad_body = error.reason == Reason.INVALID_FIELD
+            raise (no_directive if is_bad_body else refusal_for)(error) from None
         finally:
             self._call.record.facts = facts
