@@ -5,7 +5,7 @@ client may change. A body that stands alone, and has no usage, is taken for a co
 request, and the earlier ones are worked out.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
 from itertools import product
 
@@ -27,6 +27,10 @@ class _Logged(Struct):
     """Of each start of its messages."""
     is_alone: bool = True
 
+    def keys(self, digests: list[int]) -> Iterator[Hashable]:
+        """The same model is a better match than another, since two may be given one task."""
+        return product(digests, (self.request.model, None), self.apis)
+
 
 class Joiner:
     def __init__(self) -> None:
@@ -38,9 +42,9 @@ class Joiner:
         self._logged += [self._kept(body) for body in bodies]
 
     def conversations(self) -> Iterator[Recording]:
-        ends: dict[tuple[int, Api], _Logged] = {}
+        ends: dict[Hashable, _Logged] = {}
         for one in sorted(self._logged, key=lambda logged: len(logged.digests)):
-            found = (ends[key] for key in product(one.digests[::-1], one.apis) if key in ends)
+            found = (ends[key] for key in one.keys(one.digests[::-1]) if key in ends)
             if earlier := next((other for other in found if _continues(one, other)), None):
                 one.is_alone = earlier.is_alone = False
                 if earlier.request is earlier.recording.requests[-1]:  # or else it is a branch
@@ -48,9 +52,9 @@ class Joiner:
                     earlier.recording.requests.append(one.request)
                     one.apis = [api for api in one.apis if api in earlier.apis]
                     one.recording, earlier.recording.api = earlier.recording, one.apis[0]
-            for key in product(one.digests[-2:-1], one.apis):
+            for key in one.keys(one.digests[-2:-1]):
                 ends.setdefault(key, one)
-            ends |= dict.fromkeys(product(one.digests[-1:], one.apis), one)
+            ends |= dict.fromkeys(one.keys(one.digests[-1:]), one)
         for one in self._logged:
             if (recording := one.recording).requests[0] is one.request:
                 recording.doubts = _doubts(recording.api, recording.requests[-1])

@@ -62,6 +62,16 @@ def test_a_first_body_that_two_apis_could_have_sent_takes_that_of_the_rest(api, 
     assert (found.api.name, len(found.requests)) == (api, 3)
 
 
+@pytest.mark.parametrize("order", [list, reversed])
+def test_one_task_on_two_models_is_two_conversations(order):
+    runs = [("anthropic_messages", "claude-sonnet-4-6"), ("openai_chat", "gpt-4o")]
+    found = read(
+        body_of(api, "TASK", STEPS[:n], model=model) for api, model in order(runs) for n in range(3)
+    )
+    told = [[(one.api.name, request.model) for request in one.requests] for one in found]
+    assert told == [[run] * 3 for run in order(runs)]
+
+
 def test_bodies_of_two_apis_are_not_joined():
     found = read(body_of(api, "TASK", STEPS[:n]) for n, api in enumerate(APIS, 1))
     assert [len(one.requests) for one in found] == [2, 3, 4, 5, 6]
