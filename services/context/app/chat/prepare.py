@@ -229,10 +229,11 @@ class DirectiveOnly(NamedTuple):
     directive_present: bool
 
 
-def add_directive_only(request: PrepareRequest) -> DirectiveOnly:
+def add_directive_only(request: PrepareRequest, *, may_have_store: bool = False) -> DirectiveOnly:
     """Stages 1, 2, 5 and 7, and the escaping of control tokens, which need no tokenizer.
 
     It is for a call that only counts tokens, and for a gateway that could not prepare a body.
+    `may_have_store` is for one that can't tell whether earlier calls had memories looked up.
     """
     check_directive(request.options)
     api, body, layout = read_body(request.api, request.body, request.model)
@@ -243,7 +244,7 @@ def add_directive_only(request: PrepareRequest) -> DirectiveOnly:
     essentials = Essentials(conversation)
     directive, headers = inject_directive(conversation, request.options), dict[str, str]()
     escape_control_tokens(conversation, directive, control)
-    if binding and (request.memories_in_use or conversation.changed):
+    if binding and (request.memories_in_use or may_have_store or conversation.changed):
         # Any thinking was made beside memories, which this body won't have.
         stale = conversation.visible if request.memories_in_use else directive.stale
         headers, _ = settle_thinking(conversation, binding, set(stale))

@@ -18,6 +18,7 @@ PATHS = {
     "openai_responses": "/v1/responses",
     "anthropic_messages": "/v1/messages",
 }
+HANDLER, AUTH = "ibex_context.integrations.litellm.handler", {"custom_auth": "operators.auth"}
 OPERATORS_CODE = """
 import json
 from litellm.proxy._types import UserAPIKeyAuth
@@ -37,10 +38,7 @@ class Store(HttpServer):
 
 @pytest.fixture(scope="module")
 def parts(tmp_path_factory):
-    handler, folder = (
-        "ibex_context.integrations.litellm.handler",
-        tmp_path_factory.mktemp("litellm"),
-    )
+    folder = tmp_path_factory.mktemp("litellm")
     with (
         Provider(window=100_000, steps=0) as provider,
         Store() as store,
@@ -48,8 +46,7 @@ def parts(tmp_path_factory):
     ):
         models = [deployment(provider, "m", "anthropic/claude-sonnet-4-6")]
         models.append(deployment(provider, "old", "openai/gpt-3.5-turbo-instruct"))
-        auth = {"custom_auth": "operators.auth"}
-        with litellm(folder, provider, models, server, handler, OPERATORS_CODE, **auth) as url:
+        with litellm(folder, provider, models, server, HANDLER, OPERATORS_CODE, **AUTH) as url:
             yield url, provider, server
 
 
@@ -88,3 +85,29 @@ def test_an_observed_call_that_we_could_not_prepare_is_not_refused(parts):
         headers = [("x-test-options", json.dumps({"observe_only": observes}))]
         body = {"model": "old", "prompt": "Hi"}
         assert post(parts[0], "/v1/completions", body, headers)[0] == status
+
+
+class Claude(HttpServer):
+    def answer(self, path, headers, data):
+        self.sent = json.loads(data)
+        usage = {"input_tokens": 1, "output_tokens": 1}
+        reply = {"id": "m", "type": "message", "role": "assistant", "model": "m", "usage": usage}
+        reply |= {"content": [{"type": "text", "text": "OK."}], "stop_reason": "end_turn"}
+        return 200, "application/json", json.dumps(reply).encode()
+
+
+def test_with_the_service_down_thinking_stays_and_the_provider_judges_a_users(tmp_path):
+    body = body_of("anthropic_messages", "Hi", [Step("On.", [Call("c", "ok")])], model="m", tools=1)
+    body["messages"][1]["content"].insert(
+        0, {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+    )
+    with Claude() as claude, Server() as server:
+        models = [deployment(claude, "m", "anthropic/claude-opus-5-5")]
+        with litellm(tmp_path, claude, models, server, HANDLER, OPERATORS_CODE, **AUTH) as url:
+            server.process.terminate()
+            server.process.wait()
+            for user in (None, "ana"):
+                headers = [("x-test-user", user), ("x-test-options", '{"directive": ""}')]
+                assert post(url, "/v1/messages", body, headers)[0] == 200
+                assert claude.sent["messages"] == body["messages"]
+                assert ("drop_block" in json.dumps(claude.sent)) == bool(user)

@@ -168,14 +168,12 @@ def _with_directive_alone(
     """None if it goes as it came. With no directive, thinking may still be bound to memories."""
     options: Any = {name: value for name, value in fields.items() if value}
     has_directive = "directive" in options
-    may_look_up = not has_directive and bool(options.keys() & {"user_id", "agent_id"})
+    may_have_store = bool(options.keys() & {"user_id", "agent_id"})
     try:
-        request = PrepareRequest(
-            api=api, body=body_as_text(body), options=options, memories_looked_up=may_look_up
-        )
-        if not (has_directive or request.memories_in_use):
+        request = PrepareRequest(api=api, body=body_as_text(body), options=options)
+        if not (has_directive or may_have_store or request.memories_in_use):
             return None
-        done = add_directive_only(request)
+        done = add_directive_only(request, may_have_store=may_have_store)
     except ContextError as error:
         if has_directive:
             raise no_directive(error) from None
