@@ -1,5 +1,6 @@
 """Finds the turn that a body is in, for which memories are looked up."""
 
+import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import islice
@@ -10,6 +11,9 @@ from ..apis.api import Api
 from ..apis.body import decode, encode
 from ..apis.parts import Reading
 from .values import PrepareRequest
+
+# Gemini CLI opens a session's first request with facts about the machine.
+_SESSION_FACTS = re.compile(r"\A\s*<session_context>.*?</session_context>", re.DOTALL)
 
 
 class Turn(NamedTuple):
@@ -33,8 +37,7 @@ def turn_of(request: PrepareRequest) -> Turn:
     for reading in readings:
         if reading.role == "user" and reading.own_words:
             before = _digest(islice(readings, 1), request.model or layout.model)
-            # Gemini CLI opens a session's first request with facts about the machine.
-            words = reading.own_words.rpartition("</session_context>")[2].lstrip()
+            words = _SESSION_FACTS.sub("", reading.own_words).lstrip()
             return Turn(words, before, answers, _digest(oldest))
         is_answer = reading.role == "assistant"
         if is_answer and not was_answer:

@@ -137,3 +137,8 @@ def test_a_call_to_another_model_and_a_sliding_window_leave_a_turn_alone(pair, s
 def test_the_query_leaves_out_what_gemini_cli_says_of_its_session(ask, store):
     ask(task="<session_context>Linux.</session_context>\nWhy?")
     assert store.asked[0][2]["query"] == "Why?"
+
+
+def test_a_question_about_that_tag_is_searched_for_whole(ask, store):
+    ask(task=(task := "Is <session_context></session_context> valid?"))
+    assert store.asked[0][2]["query"] == task
