@@ -23,11 +23,11 @@ services:
     stop_grace_period: 15s
   envoy:
     image: envoyproxy/envoy:v1.40-latest
-    entrypoint: # while the token is being rotated, Envoy sends the first
+    entrypoint: # Envoy sends the first of the tokens, without the white space around it
       - sh
       - -c
       - >-
-        IBEX_CONTEXT_GRPC_SERVICE_TOKEN=$${IBEX_CONTEXT_GRPC_SERVICE_TOKEN%%,*}
+        set -f; set -- $${IBEX_CONTEXT_GRPC_SERVICE_TOKEN%%,*}; IBEX_CONTEXT_GRPC_SERVICE_TOKEN="$$*"
         exec envoy --config-path /etc/envoy/envoy.yaml --disable-hot-restart
     user: envoy
     environment:

@@ -23,11 +23,11 @@ spec:
             requests: { cpu: 250m, memory: 512Mi }
         - name: envoy
           image: envoyproxy/envoy:v1.40-latest
-          command: # while the token is being rotated, Envoy sends the first
+          command: # Envoy sends the first of the tokens, without the white space around it
             - sh
             - -c
             - >-
-              IBEX_CONTEXT_GRPC_SERVICE_TOKEN=${IBEX_CONTEXT_GRPC_SERVICE_TOKEN%%,*}
+              set -f; set -- ${IBEX_CONTEXT_GRPC_SERVICE_TOKEN%%,*}; IBEX_CONTEXT_GRPC_SERVICE_TOKEN="$*"
               exec envoy --config-path /etc/envoy/envoy.yaml --disable-hot-restart --concurrency 2
               --config-yaml 'admin: {address: {socket_address: {address: 127.0.0.1, port_value: 9901}}}'
           ports:

@@ -41,7 +41,8 @@ def test_each_container_finds_its_file_its_token_and_the_other():
     assert int(env["DRAIN_SECONDS"]["value"]) + 10 < pod["terminationGracePeriodSeconds"]
 
 
-def test_envoys_own_commands_send_the_first_token_and_drain(tmp_path):
+@pytest.mark.parametrize("tokens", [f"{TOKEN} , new", f"{TOKEN}\n"])
+def test_envoys_own_commands_send_the_first_token_and_drain(tmp_path, tokens):
     def here(command):
         shell, flag, script = command
         script = script.replace("/etc/envoy", str(tmp_path)).replace("9901", admin)
@@ -53,9 +54,9 @@ def test_envoys_own_commands_send_the_first_token_and_drain(tmp_path):
 
     patch = yaml.safe_load((SHIPPED / "kubernetes/deployment.yaml").read_text())
     container, admin = patch["spec"]["template"]["spec"]["containers"][1], str(free_port())
-    command = ["env", f"IBEX_CONTEXT_GRPC_SERVICE_TOKEN={TOKEN},new", *here(container["command"])]
+    command = ["env", f"IBEX_CONTEXT_GRPC_SERVICE_TOKEN={tokens}", *here(container["command"])]
     with (
-        Server(routes_file=SHIPPED / "routes.toml", grpc_service_token=f"{TOKEN},new") as server,
+        Server(routes_file=SHIPPED / "routes.toml", grpc_service_token=tokens) as server,
         as_the_providers(Provider(1000, 0)) as provider,
         running_envoy(tmp_path, server, provider, command=command) as url,
     ):
