@@ -27,27 +27,19 @@ class LoggedBody(NamedTuple):
 
 
 def recognises(row: Json) -> bool:
-    """Other programs' sessions and traces have such keys too, but name no model and no role."""
-    body = _body_in(row)
-    for api in APIS.values():
-        items = body.get(api.items_key)
-        # Only Gemini's items may all lack a role.
-        if any("role" in item or "contents" in body for item in objects(items)):
-            return True
-        if isinstance(items, list | str) and "model" in body:
-            return True
-    return False
+    return _is_request(_body_in(row))
 
 
 def read(rows: Rows, api: str | None) -> Iterator[LoggedBody]:
     """With no `api`, each one's is worked out."""
     for where, row in rows:
-        if _is_other_traffic(row):
+        value = _body_in(row)
+        if _is_other_traffic(row, value):
             continue
-        if not recognises(row):
+        if not _is_request(value):
             raise CommandError(f"{where}: is not a request body of any API, as the others are")
         try:
-            apis, request = _request(row, api)
+            apis, request = _request(row, value, api)
         except ContextError as error:
             raise CommandError(f"{where}: {error}") from None
         yield LoggedBody(where, apis, request)
@@ -61,7 +53,19 @@ def _body_in(row: Json) -> Json:
     return body if isinstance(body, dict) else {}
 
 
-def _is_other_traffic(row: Json) -> bool:
+def _is_request(body: Json) -> bool:
+    """Other programs' sessions and traces have such keys too, but name no model and no role."""
+    for api in APIS.values():
+        items = body.get(api.items_key)
+        # Only Gemini's items may all lack a role.
+        if any("role" in item or "contents" in body for item in objects(items)):
+            return True
+        if isinstance(items, list | str) and "model" in body:
+            return True
+    return False
+
+
+def _is_other_traffic(row: Json, value: Json) -> bool:
     """A proxy also logs calls that failed, and those that are no chat."""
     url = string_at(row, "url", "path")
     if not (url or "body" in row):
@@ -70,11 +74,11 @@ def _is_other_traffic(row: Json) -> bool:
     statuses = (as_count(inner(one, key)) for one in holders for key in ("status", "status_code"))
     has_failed = max(filter(None, statuses), default=0) >= _FIRST_FAILURE
     has_failed |= any(inner(holder, "error") for holder in holders)
-    return has_failed or not recognises(row) or bool(url and is_harmless(url))
+    return has_failed or not _is_request(value) or bool(url and is_harmless(url))
 
 
-def _request(row: Json, api: str | None) -> tuple[list[Api], Request]:
-    value, path = _body_in(row), chat_path(string_at(row, "url", "path"))
+def _request(row: Json, value: Json, api: str | None) -> tuple[list[Api], Request]:
+    text, path = as_bytes(value), chat_path(string_at(row, "url", "path"))
     model = string_at(value, "model", "modelId") or (path.model if path else "")
     model = model or string_at(row, "model")
     named = api or (path.api if path and path.is_certain else string_at(row, "api"))
@@ -83,7 +87,7 @@ def _request(row: Json, api: str | None) -> tuple[list[Api], Request]:
     readings, errors = {}, []
     for name in [named] if named in APIS else likely:
         try:
-            readings[APIS[name]] = _frame_and_items(name, value, model)
+            readings[APIS[name]] = _frame_and_items(name, text, model)
         except ContextError as error:
             errors.append(error)
     if not readings:
@@ -101,9 +105,9 @@ def _request(row: Json, api: str | None) -> tuple[list[Api], Request]:
     )
 
 
-def _frame_and_items(name: str, value: Json, model: str) -> tuple[bytes, list[bytes]]:
+def _frame_and_items(name: str, text: bytes, model: str) -> tuple[bytes, list[bytes]]:
     """Raises `ContextError` if that API can't read the body."""
-    api, body, layout = read_body(name, as_bytes(value), model)
+    api, body, layout = read_body(name, text, model)
     for index, data in enumerate(layout.items):
         _check(api, data, f"body.{api.items_key}[{index}]")
     body.set(api.items_key, [])
