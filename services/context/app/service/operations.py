@@ -69,9 +69,7 @@ class Operations:
         ids = envelope.ids
         tenant = ids.org_id.lower(), envelope.lookups.user_id, job.credential
         found, cache = combine(job.lookups), TenantCache(self.cache, tenant)
-        # Even if this call has nothing to search by, or wants no memories, others have had them.
-        sources = envelope.lookups.sources(ids.org_id, ids.agent_id, job.stores)
-        looked_up = any(source != "directive" for source in sources)
+        looked_up = envelope.lookups.uses_stored_memories(ids.org_id, ids.agent_id, job.stores)
         result: AssembledContext | PreparedChat[bytes]
         if isinstance(request, AssembleRequest):
             check_parts(request.recent_messages, "recent_messages", limits)

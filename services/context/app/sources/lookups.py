@@ -62,6 +62,10 @@ class LookupOptions(Struct, frozen=True, kw_only=True):
         }
         return [source for source, lacking in lacks.items() if lacking and source in stores]
 
+    def uses_stored_memories(self, org_id: str, agent_id: str, stores: Collection[Source]) -> bool:
+        """Even if this call has nothing to search by, or is a fallback, others have had them."""
+        return any(source != "directive" for source in self.sources(org_id, agent_id, stores))
+
     def keys(self, org_id: str, agent_id: str, stores: Mapping[Source, bool]) -> LookupKeys | None:
         """`stores` says which are optional."""
         query = self.turn.words if is_blank(self.query) else self.query

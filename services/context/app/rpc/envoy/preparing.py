@@ -152,10 +152,10 @@ class Preparation:
         self, request: pb.PrepareChatRequest, body: bytes, failure: ContextError
     ) -> Prepared:
         """The server's own process does it only for want of a worker: it slows every other call."""
-        sources = read_lookup_options(request).sources(
-            request.org_id, request.agent_id, self._service.sources.keys() - {"directive"}
+        looked_up = read_lookup_options(request).uses_stored_memories(
+            request.org_id, request.agent_id, self._service.sources
         )
-        plain = replace(read_prepare_request(request), body=body, memories_looked_up=bool(sources))
+        plain = replace(read_prepare_request(request), body=body, memories_looked_up=looked_up)
         if not (request.directive or plain.memories_in_use):  # thinking may be bound to those
             return Prepared(body, {}, directive_present=False)
         self._allow(_FALLBACK_SECONDS, body)
