@@ -1,6 +1,7 @@
 """Small rules about strings that must mean the same everywhere."""
 
 import re
+from pathlib import Path
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -36,3 +37,11 @@ def split_at_last_reminders(text: str) -> tuple[str, str]:
             break
         start = at
     return text[:start], text[start:] and "\n" + text[start:]
+
+
+def read_utf8(file: Path) -> str:
+    """Raises OSError or ValueError."""
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{file.name} is in another encoding. Save it as UTF-8") from None

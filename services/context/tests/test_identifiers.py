@@ -11,6 +11,10 @@ from ibex_context.identifiers import identifiers_in
         ("Line 1234 has order 9007199254, or order-77.", "9007199254 order-77"),
         ("id 3f2a9c1e-77b0-4c1d-9e55-0a1b2c3d4e5f", "3f2a9c1e-77b0-4c1d-9e55-0a1b2c3d4e5f"),
         ('{"first_name": "Mia", "card_42": "one\\ntwo_b"}', "card_42 two_b"),
+        ("Siehe „Übersicht_März.md“ für größe_max.", "Übersicht_März.md größe_max"),
+        ("文件：季度报告.xlsx，表.csv。отчёт.docx", "季度报告.xlsx 表.csv отчёт.docx"),
+        ("रिपोर्ट.pdf cafe\u0301.txt…", "रिपोर्ट.pdf cafe\u0301.txt"),
+        ("Größere Wörter, Ёлка and déjà-vu name nothing.", ""),
         ("Plain words, well-known ones and 渡轮 name nothing.", ""),
     ],
 )

@@ -263,14 +263,18 @@ def _is_response(part: Json) -> bool:
 
 
 def _cleared(response: Json, placeholder: str) -> Json:
-    """Short fields stay, such as an exit code, and so does the `url` that computer use requires."""
+    """Short fields stay, such as an exit code, and so does the `url` that computer use requires.
+
+    A `$ref` names one of the response's parts, which all go.
+    """
     kept, room = {}, _KEPT_CHARACTERS
     for key, value in response.items():
-        if (size := len(key) + len(compact(value))) <= room or key == "url":
+        size = len(key) + len(compact(value))
+        if (size <= room or key == "url") and b'"$ref"' not in encode({key: value}):
             kept[key], room = value, room - size * (key != "url")
     if not (gone := [key for key in response if key not in kept]):
         return kept or {"output": placeholder}
-    return kept | {"error" if "error" in gone else gone[0]: placeholder}
+    return kept | {"error" if "error" in gone else gone[0].replace("$ref", "output"): placeholder}
 
 
 def _lone_text(response: Json) -> str:

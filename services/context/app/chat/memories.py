@@ -80,7 +80,7 @@ class MemoryPlanner(Struct, frozen=True):
         nonce = options.get("nonce") or self.key.derive(_nonce_seed(conversation, place, options))
         pieces = self.formatter.render(
             FormatRequest(memories=PackedMemories(memories), nonce=nonce),
-            budget.model.control_tokens,
+            budget.model.delimiters,
         )
         count = budget.billing.text
         tokens = {index: count(block + PIECE_BREAK) for index, block in pieces.memories.items()}

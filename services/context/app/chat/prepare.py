@@ -13,7 +13,7 @@ from ..formatter import ContextFormatter
 from ..limits import NO_LIMITS, Limits
 from ..markup.memory_tags import NonceKey
 from ..text import is_blank
-from ..tokens.models import Model, ModelTable, control_tokens_of
+from ..tokens.models import Model, ModelTable, delimiters_of
 from ..trimming.room import UNLIMITED, until_it_fits
 from .breakpoints import Breakpoints
 from .budget import Budget, cost_of_tools, overflow_of
@@ -73,7 +73,7 @@ class ChatPreparer:
         directive_tokens = max(0, budget.tokens(conversation) - tokens_before)
 
         # 3. Escape what poses as structure, and decide where memories will go and in what room.
-        escape_control_tokens(conversation, directive, ruling.control_tokens)
+        escape_control_tokens(conversation, directive, ruling.delimiters)
         if had_memories and not ruling.family.is_speech:
             escape_forged_tags(conversation, directive)
         binds = binding is not None
@@ -169,7 +169,7 @@ class ChatPreparer:
         limits.check("max_text_bytes", text_bytes, "request text")
         tools = cost_of_tools(api, body, billing, cache, limits)
         ruling = _ruling(model, self._models.resolve(layout.model))
-        outliner = Outliner(api, ruling.control_tokens, billing, cache)
+        outliner = Outliner(api, ruling.delimiters, billing, cache)
         conversation = Conversation(body, layout, ruling.family, outliner, limits)
         text_bytes += sum(item.outline.text_bytes for item in conversation.items)
         limits.check("max_text_bytes", text_bytes, "request text")
@@ -238,7 +238,7 @@ def add_directive_only(request: PrepareRequest, *, may_have_store: bool = False)
     check_directive(request.options)
     api, body, layout = read_body(request.api, request.body, request.model)
     models = [_KNOWN_MODELS.resolve(name) for name in (request.model or layout.model, layout.model)]
-    control = control_tokens_of(family := _ruling(*models).family)
+    control = delimiters_of(family := _ruling(*models).family)
     conversation = Conversation(body, layout, family, Outliner(api, control))
     binding = binding_of(conversation, [model.family for model in models])
     essentials = Essentials(conversation)

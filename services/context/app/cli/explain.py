@@ -46,7 +46,12 @@ def describe_models(models: Sequence[tuple[str, Model]]) -> str:
         )
         for name, model in models
     ]
-    return "\n".join(table(rows, "<<>>><<"))
+    assumed = [
+        f"{name} is not listed in full, and is assumed to be like {model.assumed_from}."
+        for name, model in models
+        if model.assumed_from
+    ]
+    return "\n".join([*table(rows, "<<>>><<"), *assumed])
 
 
 def _headline(reply: _Reply) -> str:

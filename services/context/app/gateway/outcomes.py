@@ -9,6 +9,7 @@ from ..chat.options import refuses_overflow
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason
 from ..tokens.families import family_of
+from ..tokens.names import as_written
 from .options import GatewayOptions
 
 _CLIENTS_FAULTS = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.BUDGET_TOO_SMALL)
@@ -72,7 +73,8 @@ def check_fallback(
 def needs_directive(request: PrepareRequest) -> bool:
     """Only a thread does not, and a call to a speech model."""
     layout = read_body(request.api, request.body, request.model)[2]
-    return not (layout.system_on_provider or family_of(request.model or layout.model).is_speech)
+    family = family_of(as_written(request.model or layout.model))
+    return not (layout.system_on_provider or family.is_speech)
 
 
 def check_directive_arrives(request: PrepareRequest) -> None:

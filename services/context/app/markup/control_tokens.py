@@ -8,44 +8,41 @@ from itertools import accumulate, groupby
 
 BARRED_TOKEN = r"[|｜][^\s<>]{2,65}+(?<=[|｜])>"
 """After `<` in most models' tokens: a bar, 1 to 64 characters, a bar. It never backtracks."""
+ANY_BARRED = "<|…|>"
+"""In a list of tokens, it stands for all of that form."""
 
 
 class ControlTokens:
     """Escapes a token's first character as HTML would: `&lt;think>`, `&#91;INST]`."""
 
     def __init__(
-        self,
-        tokens: Iterable[str] = (),
-        found_in: Callable[[str], bool] | None = None,
-        *,
-        with_barred: bool = False,
+        self, tokens: Iterable[str] = (), found_in: Callable[[str], Iterable[str]] | None = None
     ) -> None:
-        """`found_in` asks the tokenizer itself. Give it for one that normalises its input, and so
-        may read full-width brackets as plain ones.
+        """`found_in` asks the tokenizer which of its tokens a text has. Give it for one that
+        normalises its input, and so may read full-width brackets as plain ones.
         """
-        self._tokens, self._found_in = sorted(set(tokens)), found_in
+        self._tokens, self._found_in = set(tokens), found_in
+        self._with_barred = ANY_BARRED in self._tokens
         endings = {
             first: [token[1:] for token in group]
-            for first, group in groupby(self._tokens, key=lambda token: token[0])
+            for first, group in groupby(sorted(self._tokens), key=lambda token: token[0])
         }
         patterns = [f"{re.escape(first)}(?={_any_of(rest)})" for first, rest in endings.items()]
-        patterns += [f"<(?={BARRED_TOKEN})"] * with_barred
-        self._first_character = re.compile("|".join(patterns)) if patterns else None
-        self._openers, self._with_barred = set(endings), with_barred
+        patterns += [f"<(?={BARRED_TOKEN})"] * self._with_barred
+        self._first_character = re.compile("|".join(patterns) or "(?!)")
+        self._openers = set(endings)
 
     def __bool__(self) -> bool:
-        return bool(self._first_character)
+        return bool(self._tokens)
 
-    def for_a_body(self, more: Iterable[str]) -> "ControlTokens":
-        """With these too, and all of the form `<|…|>`."""
-        return ControlTokens([*self._tokens, *more], self._found_in, with_barred=True)
+    def narrowed(self, to: set[str], *, plus: Iterable[str]) -> "ControlTokens":
+        return ControlTokens([*self._tokens & to, *plus], self._found_in)
 
     def escape(self, text: str) -> str:
         return self.escape_each([text])[0] if self else text
 
     def escape_each(self, texts: Sequence[str]) -> list[str]:
         """The model reads them one after another."""
-        assert self._first_character
         escaped = escape_matches(texts, self._first_character)
         # Escaping the inner token of `<|a<|b|>` makes one of the outer, which soon grows too long.
         while self._with_barred and escaped != texts:
@@ -53,7 +50,7 @@ class ControlTokens:
         return list(map(self._escape_look_alikes, escaped))
 
     def _escape_look_alikes(self, text: str) -> str:
-        if not (self._found_in and self._found_in(text)):
+        if not (self._found_in and any(map(self._first_character.match, self._found_in(text)))):
             return text
         return text.translate({ord(c): _reference(c) for c in set(text) if self._could_open(c)})
 

@@ -4,7 +4,6 @@ A worker process runs this for the server, and the commands run it themselves.
 """
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from msgspec import structs
@@ -115,11 +114,6 @@ def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str
     return {"directive": directive, **({"memories": found.memories} if found.memories else {})}
 
 
-@lru_cache
-def _family_name(entry: str) -> str:
-    return family_of(entry).name
-
-
 def _budget_facts(
     result: AssembledContext | PreparedChat[bytes], cache: TenantCache
 ) -> BudgetFacts:
@@ -127,7 +121,7 @@ def _budget_facts(
     actions = [edit.action for edit in result.edits]
     return BudgetFacts(
         model_entry=result.model_entry,
-        family=_family_name(result.model_entry or ""),
+        family=family_of(result.model_entry or "").name,
         token_limit=result.token_limit,
         tokens=result.tokens_used,
         tokens_saved=sum([edit.tokens_saved for edit in result.edits]),

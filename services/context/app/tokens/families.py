@@ -3,9 +3,11 @@
 import re
 import tomllib
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any, Literal
 
+from ..markup.control_tokens import ANY_BARRED
 from .names import provider_and_model
 
 _CONDITIONS = ("match", "since", "provider")
@@ -18,7 +20,7 @@ Caching = Literal["prefix", "explicit", "implied"]
 """Where a prompt cache matches. `prefix`: at any shared start. `explicit`: only up to a breakpoint
 that an earlier request had. `implied`: only at this request's, with one implied at its end."""
 
-USUAL_CONTROL_TOKENS: list[str] = _TABLE["usual_control_tokens"]
+ALL_DELIMITERS = {token for rule in _TABLE["rule"] for token in rule.get("delimiters", ())}
 FAMILY_NAMES: list[str] = [*(rule["name"] for rule in _TABLE["rule"] if "name" in rule), "other"]
 SEPARATE_MODELS: dict[str, int] = _TABLE["separate_models"]
 OWN_WINDOWS: dict[str, int] = _TABLE["windows"] | SEPARATE_MODELS
@@ -53,8 +55,8 @@ class Family:
     """Whether it reads its input aloud."""
     is_hosted: bool = False
     """Whether only its vendor serves it. If not, a chat template may make its prompt."""
-    control_tokens: tuple[str, ...] = ()
-    """Its own, besides `USUAL_CONTROL_TOKENS`."""
+    delimiters: tuple[str, ...] = (ANY_BARRED, "<start_of_turn>", "<end_of_turn>")
+    """The tokens that open or close a turn or a result."""
 
     vendor: str = "other"
     """Whose billing rules apply: openai, anthropic, google, amazon or other."""
@@ -90,7 +92,8 @@ class Family:
     """The cap once any image has a side of over 2,000 pixels."""
     audio_tokens: int = 10
     video_tokens: int = 263
-    """For each second."""
+    low_video_tokens: int = 263
+    """For each second. The last is for a body that asks for a low resolution."""
     bills_encrypted: bool = True
     """Whether signatures and other encrypted text count as what they stand for."""
     keeps_reasoning: bool = False
@@ -105,6 +108,7 @@ class Family:
     """Whether a cache breakpoint must come straight after text."""
 
 
+@lru_cache(maxsize=1024)
 def family_of(name: str) -> Family:
     provider, model = provider_and_model(name)
     segment = (provider + model).rpartition("/")[2]  # as in us.deepseek.r1, where a dot is a dash

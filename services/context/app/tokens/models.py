@@ -8,7 +8,7 @@ from math import ceil
 from ..markup.control_tokens import NO_CONTROL_TOKENS, ControlTokens
 from ..text import is_blank
 from . import names, table
-from .families import SEPARATE_MODELS, USUAL_CONTROL_TOKENS, Family, family_of
+from .families import ALL_DELIMITERS, SEPARATE_MODELS, Family, family_of
 from .models_file import OperatorEntry
 from .prices import Prices
 from .tokenizers import ENCODINGS, BundledTokenizer, FileTokenizer, Tokenizer, TokenizerFile
@@ -31,6 +31,8 @@ class Model:
     is_unknown: bool
     """Whether a name was given, and no limit is known for it."""
     prices: Prices = ()
+    assumed_from: str | None = None
+    """The earlier version whose window or prices it has, for want of its own."""
 
     def prompt_limit(self, max_output_tokens: int = 0) -> int | None:
         """The most that an assembled string may count, by `tokenizer`."""
@@ -66,9 +68,9 @@ class Model:
         return self.is_unknown and self.family == Family(binds_thinking=None)
 
     @property
-    def control_tokens(self) -> ControlTokens:
-        """Those that text in a body must not spell. A vendor that hosts a model sees to its own."""
-        return control_tokens_of(self.family, self.tokenizer if self.exact else None)
+    def delimiters(self) -> ControlTokens:
+        """What text in a body must not spell. A vendor that hosts a model sees to its own."""
+        return delimiters_of(self.family, self.tokenizer if self.exact else None)
 
     @property
     def most_images(self) -> int:
@@ -81,7 +83,6 @@ class ModelTable:
         """Raises ValueError for a tokenizer that cannot be used."""
         self._operators = {names.table_key(e.name): e for e in entries if "[" not in e.name}
         self._operators |= {entry.name: entry for entry in entries}
-        self._windows, self._prices = table.windows(), table.prices()
         self._tokenizers: dict[str | TokenizerFile | None, Tokenizer] = {
             name: BundledTokenizer(name) for name in ENCODINGS
         }
@@ -96,40 +97,31 @@ class ModelTable:
         for name in (_ESTIMATING_ENCODING, *encodings):
             tokenizer = self._tokenizers[name]
             tokenizer.count(tokenizer.control_tokens.escape(""))
+        table.find("")  # which reads the table
 
     def resolve(self, name: str) -> Model:
-        family, keys = family_of(name), list(names.search_order(name))
-        if family.vendor == "other" and self._windows.keys().isdisjoint(keys):
+        name = names.as_written(name)
+        family, keys, listed = family_of(name), list(names.search_order(name)), table.find(name)
+        if family.vendor == "other" and not listed.entry:
             family = replace(family, binds_thinking=None)  # it may be an alias of Claude
-        entry = next((key for key in keys if key in self._windows), None)
-        window = self._windows[entry] if entry else None
         tokenizer = self._tokenizers.get(family.encoding)
         if own := self._operator_entry(name, keys):
-            entry, window = own.name, own.window or (window if own.prices else None)
+            listed = _with_operators(listed, own, name)
             tokenizer = self._tokenizers.get(own.tokenizer or own.encoding, tokenizer)
         return Model(
-            entry=entry,
-            window=window,
+            entry=listed.entry,
+            window=listed.window,
             tokenizer=tokenizer or self._tokenizers[_ESTIMATING_ENCODING],
             exact=tokenizer is not None,
             family=family,
-            is_unknown=window is None and not is_blank(name),
-            prices=self._prices_of(name, keys, own),
+            is_unknown=listed.window is None and not is_blank(name),
+            prices=listed.prices,
+            assumed_from=listed.assumed_from,
         )
-
-    def _prices_of(self, name: str, keys: list[str], own: OperatorEntry | None) -> Prices:
-        """A window holds for longer names too, but a price does not: gpt-5-mini is not gpt-5."""
-        model = names.undated(name)
-        same = (key for key in keys if key in self._prices and names.undated(key) == model)
-        listed = self._prices.get(next(same, ""), ())
-        if own and own.prices and (not listed or names.undated(own.name) == model):
-            return own.prices
-        return listed
 
     def _operator_entry(self, name: str, keys: list[str]) -> OperatorEntry | None:
         """An entry for `gpt-4` covers `gpt-4-0613`, but not `gpt-4-turbo`: another model."""
-        written = names.as_written(name)
-        for key in (*names.stems(written), *names.stems(names.without_provider(written)), *keys):
+        for key in (*names.stems(name), *names.stems(names.without_provider(name)), *keys):
             if key in self._operators:
                 return self._operators[key]
             if key in SEPARATE_MODELS:
@@ -137,16 +129,24 @@ class ModelTable:
         return None
 
 
+def _with_operators(listed: table.Listing, own: OperatorEntry, name: str) -> table.Listing:
+    window = own.window or (listed.window if own.prices else None)
+    is_guess = listed.assumed_from or not listed.prices
+    if own.prices and (is_guess or names.undated(own.name) == names.undated(name)):
+        return table.Listing(own.name, window, own.prices)
+    return listed._replace(entry=own.name, window=window)
+
+
 def margin_for(estimate: int) -> int:
     return estimate * 100 // _ESTIMATED_REQUEST_PERCENT - estimate
 
 
 @lru_cache
-def control_tokens_of(family: Family, tokenizer: Tokenizer | None = None) -> ControlTokens:
+def delimiters_of(family: Family, tokenizer: Tokenizer | None = None) -> ControlTokens:
     if family.is_hosted:
         return NO_CONTROL_TOKENS
     own = tokenizer.control_tokens if tokenizer else NO_CONTROL_TOKENS
-    return own.for_a_body([*USUAL_CONTROL_TOKENS, *family.control_tokens])
+    return own.narrowed(ALL_DELIMITERS, plus=family.delimiters)
 
 
 def _usual_reserve(window: int) -> int:

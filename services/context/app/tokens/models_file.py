@@ -7,7 +7,7 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from ..text import canonical
+from ..text import canonical, read_utf8
 from .prices import Prices, Tier
 from .tokenizers import ENCODINGS, TokenizerFile
 
@@ -29,7 +29,7 @@ def read_models_file(file: str | PathLike[str] | None) -> list[OperatorEntry]:
     if file is None:
         return []
     path, read_bytes = Path(file), cache(Path.read_bytes)  # entries may share a tokenizer
-    table = tomllib.loads(path.read_text("utf-8-sig"))
+    table = tomllib.loads(read_utf8(path))
     return [_entry(name, fields, path.parent, read_bytes) for name, fields in table.items()]
 
 

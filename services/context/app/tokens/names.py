@@ -19,6 +19,9 @@ _WINDOW_HINT = re.compile(r"\[\w+\]$")  # [1m]
 _VERSION_MARK = re.compile(r"(?<![\d.])(\d)[-p_](\d|[1-9]\d)(?=$|[-:@])")
 _DOT_ZERO = re.compile(r"(?<=\d)\.0(?=$|[-:@])")  # claude-sonnet-4-0 is claude-sonnet-4
 _SNAPSHOT = re.compile(r"([-@](20\d\d-?\d\d-?\d\d|latest))?(-v\d+:\d+|-v1)?$")
+# The first number in a name, unless it is a size such as 8b, or a date.
+_VERSION = re.compile(r"\D+(?P<version>(?P<major>\d)(\.(?P<minor>\d\d?))?)(?=$|[-:@])")
+_TENTHS = 21  # how far to look
 _SUFFIX_MARKS = "-:@"  # as in -mini, :free and @20251001
 
 
@@ -64,6 +67,17 @@ def search_order(name: str) -> Iterator[str]:
             for form in dict.fromkeys([stem, without_snapshot(stem)]):
                 yield from (provider + form for provider in providers)
             yield from (stem, stem.replace(":", "-"))  # Ollama writes gpt-oss-20b as gpt-oss:20b
+
+
+def other_versions(name: str) -> tuple[list[str], list[str]]:
+    """The same name with each higher version, and with each lower one. The nearest come first."""
+    provider, model = provider_and_model(name)
+    if not (found := _VERSION.match(model)):
+        return [], []
+    own = 10 * int(found["major"]) + min(int(found["minor"] or 0), 9)
+    start, end = provider + model[: found.start("version")], model[found.end() :]
+    later, earlier = range(own + 1, own + _TENTHS), range(own - 1, max(9, own - _TENTHS), -1)
+    return [f"{start}{n / 10:g}{end}" for n in later], [f"{start}{n / 10:g}{end}" for n in earlier]
 
 
 def stems(name: str) -> Iterator[str]:

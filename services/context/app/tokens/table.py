@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from statistics import median_low
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,6 +15,38 @@ from .prices import Prices
 
 # Unlike "auto", "v3" or "claude-opus", which could be the start of any model's name.
 _NAMES_ONE_MODEL = re.compile(r"[a-z]{2}.*(\d|-latest$)")
+
+# LiteLLM lists some of these makers' models only under the maker's name.
+_MAKERS = ("gemini/gemini-", "xai/grok-")
+
+
+class Listing(NamedTuple):
+    entry: str | None
+    window: int | None
+    prices: Prices
+    assumed_from: str | None = None
+
+
+@lru_cache(maxsize=1024)
+def find(name: str) -> Listing:
+    """A version that is later than those listed takes what it lacks from the one before it."""
+    own, (later, earlier) = _listed(name), names.other_versions(name)
+    if (own.window and own.prices) or any(_listed(one).prices for one in later):
+        return own
+    known = [one for one in map(_listed, earlier) if one.window and (one.prices or not own.window)]
+    if not known:
+        return own
+    before = next((one for one in known if one.prices), known[0])  # a price is of that very line
+    sized = own if own.window else before
+    return Listing(sized.entry, sized.window, own.prices or before.prices, before.entry)
+
+
+def _listed(name: str) -> Listing:
+    """A window holds for longer names too, but a price does not: gpt-5-mini is not gpt-5."""
+    keys, model = list(names.search_order(name)), names.undated(name)
+    entry = next((key for key in keys if key in windows()), None)
+    same = (key for key in keys if key in prices() and names.undated(key) == model)
+    return Listing(entry, windows().get(entry or ""), prices().get(next(same, ""), ()))
 
 
 class _File(msgspec.Struct):
@@ -56,4 +89,6 @@ def prices() -> dict[str, Prices]:
 
 def _read() -> dict[str, tuple[int | None, Prices]]:
     data = files(__package__).joinpath("table.json").read_bytes()
-    return msgspec.json.decode(data, type=_File).models
+    models = msgspec.json.decode(data, type=_File).models
+    bare = {name.partition("/")[2]: models[name] for name in models if name.startswith(_MAKERS)}
+    return models | {name: entry for name, entry in bare.items() if name not in models}

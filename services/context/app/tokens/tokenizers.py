@@ -97,16 +97,16 @@ class FileTokenizer:
             and (token.special or token.control or _TAG.fullmatch(token.content))
         }
         # Any character that the vocabulary lacks gives the unknown token, so that proves nothing.
-        self._control_ids = {n for n, token in control.items() if "unk" not in token.lower()}
+        self._control = {n: token for n, token in control.items() if "unk" not in token.lower()}
         self.control_tokens = ControlTokens(
-            control.values(), self._has_control_token if source.normalizer else None
+            control.values(), self._control_tokens_in if source.normalizer else None
         )
 
     def count(self, text: str) -> int:
         return len(self._encode(text))
 
-    def _has_control_token(self, text: str) -> bool:
-        return not self._control_ids.isdisjoint(self._encode(text).ids)
+    def _control_tokens_in(self, text: str) -> list[str]:
+        return [self._control[number] for number in self._control.keys() & self._encode(text).ids]
 
     def _encode(self, text: str) -> Any:
         try:

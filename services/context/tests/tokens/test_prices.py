@@ -72,3 +72,38 @@ def test_a_models_file_sets_prices_and_may_leave_the_rest(tmp_path):
 def test_bad_prices_are_refused(tmp_path, prices, said):
     with pytest.raises(ValueError, match=said):
         table_with(tmp_path, f"acme = {{ prices = {prices} }}")
+
+
+@pytest.mark.parametrize(
+    ("name", "like"),
+    [
+        ("claude-opus-5-6", "claude-opus-5-5"),
+        ("claude-sonnet-5-6[1m]", "claude-sonnet-5-5"),
+        ("us.anthropic.claude-sonnet-6-20270301-v1:0", "us.anthropic.claude-sonnet-5-5"),
+        ("gpt-7-sol", "gpt-6.2-sol"),
+        ("gemini-5-argon", "gemini/gemini-4-argon"),
+    ],
+)
+def test_a_later_version_is_assumed_to_be_like_the_one_before(name, like):
+    new, old = TABLE.resolve(name), TABLE.resolve(like)
+    assert (new.window, new.prices, old.assumed_from) == (old.window, old.prices, None)
+    assert (bool(new.prices), bool(new.assumed_from), new.is_unknown) == (True, True, False)
+
+
+@pytest.mark.parametrize("name", ["gemini/gemini-4-argon", "xai/grok-4.3"])
+def test_a_bare_name_is_the_makers_own(name):
+    bare, own = TABLE.resolve(name.partition("/")[2]), TABLE.resolve(name)
+    assert (bare.window, bare.prices, bare.assumed_from) == (own.window, own.prices, None)
+
+
+def test_gemini_4_shares_its_window_with_its_reply():
+    limits = [
+        TABLE.resolve(name).body_limit(200_000) for name in ("gemini-3-pro", "gemini-4-argon")
+    ]
+    assert limits == [1_048_576 * 9 // 10, 848_576 * 9 // 10]
+
+
+def test_a_models_file_in_utf_16_is_refused_with_the_cure(tmp_path):
+    (tmp_path / "models.toml").write_text("acme = {}", "utf-16")
+    with pytest.raises(ValueError, match="Save it as UTF-8"):
+        read_models_file(tmp_path / "models.toml")
