@@ -8,7 +8,7 @@ from .errors import field_error
 from .text import canonical
 
 Role = Literal["system", "user", "assistant", "tool"]
-Action = Literal["clipped", "cleared", "dropped"]
+Action = Literal["clipped", "cleared", "dropped", "escaped"]
 
 # Each role that history may have, and the role that it counts as.
 ROLES: dict[str, Role] = {
@@ -73,7 +73,7 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class MessageEdit:
-    """What trimming did to a message. `index` is its place in the array as it was sent."""
+    """What was done to a message. `index` is its place in the array as it was sent."""
 
     index: int
     action: Action

@@ -20,15 +20,6 @@ def has_lone_surrogate(text: str) -> bool:
     return bool(_SURROGATE.search(text))
 
 
-def without_reminders(text: str) -> str:
-    """Less the `<system-reminder>` blocks that coding agents add to a user's message."""
-    own, *opened = text.split("<system-reminder>")
-    if not opened:
-        return text
-    rests = (piece.rpartition("</system-reminder>")[2] for piece in opened)
-    return (own + "".join(rests)).strip()
-
-
 def split_at_last_reminders(text: str) -> tuple[str, str]:
     """What comes before the `<system-reminder>` blocks that end it, and those blocks."""
     start, opener = len(text), "<system-reminder>"

@@ -1,6 +1,5 @@
 """What an adapter does. The defaults suit an array of messages with string or list content."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,13 +19,6 @@ from .signs import Signs
 from .vocabulary import Vocabulary
 
 BLANK_LINE = "\n\n"
-# A few words of what each agent says.
-_SUMMARY_REQUEST = re.compile(
-    "Your task is to create a detailed summary of th"  # Claude Code
-    "|CONTEXT CHECKPOINT COMPACTION"  # Codex
-    "|(Generate a new|A previous|Critically evaluate the) <state_snapshot>"  # Gemini CLI
-    r"|Here is the conversation so far:\s+<conversation>"  # opencode
-)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -66,6 +58,8 @@ class Layout:
     clears_results: bool = False
     """Whether that is by clearing results."""
     asks_for_summary: bool = False
+    low_resolution: bool = False
+    """Whether it asks for its media to be read at a low resolution."""
     must_say_json: bool = False
     """Whether the provider refuses it unless a message has that word."""
 
@@ -142,10 +136,6 @@ class Api(ABC):
 
     @abstractmethod
     def read(self, item: Json, path: str) -> Reading: ...
-
-    def asks_for_summary(self, item: Json, reading: Reading) -> bool:
-        """Whether it is how an agent asks for its history to be summarised."""
-        return reading.role == "user" and bool(_SUMMARY_REQUEST.search(reading.own_words))
 
     def role_of(self, item: Json) -> Role | None:
         return message_role(item)

@@ -4,6 +4,7 @@ Its parser takes any key in camelCase or snake_case, and one object in place of 
 """
 
 import re
+from math import inf
 from typing import Any, ClassVar
 
 from ..errors import field_error
@@ -46,6 +47,7 @@ from .vocabulary import (
 # Where a response has one of these, the model may be shown nothing else of it.
 _OUTPUT_KEYS = ("output", "error")
 _KEPT_CHARACTERS = 200  # of a cleared response
+_OF_A_VIDEO = ("startOffset", "endOffset", "fps")
 _WITH_METADATA = ("part", "video", "speech", "document", "spreadsheet", "audio", "image")
 
 
@@ -87,11 +89,27 @@ def _signature(_: PartReader, part: Json, key: str) -> list[Part]:
 def _media(reader: PartReader, part: Json, key: str) -> list[Part]:
     kind, data = string_at(part[key], *_MIME_TYPE), string_at(part[key], "data")
     label = "" if data else label_of_link(reader, part, key)
-    if kind.startswith(("audio/", "video/")):
-        return [Media("audio" if kind.startswith("audio/") else "video", data, label=label)]
+    detail = "low" if _is_low(inner(_field(part, "mediaResolution"), "level")) else None
+    if kind.startswith("audio/"):
+        return [Media("audio", data, label=label)]
+    if kind.startswith("video/"):
+        shown = _field(part, "videoMetadata")
+        start, end, rate = (_number(_field(shown, key)) for key in _OF_A_VIDEO)
+        span = start, end or inf
+        return [Media("video", data, detail, label, span=span, frame_rate=rate or 1)]
     if kind.startswith("image/") or not kind:
-        return [Media("image", data, label=label)]
+        return [Media("image", data, detail, label)]
     return [Media("document", data and f"data:{kind};base64,{data}", label=label)]
+
+
+def _is_low(resolution: object) -> bool:
+    return str(resolution).upper() in ("MEDIA_RESOLUTION_LOW", "1")
+
+
+def _number(value: object) -> float:
+    """Such as 0.5, or the duration "90s". Anything else is 0."""
+    found = re.fullmatch(r"(\d{1,9}(\.\d*)?)s?", compact(value))
+    return float(found[1]) if found else 0
 
 
 def _call(reader: PartReader, part: Json, key: str) -> list[Part]:
@@ -167,7 +185,9 @@ class Gemini(Api):
                 for key in (key for key in spellings if key not in body):
                     body.set(key, None)
         layout = super().layout(body, model)
-        layout.reply_tokens = as_count(_field(_of_body(body, _CONFIG), "maxOutputTokens")) or 0
+        config = _of_body(body, _CONFIG)
+        layout.reply_tokens = as_count(_field(config, "maxOutputTokens")) or 0
+        layout.low_resolution = _is_low(_field(config, "mediaResolution"))
         layout.model_in_path = True
         layout.takes_system = not any(map(body.get, _CACHED))
         return layout

@@ -32,8 +32,9 @@ class OpenAIApi(Api):
     def add_breakpoint(
         self, item: Json, family: Family, point: Json | None, *, before_end: bool
     ) -> bool:
-        # The legacy function role takes only a string.
-        end = None if item.get("role") == "function" else self.read(item, "body").end
+        # The legacy function role takes only a string, and an agent's message may be encrypted.
+        takes_one = item.get("role") != "function" and type_of(item) != "agent_message"
+        end = self.read(item, "body").end if takes_one else None
         if parts := self.as_parts(end) if end else []:
             parts[-1][OPENAI_BREAKPOINT] = {"mode": "explicit"}
         return bool(parts)

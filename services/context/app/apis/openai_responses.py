@@ -1,7 +1,18 @@
 """OpenAI's Responses API. Its array holds messages, and also items for calls and reasoning."""
 
 from .api import Layout, content_of, message_role
-from .body import Body, Json, decode_again, encode, inner, objects, string_at, type_of, wrong_type
+from .body import (
+    Body,
+    Json,
+    decode,
+    decode_again,
+    encode,
+    inner,
+    objects,
+    string_at,
+    type_of,
+    wrong_type,
+)
 from .common_parts import CLAUDE_BREAKPOINT, COMMON, media
 from .openai import OpenAIApi, forces_a_call, read_tool
 from .parts import Loaded, Opaque, Part, Reading, Result, Slot, Summary, Text, Tool, Tools, ToolUse
@@ -75,6 +86,7 @@ class OpenAIResponses(OpenAIApi):
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
         layout.history_on_provider = any(map(body.get, ("previous_response_id", "conversation")))
+        layout.asks_for_summary = any(map(_is_compaction_trigger, layout.items[-2:]))
         if (context := inner(body.get("reasoning"), "context")) in ("all_turns", "current_turn"):
             layout.keeps_reasoning = context == "all_turns"
         return layout
@@ -110,6 +122,11 @@ class OpenAIResponses(OpenAIApi):
             role = message_role(item)
             end = Slot(item, "content") if role in ("user", "tool") else None
             return Reading(role or "tool", reader.fields(item, ["content"]), end)
+        if kind == "agent_message" and not item.get("agent"):  # or the provider runs that agent
+            content_of(item, path)
+            between = string_at(item, "author"), string_at(item, "recipient")
+            parts = reader.fields(item, ["content"])
+            return Reading("user", parts, Slot(item, "content"), between=between)
         if kind.endswith(("_output", "_response")):
             return _read_output(reader, item, path)
         parts = reader.part(item)
@@ -121,9 +138,6 @@ class OpenAIResponses(OpenAIApi):
             answers, tool = string_at(item, "approval_request_id"), string_at(item, "name", "type")
             parts = [Result.in_fields(parts, answers, tool)]
         return Reading("assistant", parts)
-
-    def asks_for_summary(self, item: Json, reading: Reading) -> bool:
-        return type_of(item) == "compaction_trigger" or super().asks_for_summary(item, reading)
 
     def is_message(self, item: Json) -> bool:
         """Other items may have a role too, but no content."""
@@ -143,6 +157,10 @@ class OpenAIResponses(OpenAIApi):
         # A provider that stores the conversation keeps its items but not its instructions, so a
         # directive that went in as an item would pile up, once for each turn.
         return is_new and isinstance(item.get("content"), str)
+
+
+def _is_compaction_trigger(data: bytes) -> bool:
+    return b"compaction_trigger" in data and type_of(decode(data, "body")) == "compaction_trigger"
 
 
 def _shown(tool: Json) -> list[Tool]:

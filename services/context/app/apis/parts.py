@@ -3,20 +3,20 @@
 A part points into the decoded item that it was read from, so editing the part edits that item.
 """
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from itertools import dropwhile
+from math import inf
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
 from ..messages import Role
-from ..text import without_reminders
+from ..trimming.outlines import Kind
+from ..trimming.speakers import kind_between_agents, kind_of, length_of, without_notices
 from .body import Json, compact
 
 BUILT_IN_TOKENS = 700
 _SHORT = 1000  # characters
-_UNCHANGED = re.compile(r"\b(unchanged|not changed|no changes?) since\b|^\W*file unchanged", re.I)
 
 MediaKind = Literal["image", "document", "audio", "video"]
 
@@ -73,6 +73,9 @@ class Media(Struct, Leaf):
     """What a person would know a linked file by."""
     part: Json | None = None
     """If a text part could take its place."""
+    span: tuple[float, float] = (0, inf)
+    frame_rate: float = 1
+    """Of a video: the seconds that the model is shown, and the frames in each."""
 
 
 class Encrypted(Struct, Leaf):
@@ -136,8 +139,8 @@ class ToolUse(Group):
     """Whether the provider runs the tool. None if only the result can tell."""
 
     @property
-    def digest(self) -> int:
-        return hash((self.tool, *(str(t) for t in find(Text, self.content) if t.is_arguments)))
+    def arguments(self) -> str:
+        return "".join(str(text) for text in find(Text, self.content) if text.is_arguments)
 
 
 class Result(Group):
@@ -152,9 +155,9 @@ class Result(Group):
     """What the model reads around a placeholder."""
 
     @property
-    def points_back(self) -> bool:
-        text = without_reminders("".join(map(str, find(Text, self.content))))
-        return len(text) <= _SHORT and bool(_UNCHANGED.search(text))
+    def length(self) -> int:
+        text = "".join(map(str, find(Text, self.content)))
+        return length_of(text, media=len(find(Media, self.content)))
 
     @classmethod
     def at(cls, slot: Slot, content: list["Part"], call: str, tool: str = "") -> "Result":
@@ -179,12 +182,14 @@ class Reading(Struct):
     """One item of a conversation: a message, or a call or result that stands alone."""
 
     role: Role
-    """`user` is a person's message, and `tool` is anything else that follows an assistant's."""
+    """`tool` is whatever follows an assistant's message and has nothing of a user's."""
     parts: list[Part]
     end: Slot | None = None
     """Where text can go to follow all else in a user message or a result, if anywhere."""
     expires: bool = False
     """Whether the model stops reading it once a user message follows."""
+    between: tuple[str, str] | None = None
+    """Its author and recipient, if it is from one agent to another."""
 
     # These follow from `parts`.
     calls: list[ToolUse] = []
@@ -220,7 +225,7 @@ class Reading(Struct):
             return self
         unread = {id(result) for result in self.results if result.call in calls}
         parts = [part for part in self.parts if id(part) not in unread]
-        reading = Reading(self.role, parts, self.end, self.expires)
+        reading = Reading(self.role, parts, self.end, self.expires, self.between)
         if unread and self.role != "user" and not reading.ending:
             reading.end = None
         return reading
@@ -256,9 +261,9 @@ class Reading(Struct):
 
     @property
     def own_words(self) -> str:
-        """A message's text, apart from results, documents and the reminders that agents add."""
+        """A message's text, apart from results, documents and the notices that agents add."""
         texts = (str(part) for part in self.parts if isinstance(part, Text) and part.clippable)
-        return "\n".join(filter(str.strip, map(without_reminders, texts)))
+        return "\n".join(filter(str.strip, map(without_notices, texts)))
 
     @property
     def short_words(self) -> str:
@@ -267,10 +272,14 @@ class Reading(Struct):
         return words if len(words) <= _SHORT else ""
 
     @property
-    def is_user_request(self) -> bool:
-        """Whether a person wrote it."""
-        has_more = any(isinstance(part, (Media, Document, Opaque)) for part in self.parts)
-        return self.role == "user" and bool(has_more or self.own_words)
+    def kind(self) -> tuple[Kind | None, int]:
+        """By its shape alone, and its source."""
+        if self.role != "user":
+            return None, 0
+        if self.between:
+            return kind_between_agents(*self.between)
+        has_media = any(isinstance(part, (Media, Document, Opaque)) for part in self.parts)
+        return kind_of(self.own_words, has_media=has_media)
 
     @property
     def replaceable_images(self) -> list[Json]:

@@ -35,6 +35,8 @@ class StringFitting(Struct, frozen=True, kw_only=True):
     taken_elsewhere: int
     """Room that memories must leave for history that the caller sends itself."""
     fresh_nonce: bool
+    asked: int = 0
+    """The caller's own limit, while a higher one is tried."""
 
     def oldest_first(self, memory_share: float) -> Fitted:
         costs, pieces = self.costs, self.costs.pieces
@@ -66,14 +68,21 @@ class StringFitting(Struct, frozen=True, kw_only=True):
             # Each entry is counted with a newline after it, which the last one doesn't have.
             most = free + 1 - slack
             preferred = min(most, free + 1 - held)
-            room = Room(limit=self.limit, most=most, preferred=preferred, marker=history.marker)
+            memories = self._memories.total(self._memories.choose(min(held, self._most(slack))))
+            room = Room(
+                limit=self.limit,
+                most=most,
+                preferred=preferred,
+                marker=history.marker,
+                memories=memories,
+            )
             cut = Cut()
-            if whole > preferred:  # only then are the outlines worked out
-                cut = plan_cut(history.outlines, room, Policy(), history.savings)
+            if whole > room.uncut:  # only then are the outlines worked out
+                cut = plan_cut(history.outlines, room, Policy(thins_task=True), history.savings)
             if cut.needed is not None:
                 # That is from the pieces' counts. Trying it raises a higher number if it is short.
                 needed = max(cut.needed - 1 + costs.besides_history + slack, self.limit + 1)
-                replace(self, limit=needed).stable(hold_room=False)
+                replace(self, limit=needed, asked=self.asked or self.limit).stable(hold_room=False)
                 raise self._too_small(needed)
             texts = history.apply(cut)
             edits = [
@@ -105,4 +114,4 @@ class StringFitting(Struct, frozen=True, kw_only=True):
     def _too_small(self, needed: int) -> ContextError:
         """A retry draws another nonce, which may cost more than this one."""
         extra = self.costs.dearest_nonce_extra() if self.fresh_nonce else 0
-        return budget_too_small(self.limit_field, self.limit, needed + extra)
+        return budget_too_small(self.limit_field, self.asked or self.limit, needed + extra)

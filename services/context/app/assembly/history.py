@@ -8,6 +8,7 @@ from ..apis.shortening import DROPPED, clear, clip, quoting
 from ..formatter import PIECE_BREAK
 from ..messages import Message, role_of
 from ..trimming.outlines import CallOutline, Outline, ResultOutline, task_of
+from ..trimming.speakers import in_context, kind_of
 from ..trimming.stable import Cut
 from .oldest_first import Link
 from .plain_messages import PlainMessage
@@ -57,7 +58,8 @@ class StableHistory:
 
     @cached_property
     def outlines(self) -> list[Outline]:
-        return [self._outline(*pair) for pair in links_of(self._messages, self._pieces).items()]
+        links = links_of(self._messages, self._pieces)
+        return in_context(self._outline(index, link) for index, link in links.items())
 
     def apply(self, cut: Cut) -> dict[int, str]:
         pieces = dict(self._pieces)
@@ -84,8 +86,9 @@ class StableHistory:
         if len(pieces) == len(self._pieces):
             return pieces
         note = DROPPED + "".join(self._quote(self._indexes[at]) for at in cut.quoted)
-        if task := task_of(self.outlines):
-            last = self._indexes[task[-1]]
+        first_gone = min(at for at, action in cut.actions.items() if action == "dropped")
+        if task := [at for at in task_of(self.outlines) if self._indexes[at] in pieces]:
+            last = self._indexes[max((at for at in task if at < first_gone), default=task[-1])]
             return pieces | {last: pieces[last] + PIECE_BREAK + note}
         first = next(iter(pieces))
         return pieces | {first: note + PIECE_BREAK + pieces[first]}
@@ -98,22 +101,22 @@ class StableHistory:
     def _outline(self, index: int, link: Link) -> Outline:
         sent, tokens = self._messages[index], self._count(self._pieces[index] + PIECE_BREAK)
         reading = (message := PlainMessage(sent)).read()
-        is_reminder = bool(reading.texts) and not reading.own_words
-        digests = {call.id: hash((call.name, call.arguments)) for call in sent.tool_calls}
+        has_media = not all(part.is_text or part.is_tool_result for part in sent.parts)
+        kind, source = kind_of(reading.own_words, has_media=has_media)
+        results = tuple(ResultOutline(call=link.answers, length=r.length) for r in reading.results)
+        calls = {c.id: CallOutline(c.id).of(c.name, c.arguments) for c in sent.tool_calls}
         if is_worth_clipping := tokens > _WORTH_CLIPPING and link.role != "system":
             self._clip(message, 0)
         return Outline(
             role=reading.role,
             tokens=tokens,
             unclippable=self._cost(message) if is_worth_clipping else tokens,
-            calls=tuple(CallOutline(one, digest=digests.get(one, 0)) for one in link.calls),
-            results=tuple(
-                ResultOutline(call=link.answers, points_back=result.points_back)
-                for result in reading.results
-            ),
+            calls=tuple(calls.get(one, CallOutline(one)) for one in link.calls),
+            results=results,
             answers=(link.answers,) if link.answers else (),
             quote=self._count(quote) + 1 if (quote := self._quote(index)) else 0,
-            is_reminder=is_reminder,
+            kind=kind if reading.role == "user" else None,
+            source=source,
             is_pinned=any(part.type == "compaction" for part in sent.parts),
         )
 

@@ -76,9 +76,11 @@ class Cost(msgspec.Struct):
 
 
 class Billing:
-    def __init__(self, model: Model, api_vendor: str) -> None:
+    def __init__(
+        self, model: Model, api_vendor: str, *, low_resolution: bool = False, errs_low: bool = False
+    ) -> None:
         """`api_vendor` is assumed for a model that we know nothing about, unless it is OpenAI,
-        whose APIs serve any model.
+        whose APIs serve any model. With `errs_low`, media whose cost we only guess count half.
         """
         family = model.family
         if family.vendor == "other" and model.exact:
@@ -92,7 +94,8 @@ class Billing:
         self.family, self.overheads, self._is_exact = family, overheads, model.exact
         self._count = model.tokenizer.count
         self.factor = 1.0 if model.exact else family.factor
-        self.rules = (model.tokenizer, model.exact, family)
+        self._low_resolution, self._errs_low = low_resolution, errs_low
+        self.rules = (model.tokenizer, model.exact, family, low_resolution, errs_low)
         """All that its counts depend on."""
         self._clipped = ceil(CLIPPED_TOKENS * self.factor)
 
@@ -166,10 +169,14 @@ class Billing:
     def _estimate(self, leaf: Media | Encrypted | Reasoning, cost: Cost) -> int:
         cost.is_estimate = True
         if isinstance(leaf, Media):
+            if self._low_resolution:
+                leaf = msgspec.structs.replace(leaf, detail="low")
             media = media_cost(leaf, self.family, self.text)
             cost.has_unseen_media |= not media.is_seen
             cost.has_large_image |= media.is_large_image
-            return media.tokens if media.is_seen else self._with_margin(media.tokens)
+            if media.is_seen:
+                return media.tokens
+            return media.tokens // 2 if self._errs_low else self._with_margin(media.tokens)
         if isinstance(leaf, Reasoning):  # its readable form may be only a summary
             cost.reasoning += max(self.text(leaf.text), self._decrypted(leaf.encrypted_length))
         return self._decrypted(leaf.length) if isinstance(leaf, Encrypted) else 0

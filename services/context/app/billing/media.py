@@ -39,9 +39,12 @@ def media_cost(media: Media, family: Family, count: Callable[[str], int]) -> Med
         return MediaCost(_image_tokens(*_UNSEEN_IMAGE, media.detail, family), media.detail == "low")
     data = _inline_bytes(media.data, len(media.data))
     if media.kind != "document":
-        seconds = _seconds(data) or len(data) / _BYTES_A_SECOND[media.kind]
-        rate = family.audio_tokens if media.kind == "audio" else family.video_tokens
-        return MediaCost(ceil(seconds * rate) or _UNSEEN_RECORDING_TOKENS)
+        seconds, rate = _seconds(data) or len(data) / _BYTES_A_SECOND[media.kind], 0.0
+        if media.kind == "video":
+            whole = family.low_video_tokens if media.detail == "low" else family.video_tokens
+            rate = (whole - family.audio_tokens) * media.frame_rate
+        shown = max(0, min(seconds, media.span[1]) - media.span[0])
+        return MediaCost(ceil(shown * (rate + family.audio_tokens)) or _UNSEEN_RECORDING_TOKENS)
     if media.data.startswith(("data:text/", "data:application/json", "data:application/xml")):
         return MediaCost(count(data.decode(errors="replace")), is_seen=True)
     return MediaCost((_pages(data) or ceil(len(data) / _BYTES_A_PAGE) or 1) * family.page_tokens)
@@ -84,7 +87,7 @@ def _image_tokens(width: float, height: float, detail: object, family: Family) -
     if family.vendor == "anthropic":
         return min(ceil(width / 28) * ceil(height / 28), family.most_image_tokens)
     if family.image_tokens:
-        return family.image_tokens
+        return family.image_tokens // 4 if detail == "low" else family.image_tokens
     if family.image_tiles:
         base, per_tile = family.image_tiles
         if detail == "low":

@@ -70,6 +70,15 @@ class Budget:
             outlines[at] = outline
         return outlines
 
+    def without_reasoning(self, items: Sequence[Item]) -> list[Outline]:
+        """An item that has nothing else goes with it."""
+        outlines = self.outlines(items)
+        for at, own in ((n, i.outline) for n, i in enumerate(items) if i.outline.has_reasoning):
+            emptied = own.tokens if own.tokens == self.billing.overheads.message else 0
+            kept = outlines[at].plus(outlines[at].reasoning - own.reasoning - emptied)
+            outlines[at] = replace(kept, reasoning=0)
+        return outlines
+
     def tool_tokens(self, items: Sequence[Item]) -> int:
         loaded = {name for item in items for name in item.outline.loads}
         return self.tools.tokens + sum(self.tools.deferred.get(name, 0) for name in loaded)

@@ -18,6 +18,7 @@ from ..limits import NO_LIMITS, Limits
 from ..messages import Role
 from ..tokens.families import Family
 from ..trimming.outlines import Outline
+from ..trimming.speakers import asks_for_summary, in_context
 from .outlining import Outliner
 
 
@@ -73,6 +74,9 @@ class Conversation:
         if layout.history_on_provider or any(item.outline.affects_others for item in self.items):
             self._hide_what_the_model_skips()
             self._match_results_with_calls()
+        visible = self.visible
+        for item, outline in zip(visible, in_context(one.outline for one in visible), strict=True):
+            item.outline = outline
         self._as_sent = self._encoded()
 
     # Looking
@@ -99,8 +103,24 @@ class Conversation:
     @property
     def asks_for_summary(self) -> bool:
         """Of its history. The request for one comes after the model's last answer."""
-        newest = takewhile(lambda item: item.role != "assistant", reversed(self.items))
-        return self.layout.asks_for_summary or any(one.outline.asks_for_summary for one in newest)
+        newest = list(takewhile(lambda item: item.role != "assistant", reversed(self.items)))
+        said = (self.read(item).own_words for item in newest[:3] if item.role == "user")
+        has_history = len(newest) < len(self.items)
+        is_said = any(asks_for_summary(words, has_history=has_history) for words in said)
+        return self.layout.asks_for_summary or is_said
+
+    @property
+    def before_pause(self) -> list[Item]:
+        """The visible items, less what the model has said so far in a turn that it is to resume.
+
+        The provider wants the paused request again, so that may not change any edit. A prefill,
+        which is only text, is no such turn.
+        """
+        items = self.visible
+        tail = [*takewhile(lambda one: one.role == "assistant", (i.outline for i in items[::-1]))]
+        is_paused = any(one.calls or one.results or one.has_reasoning for one in tail)
+        may_pause = self.layout.may_pause and self.family.vendor in ("anthropic", "other")
+        return items[: -len(tail)] if is_paused and may_pause else items
 
     @property
     def changed(self) -> bool:
@@ -138,9 +158,11 @@ class Conversation:
         self._outline_again(item)
 
     def _outline_again(self, item: Item) -> None:
-        item.outline = self._outliner.outline(item.data, "body", item.results_for_code)
-        if item.role_by_call:
-            item.outline = replace(item.outline, role=item.role_by_call)
+        """No edit of ours changes who spoke."""
+        new = self._outliner.outline(item.data, "body", item.results_for_code)
+        role, kind = item.role_by_call or new.role, item.outline.kind
+        is_same = (role, kind) == (new.role, new.kind)
+        item.outline = new if is_same else replace(new, role=role, kind=kind)
 
     def append(self, item: Item, text: str) -> None:
         with self.editing(item) as value:

@@ -1,4 +1,4 @@
-"""Keeps what users and tools wrote from posing as a memory's tag, or as a model's control token."""
+"""Keeps what users and tools wrote from posing as a memory's tag, or as the edge of a turn."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,16 +9,17 @@ from .conversation import Conversation, Item
 from .directive import Directive
 
 
-def escape_forged_tags(conversation: Conversation, directive: Directive) -> None:
-    forged = [item for item in conversation.visible if item.outline.has_memory_tag]
-    _escape(conversation, directive, forged, escape_memory_tags)
-
-
-def escape_control_tokens(
-    conversation: Conversation, directive: Directive, control: ControlTokens
-) -> None:
-    spelt = [item for item in conversation.visible if item.outline.has_control_token]
-    _escape(conversation, directive, spelt, control.escape_each)
+def escape_forgeries(
+    conversation: Conversation, directive: Directive, delimiters: ControlTokens, *, tags: bool
+) -> dict[Item, int]:
+    """`tags`: those of memories too. Returns the items that changed, and the tokens they gained."""
+    visible = conversation.visible
+    turns = [item for item in visible if item.outline.has_control_token]
+    memories = [item for item in visible if tags and item.outline.has_memory_tag]
+    before = {item: (item.data, item.outline.tokens) for item in turns + memories}
+    _escape(conversation, directive, turns, delimiters.escape_each)
+    _escape(conversation, directive, memories, escape_memory_tags)
+    return {i: i.outline.tokens - size for i, (data, size) in before.items() if i.data != data}
 
 
 def _escape(

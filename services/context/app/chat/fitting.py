@@ -16,6 +16,7 @@ from ..errors import budget_too_small
 from ..messages import Action, MessageEdit
 from ..trimming.outlines import Outline, task_of
 from ..trimming.room import UNLIMITED, Room
+from ..trimming.speakers import standing
 from ..trimming.stable import Cut, EarlyClearing, Policy, plan_cut
 from .breakpoints import cache_costs
 from .budget import Budget, Overflow
@@ -52,10 +53,10 @@ class Fitting(Struct, frozen=True):
         """Raises `ContextError` if it can't fit, unless the options ask for a best effort."""
         if self.conversation.layout.history_on_provider or self.conversation.family.is_speech:
             return Trimmed()
-        items = self.conversation.visible
+        items = self.conversation.before_pause
         before = self.budget.costs(items)
         image_savings, before_image_loss = self._remove_oldest_images(items)
-        outlines = self._outlines(items, memories.needs_keeping)
+        outlines = self._outlines(items, memories.needs_keeping, binds_thinking)
         room = self._room(memories, slack, binds_thinking)
         policy = self._policy(outlines, binds_thinking)
         savings = functools.cache(lambda at: self.clearer.savings(items[at]))
@@ -90,9 +91,16 @@ class Fitting(Struct, frozen=True):
 
     # What trimming is told
 
-    def _outlines(self, items: list[Item], pinned: Item | None) -> list[Outline]:
-        outlines, directive = self.budget.outlines(items), self.directive
-        if pinned:
+    def _outlines(
+        self, items: list[Item], pinned: Item | None, binds_thinking: bool
+    ) -> list[Outline]:
+        """Any cut would cost the model its bound thinking, so that is never the reason for one.
+
+        Once there is a cut, it has the room that is held for memories, or a tenth of the limit.
+        """
+        budget, directive = self.budget, self.directive
+        outlines = budget.without_reasoning(items) if binds_thinking else budget.outlines(items)
+        if pinned and pinned in items:
             at = items.index(pinned)
             outlines[at] = replace(outlines[at], is_pinned=True)
         if directive.item and directive.item.role != "system":
@@ -110,13 +118,10 @@ class Fitting(Struct, frozen=True):
         return Room(
             limit=limit,
             most=most,
-            preferred=most - max(0, memories.held - slack),
+            preferred=most - max(0, max(memories.held, binds_thinking * limit // 10) - slack),
             marker=billing.text(BLANK_LINE + DROPPED) + billing.overheads.message,
             spare=spare,
-            # Memories may take a tenth of what is spare. Bound thinking needs each cut to be made
-            # on the very step where later calls will take it to have been.
-            leeway=0 if binds_thinking else spare - spare // 10,
-            memories=min(memories.held, memories.costs.total(memories.costs.tokens)),
+            memories=memories.needed,
         )
 
     def _policy(self, outlines: list[Outline], binds_thinking: bool) -> Policy:
@@ -124,7 +129,8 @@ class Fitting(Struct, frozen=True):
         policy = Policy(
             keeps=kept_tools(options),
             early=self._early_clearing(outlines, binds_thinking),
-            trims_task=options.get("best_effort", False),
+            thins_task=options.get("best_effort", False),
+            clips_task=options.get("best_effort", False),
         )
         return replace(policy, spared=options.get("keep_results") or policy.spared)
 
@@ -146,24 +152,26 @@ class Fitting(Struct, frozen=True):
     # The edits
 
     def _remove_oldest_images(self, items: list[Item]) -> tuple[dict[int, int], int]:
-        """Keeps within the provider's cap on their number, in batches.
+        """Keeps within the provider's cap on their number, in batches. A request loses none.
 
         Returns the tokens saved in each item that lost any, and the item that brought on the
         last batch, by their places in `items`.
         """
         most, total, count, cause = self.budget.model.most_images, 0, 0, 0
         places = [at for at, item in enumerate(items) if most and item.outline.images]
+        spared, spared_images = standing([item.outline for item in items]) if places else [], 0
         for at in places:
             total += (images := items[at].outline.images)
             if items[at].outline.has_large_image:
                 most = self.budget.model.family.most_large_images or most
             batch = max(1, int(most * _IMAGE_BATCH))
             in_batches = ceil(max(0, total - most) / batch) * batch
-            due = max(total - most, min(in_batches, total - images))  # the newest loses the fewest
-            if due > count:
+            older = total - images - spared_images  # the newest loses the fewest
+            if (due := max(total - most, min(in_batches, older))) > count:
                 count, cause = due, at
+            spared_images += images * (at in spared)
         edited = {}
-        for at in places:
+        for at in (at for at in places if at not in spared):
             tokens = items[at].outline.tokens
             if count and (removed := self._remove_images(items[at], count)):
                 edited[at], count = tokens - items[at].outline.tokens, count - removed
@@ -195,8 +203,7 @@ class Fitting(Struct, frozen=True):
         with conversation.editing(item) as value:
             join_texts(conversation.api, value, conversation.read(item, value))
             reading = conversation.read(item, value)
-            kept = (one for n, one in enumerate(reading.results) if (at, n) in cut.kept)
-            spared = set(find(Text, kept))
+            spared = set(find(Text, [reading.results[n] for n in cut.whole[at]]))
             texts = [text for text in reading.clippable if text not in spared]
             tokens, start = billing.texts(texts), self.directive.start_of(item)
             clip(texts, tokens, tokens - excess, lambda: billing.texts(texts), start)

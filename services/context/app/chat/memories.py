@@ -34,6 +34,10 @@ class MemoryPlan(Struct, frozen=True, kw_only=True):
     held: int
     """The room that trimming leaves for them."""
     cap: int
+    wanted: list[int]
+    """Those that history is cut for, if they don't fit beside it."""
+    needed: int
+    """The least that those can add to a message."""
     pieces: Pieces
     candidates: Candidates
     costs: MemoryCosts
@@ -48,6 +52,8 @@ class MemoryPlan(Struct, frozen=True, kw_only=True):
 
     def choose(self, room: int, slack: int) -> tuple[str, list[MemoryUsed]]:
         """Returns their text, and every candidate's fate."""
+        if room - slack >= self.needed:  # costs that are added up one by one may come to more
+            room = max(room, self.costs.total(self.wanted) + slack)
         kept = self.pieces.only((), set(self.costs.choose(min(self.cap, room) - slack)))
         return kept.joined(), self.candidates.account(self.tokens, kept.memories)
 
@@ -58,7 +64,7 @@ class MemoryPlan(Struct, frozen=True, kw_only=True):
         if self.place and self.place.placement == "turn":
             places = (conversation.user_request, self.place.item)
             return max(map(conversation.before, places), key=len)
-        return conversation.visible
+        return conversation.before_pause
 
 
 class MemoryPlanner(Struct, frozen=True):
@@ -71,8 +77,6 @@ class MemoryPlanner(Struct, frozen=True):
         budget: Budget,
         directive: Directive,
         request: PrepareRequest,
-        *,
-        binds_thinking: bool,
     ) -> MemoryPlan:
         options, memories = request.options, request.options.get("memories", ())
         check_memories(memories)
@@ -90,18 +94,29 @@ class MemoryPlanner(Struct, frozen=True):
 
         cap = options.get("max_memory_tokens", 0)
         held, where = held_for_memories(budget.steady_limit, cap), place and place.placement
-        if "turn" in (placement(options), where) or (where == "system" and binds_thinking):
-            # They must be the same on every step, so they can't take what history happens to leave.
-            held, cap = cap or (budget.steady_limit or 0) // 10, cap or (budget.limit or 0) // 10
+        costs = candidates.costs(tokens, count(SECTION_BREAK + pieces.head + SECTION_BREAK))
+        most = held
+        # But for those at the end, they must be the same on every step, and so can't take what
+        # history happens to leave.
+        if "turn" in (placement(options), where):
+            most = cap = cap or (budget.limit or 0) // 10
+            held = options.get("max_memory_tokens") or (budget.steady_limit or 0) // 10
+        elif where == "system":
+            most = cap = cap or (budget.steady_limit or 0) // 4
         elif conversation.layout.history_on_provider:
             cap = held
+        wanted = costs.choose(most) if place else []
+        if where == "system" and not options.get("max_memory_tokens"):
+            held = costs.total(wanted)  # a change in them costs all of the cache anyway
         return MemoryPlan(
             place=place,
             held=held if request.memories_in_use else 0,
             cap=(cap or UNLIMITED) if place else 0,
+            wanted=wanted,
+            needed=max(0, count(pieces.only((), set(wanted)).joined()) - 1),
             pieces=pieces,
             candidates=candidates,
-            costs=candidates.costs(tokens, count(SECTION_BREAK + pieces.head + SECTION_BREAK)),
+            costs=costs,
             tokens=tokens,
         )
 

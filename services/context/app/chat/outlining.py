@@ -64,19 +64,23 @@ class Outliner:
         untrusted = "".join(map(str, reading.untrusted))
         cost = self._billing.item(reading) if self._billing else Cost([0] * len(reading.results))
         calls, results = reading.calls, zip(cost.results, reading.results, strict=True)
-        words = reading.short_words
+        words, (kind, source) = reading.short_words, reading.kind
         return Outline(
             role=role,
             tokens=cost.tokens,
             unclippable=cost.tokens - cost.clippable,
             reasoning=cost.reasoning,
-            calls=tuple(CallOutline(c.id, c.tool, c.hosted, c.by_code, c.digest) for c in calls),
-            results=tuple(ResultOutline(n, r.call, r.tool, r.points_back) for n, r in results),
+            calls=tuple(
+                CallOutline(c.id, c.tool, c.hosted, c.by_code).of(c.tool, c.arguments)
+                for c in calls
+            ),
+            results=tuple(ResultOutline(n, r.call, r.tool, r.length) for n, r in results),
             answers=tuple(result.call for result in whole.results if result.call),
             loads=tuple(loaded.tool for loaded in found.get(Loaded, ()) if loaded.tool),
             quote=self._billing.text(quoting(words)) + 1 if words and self._billing else 0,
             is_pinned=Summary in found,
-            is_reminder=role == "user" and not reading.is_user_request,
+            kind=kind,
+            source=source,
             is_setting=role == "system" and not api.is_plain_system(value),
             end=_end(reading),
             parts=parts,
@@ -93,7 +97,6 @@ class Outliner:
             has_citation=Citation in found,
             has_memory_tag=has_memory_tag(untrusted),
             has_control_token=self._control.escape(untrusted) != untrusted,
-            asks_for_summary=api.asks_for_summary(value, reading),
             has_large_image=cost.has_large_image,
             is_estimate=cost.is_estimate,
             has_unseen_media=cost.has_unseen_media,

@@ -1,6 +1,7 @@
 """One PrepareChat call, stage by stage. The files beside this one do the work."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from ..errors import WarningName, too_long
 from ..formatter import ContextFormatter
 from ..limits import NO_LIMITS, Limits
 from ..markup.memory_tags import NonceKey
+from ..messages import MessageEdit
 from ..text import is_blank
 from ..tokens.models import Model, ModelTable, delimiters_of
 from ..trimming.room import UNLIMITED, until_it_fits
@@ -19,9 +21,9 @@ from .breakpoints import Breakpoints
 from .budget import Budget, cost_of_tools, overflow_of
 from .checking import Essentials
 from .clearing import Clearer
-from .conversation import Conversation
+from .conversation import Conversation, Item
 from .directive import Directive, inject_directive
-from .escaping import escape_control_tokens, escape_forged_tags
+from .escaping import escape_forgeries
 from .fitting import Fitting
 from .memories import (
     MemoryPlanner,
@@ -32,7 +34,7 @@ from .memories import (
 )
 from .options import PrepareOptions, check_directive, check_options, refuses_overflow
 from .outlining import Outliner
-from .thinking import binding_of, settle_thinking
+from .thinking import binding_of, crowded_out, settle_thinking
 from .values import PreparedChat, PrepareRequest
 
 _KNOWN_MODELS = ModelTable()  # it counts nothing, and so loads no tokenizer
@@ -61,6 +63,8 @@ class ChatPreparer:
             request = _for_a_summary(request, conversation, budget)
             conversation, budget = self._read(request, cache, limits)
         options = request.options
+        if not options.get("max_input_tokens") and _may_be_over_on_a_guess(conversation, budget):
+            conversation, budget = self._read(request, cache, limits, errs_low=True)
         layout, model = conversation.layout, budget.model
         named = self._models.resolve(layout.model)
         binding = binding_of(conversation, [model.family, named.family])
@@ -73,31 +77,34 @@ class ChatPreparer:
         directive_tokens = max(0, budget.tokens(conversation) - tokens_before)
 
         # 3. Escape what poses as structure, and decide where memories will go and in what room.
-        escape_control_tokens(conversation, directive, ruling.delimiters)
-        if had_memories and not ruling.family.is_speech:
-            escape_forged_tags(conversation, directive)
-        binds = binding is not None
-        plan = self._planner.plan(conversation, budget, directive, request, binds_thinking=binds)
+        tags = had_memories and not ruling.family.is_speech
+        escaped = escape_forgeries(conversation, directive, ruling.delimiters, tags=tags)
+        plan = self._planner.plan(conversation, budget, directive, request)
 
         # 4. Trim.
         overflow = overflow_of(conversation, options)
         clearer = Clearer(conversation, budget.billing, cache)
         fitting = Fitting(conversation, budget, directive, options, clearer, overflow)
-        trimmed = fitting.trim(plan, slack, binds_thinking=binds)
+        trimmed = fitting.trim(plan, slack, binds_thinking=bool(binding))
 
         # 5. Remove the thinking that is now invalid, and ask the provider to drop any other.
         headers, risks_thinking = dict[str, str](), False
-        if binding and (had_memories or conversation.changed):
+        if binding:
             if request.memories_in_use:
                 moved = plan.stale(conversation)
             else:  # a summary's request lacks the memories that all of its thinking was made beside
                 moved = conversation.visible if had_memories else []
             stale = {*directive.stale, *trimmed.stale, *moved}
-            headers, risks_thinking = settle_thinking(conversation, binding, stale)
+            if overflow == "trim" and budget.limit:
+                room = budget.limit - plan.needed - slack
+                stale.update(crowded_out(conversation.before_pause, budget, room, stale))
+            if stale or had_memories or conversation.changed:
+                headers, risks_thinking = settle_thinking(conversation, binding, stale)
 
         # 6. Add the memories that fit, and the prompt cache's breakpoints.
         history_tokens = budget.tokens(conversation)
-        left = UNLIMITED if budget.limit is None else budget.limit - history_tokens
+        paused = history_tokens - budget.fixed_tokens - sum(budget.costs(conversation.before_pause))
+        left = UNLIMITED if budget.limit is None else budget.limit + paused - history_tokens
         if overflow == "refuse" and left < 0:
             raise too_long(history_tokens + left, history_tokens)
         text, memories_used = plan.choose(left, slack)
@@ -126,7 +133,7 @@ class ChatPreparer:
             WarningName.THINKING_MAY_BE_DROPPED: risks_thinking,
             WarningName.MEMORIES_NOT_PLACED: options.get("memories") and not plan.place,
             WarningName.BREAKPOINTS_NOT_APPLIED: breakpoints.are_lacking(bool(memory_tokens)),
-            WarningName.OVER_LIMIT: not trimmed.fits and tokens > (budget.limit or 0),
+            WarningName.OVER_LIMIT: overflow != "pass" and tokens > (budget.limit or UNLIMITED),
             WarningName.KEPT_RESULT_REMOVED: trimmed.lost_kept_result,
             WarningName.CLEARING_SKIPPED: trimmed.skipped_clearing,
             WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and not layout.takes_system,
@@ -139,7 +146,7 @@ class ChatPreparer:
             token_limit=budget.limit,
             tokens_exact=model.exact and not (is_estimate or tool_tokens),
             encoding=model.tokenizer.name,
-            edits=trimmed.edits,
+            edits=_all_edits(trimmed.edits, escaped),
             memories_used=memories_used,
             nonce=plan.pieces.nonce,
             directive_present=is_present,
@@ -151,18 +158,19 @@ class ChatPreparer:
             tool_tokens=tool_tokens,
             model_entry=model.entry,
         )
-        limit = UNLIMITED if budget.limit is None or overflow == "pass" else budget.limit
+        limit = UNLIMITED if budget.limit is None or overflow == "pass" else budget.limit + paused
         excess = max(
             memory_tokens - (options.get("max_memory_tokens") or UNLIMITED), tokens - limit
         )
         return result, excess if trimmed.fits else 0
 
     def _read(
-        self, request: PrepareRequest, cache: TenantCache, limits: Limits
+        self, request: PrepareRequest, cache: TenantCache, limits: Limits, *, errs_low: bool = False
     ) -> tuple[Conversation, Budget]:
         api, body, layout = read_body(request.api, request.body, request.model)
         model = self._models.resolve(request.model or layout.model)
-        billing, options = Billing(model, api.vendor), request.options
+        options, low = request.options, layout.low_resolution
+        billing = Billing(model, api.vendor, low_resolution=low, errs_low=errs_low)
         given = [m.memory_id + m.content + m.category for m in options.get("memories", ())]
         text_bytes = len("".join([*given, options.get("directive") or ""]).encode())
         text_bytes += sum(len(body.raw(key)) for key in api.tool_keys if key in body)
@@ -176,6 +184,19 @@ class ChatPreparer:
         return conversation, Budget(
             billing, tools, layout, model, options.get("max_input_tokens", 0)
         )
+
+
+def _may_be_over_on_a_guess(conversation: Conversation, budget: Budget) -> bool:
+    """A quarter of the limit is allowed for what we add."""
+    has_guess = any(item.outline.has_unseen_media for item in conversation.items)
+    return has_guess and 4 * budget.tokens(conversation) > 3 * (budget.limit or UNLIMITED)
+
+
+def _all_edits(trimmed: list[MessageEdit], escaped: Mapping[Item, int]) -> list[MessageEdit]:
+    gone = {edit.index for edit in trimmed if edit.action == "dropped"}
+    edits = [MessageEdit(item.index or 0, "escaped", -more) for item, more in escaped.items()]
+    edits = [edit for edit in edits if edit.index not in gone]
+    return sorted(edits + trimmed, key=attrgetter("index")) if edits else trimmed
 
 
 def _for_a_summary(
@@ -243,7 +264,7 @@ def add_directive_only(request: PrepareRequest, *, may_have_store: bool = False)
     binding = binding_of(conversation, [model.family for model in models])
     essentials = Essentials(conversation)
     directive, headers = inject_directive(conversation, request.options), dict[str, str]()
-    escape_control_tokens(conversation, directive, control)
+    escape_forgeries(conversation, directive, control, tags=False)
     if binding and (request.memories_in_use or may_have_store or conversation.changed):
         # Any thinking was made beside memories, which this body won't have.
         stale = conversation.visible if request.memories_in_use else directive.stale

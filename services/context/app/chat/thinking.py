@@ -1,16 +1,20 @@
 """Bound thinking, which is valid only after the exact history that it was made with.
 
-The provider drops the first block that does not match, and every later one. A client keeps its old
-blocks, so one change to the history would cost the model all of its new reasoning from then on. The
-oldest blocks may be removed, though, as long as they stay removed. So we remove those from before
-our last change, and ask the provider to drop any others only for changes that we cannot see, such
-as a new directive.
+A change to the history invalidates the blocks that already stand after it. Those made later are
+valid. The provider answers an invalid block with a 400, unless it is asked to drop such blocks.
+Each block also needs the one that it followed, so the oldest may be left out but none from the
+middle, and one that comes back breaks those that were made in its absence.
+
+So we remove the blocks from before our last change, the same ones on every call, and ask the
+provider to drop any others, for changes that we cannot see.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from typing import Literal
 
 from ..tokens.families import Family
+from .budget import Budget
 from .conversation import Conversation, Item
 
 Binding = Literal["certain", "suspected"] | None
@@ -25,6 +29,27 @@ def binding_of(conversation: Conversation, families: Iterable[Family]) -> Bindin
         return None
     is_claudes = any(item.outline.has_claudes_reasoning for item in conversation.visible)
     return "suspected" if is_claudes else None
+
+
+def crowded_out(items: list[Item], budget: Budget, room: int, stale: set[Item]) -> list[Item]:
+    """The oldest items, whose thinking must go for the rest to fit in `room`.
+
+    It retraces the earlier calls. Each time, half of what history leaves is freed for new thinking.
+    """
+    costs, size, thinking, stop = budget.costs(items), budget.fixed_tokens, 0, 0
+    if size + sum(costs) <= room:
+        return []
+    kept = deque[tuple[int, int]]()
+    for at, plain in enumerate(budget.without_reasoning(items)):
+        size += plain.tokens
+        if (thought := costs[at] - plain.tokens) and items[at] not in stale:
+            kept.append((at, thought))
+            thinking += thought
+        if size + thinking > room and (plain.role != "assistant" or at == len(items) - 1):
+            while kept and thinking > (room - size) // 2:
+                oldest, thought = kept.popleft()
+                thinking, stop = thinking - thought, oldest + 1
+    return items[:stop]
 
 
 def settle_thinking(

@@ -1,19 +1,18 @@
 """Finds the turn that a body is in, for which memories are looked up."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from hashlib import sha256
-from itertools import islice
+from itertools import groupby
 from typing import NamedTuple
 
 from ..apis import read_body
-from ..apis.api import Api
-from ..apis.body import decode, encode
+from ..apis.body import encode
 from ..apis.parts import Reading
+from ..markup.control_tokens import NO_CONTROL_TOKENS
+from ..tokens.families import Family
+from .conversation import Conversation
+from .outlining import Outliner
 from .values import PrepareRequest
-
-# Gemini CLI opens a session's first request with facts about the machine.
-_SESSION_FACTS = re.compile(r"\A\s*<session_context>.*?</session_context>", re.DOTALL)
 
 
 class Turn(NamedTuple):
@@ -31,28 +30,18 @@ NO_TURN = Turn()
 
 
 def turn_of(request: PrepareRequest) -> Turn:
-    api, _, layout = read_body(request.api, request.body, request.model)
-    readings = _newest_first(api, layout.items)
-    answers, oldest, was_answer = 0, list[Reading](), False
-    for reading in readings:
-        if reading.role == "user" and reading.own_words:
-            before = _digest(islice(readings, 1), request.model or layout.model)
-            words = _SESSION_FACTS.sub("", reading.own_words).lstrip()
-            return Turn(words, before, answers, _digest(oldest))
-        is_answer = reading.role == "assistant"
-        if is_answer and not was_answer:
-            answers, oldest = answers + 1, []
-        if was_answer := is_answer:
-            oldest.append(reading)
+    api, body, layout = read_body(request.api, request.body, request.model)
+    conversation = Conversation(body, layout, Family(), Outliner(api, NO_CONTROL_TOKENS))
+    # Some clients change their system messages on every call.
+    items, read = [one for one in conversation.items if one.role != "system"], conversation.read
+    for at in reversed(range(len(items))):
+        if items[at].outline.is_user_request and (words := read(items[at]).own_words):
+            runs = groupby(items[at:], lambda item: item.role == "assistant")
+            answers = [list(run) for is_answer, run in runs if is_answer]
+            before = _digest(map(read, items[:at][-1:]), request.model or layout.model)
+            first = _digest(map(read, answers[0] if answers else ()))
+            return Turn(words, before, len(answers), first)
     return NO_TURN
-
-
-def _newest_first(api: Api, items: list[bytes]) -> Iterator[Reading]:
-    """Without system messages, which some clients change on every call."""
-    for index in reversed(range(len(items))):
-        item = decode(items[index], path := f"body.{api.items_key}[{index}]")
-        if isinstance(item, dict) and (reading := api.read(item, path)).role != "system":
-            yield reading
 
 
 def _digest(readings: Iterable[Reading], model: str = "") -> bytes:

@@ -48,7 +48,7 @@ class Metrics:
         self._tokens = histogram("prompt_tokens", "Tokens in a prompt", _TOKENS)
         self._limits = histogram("token_limit", "The limit that applied", _TOKENS)
         self._saved = counter("tokens_saved", "Tokens removed by trimming")
-        self._edits = counter("edits", "Messages trimmed", action=get_args(Action))
+        self._edits = counter("edits", "Messages edited", action=get_args(Action))
         self._memories = counter("memories_dropped", "Candidates left out of a prompt")
         self._messages = counter("messages_dropped", "Messages cut for the budget")
         self._cache = counter("count_cache", "Looks in the count cache", result=("hit", "miss"))
@@ -123,6 +123,7 @@ class Metrics:
             (self._edits, "dropped", budget.messages_dropped),
             (self._edits, "cleared", budget.messages_cleared),
             (self._edits, "clipped", budget.messages_clipped),
+            (self._edits, "escaped", budget.messages_escaped),
             (self._cache, "hit", budget.count_cache_hits),
             (self._cache, "miss", budget.count_cache_misses),
         ):

@@ -49,6 +49,7 @@ class BudgetFacts(Struct):
     messages_dropped: int
     messages_cleared: int
     messages_clipped: int
+    messages_escaped: int
     memories_included: int
     memories_dropped: int
     count_cache_hits: int

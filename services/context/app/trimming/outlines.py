@@ -13,6 +13,15 @@ from msgspec.structs import replace
 
 from ..messages import Role
 
+Kind = Literal["request", "task", "interjection", "attachment", "unsure", "notice", "report"]
+"""What a message with the user's role is. `speakers.py` decides.
+
+`request`: a person's. `task`: another agent's, which counts as one. `interjection`: words that come
+before the model has read its results, and so may be a person's or a tool's. `attachment`: media in
+that place, with at most a label. `unsure`: text that is wholly inside tags. `notice`: a harness's.
+`report`: another agent's message, until its place has shown it to be a task or unsure.
+"""
+
 
 class CallOutline(Struct, frozen=True):
     """A call to a tool. Where calls have no ids, their results name the tool."""
@@ -24,6 +33,12 @@ class CallOutline(Struct, frozen=True):
     """Both mean what those of `ToolUse` do."""
     digest: int = 0
     """The same for calls with the same tool and arguments."""
+    has_arguments: bool = True
+
+    def of(self, name: str, arguments: str) -> "CallOutline":
+        return replace(
+            self, digest=hash((name, arguments)), has_arguments=len(arguments) > len("{}")
+        )
 
 
 class ResultOutline(Struct, frozen=True):
@@ -31,8 +46,8 @@ class ResultOutline(Struct, frozen=True):
     call: str = ""
     tool: str = ""
     """If the result names it. Otherwise its call does."""
-    points_back: bool = False
-    """Whether it only says that an identical call's earlier result still holds."""
+    length: int = 0
+    """How much it says, by `speakers.length_of`."""
 
 
 class Outline(Struct, frozen=True, kw_only=True):
@@ -56,8 +71,9 @@ class Outline(Struct, frozen=True, kw_only=True):
     """What quoting the user's words would cost if it were dropped. 0 unless they are short."""
     is_pinned: bool = False
     """Whether it must never be dropped, as a summary must not."""
-    is_reminder: bool = False
-    """Whether it has the user's role, though no person wrote it."""
+    kind: Kind | None = None
+    source: int = 0
+    """The same for messages with the same wrapper, or from the same agent."""
     is_setting: bool = False
     """Whether it is a system message that does more than say something, such as add a tool."""
 
@@ -78,7 +94,6 @@ class Outline(Struct, frozen=True, kw_only=True):
     has_document: bool = False
     has_citation: bool = False
     has_memory_tag: bool = False
-    asks_for_summary: bool = False
     has_control_token: bool = False
     has_large_image: bool = False
     is_estimate: bool = False
@@ -86,7 +101,8 @@ class Outline(Struct, frozen=True, kw_only=True):
 
     @property
     def is_user_request(self) -> bool:
-        return self.role == "user" and not self.is_reminder
+        """Whether it starts a turn."""
+        return self.kind in ("request", "task", "interjection")
 
     @property
     def ends_turn(self) -> bool:

@@ -22,10 +22,13 @@ class Room(Struct, frozen=True, kw_only=True):
     """The cost of saying that something was dropped."""
     spare: int = 0
     """What this call may have beyond `most`, though the next one may not."""
-    leeway: int = 0
-    """How far a conversation may pass `preferred` before it is first trimmed."""
     memories: int = 0
     """What the memories really need of the room that is held for them."""
+
+    @property
+    def uncut(self) -> int:
+        """What the messages may cost on this call, beside its memories."""
+        return self.most + self.spare - self.memories
 
 
 def held_for_memories(limit: int | None, cap: int) -> int:

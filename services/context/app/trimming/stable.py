@@ -3,8 +3,9 @@
 Theory of operation
 -------------------
 
-A provider caches a prompt's unchanged beginning, so trimming a little on every turn would lose the
-cache on every turn. We store nothing about a conversation, and yet must find the same cut again.
+A conversation that fits is never cut. Once it is, a provider's cache needs its beginning to stay
+unchanged, and trimming a little on every turn would lose the cache on every turn. So each call must
+find the same cut again, with nothing stored.
 
 So `plan_cut` retraces the conversation from its start, one step at a time, as if each earlier call
 had come through us. Whenever the steps so far pass the limit, it makes room for many more at once.
@@ -16,14 +17,14 @@ replica. Room is made in this order, and each way takes the oldest first:
 3. Drop whole steps, which costs all of the cache. So that starts only above 70%, and goes to 40%.
 
 `_STAGES` has the last two in full, with what they spare. Only a step that nothing holds may be
-dropped. It is held while it has the opening system messages, the task, a pinned message, the newest
-user request or a kept result; while it is the newest; and while a later step calls a tool that it
-loads. System messages and the newest user request are never clipped, so nothing here can take from
-the directive, the opening system text or that request.
+dropped. It is held while it has the opening system messages, the task, a pinned message, a kept
+result, the newest user request or a later message that may be one; while it is the newest; and
+while a later step calls a tool that it loads. System messages and those requests are never clipped,
+so nothing here can take from them or from the directive.
 
 Two things outlast their turn to go. A user's short message is quoted when its step is dropped, in
-up to a tenth of the limit. And while a result only says that an earlier one still holds, that one
-is kept, and comes back if it has gone.
+up to a tenth of the limit. And while a result may only say that an earlier one still holds, that
+one is kept, and comes back if it has gone.
 
 If the whole conversation is still too large, it gets the last resorts. The next call knows nothing
 of those, so whatever fits again comes back.
@@ -45,9 +46,10 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from ..messages import Action
-from .outlines import Outline, steps_of, task_of
+from .outlines import CallOutline, Kind, Outline, ResultOutline, steps_of, task_of
 from .payback import CacheCosts, Payback
 from .room import UNLIMITED, Room
+from .speakers import points_back
 
 Savings = Callable[[int], Sequence[int]]
 """Given a message's index, what clearing each of its results would save."""
@@ -71,7 +73,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     early: EarlyClearing | None = None
     keeps: Callable[[str], Keeping] = lambda _: None
     """Given a tool's name, which of its results are kept while anything else can go."""
-    trims_task: bool = False
+    thins_task: bool = False
+    """Whether the opening user messages may go, as a last resort, but for the first and last."""
+    clips_task: bool = False
 
 
 class ResultAt(NamedTuple):
@@ -88,8 +92,8 @@ class Cut(Struct, frozen=True, kw_only=True):
     """The positions of the results to clear, in each message that has any."""
     quoted: Sequence[int] = ()
     """The dropped messages whose words are to be quoted."""
-    kept: Collection[ResultAt] = ()
-    """These are not to be clipped."""
+    whole: Mapping[int, Collection[int]] = {}
+    """In each message to be clipped, the positions of the results that are not to be."""
     early_cuts: Sequence[int] = ()
     """The message at which early clearing ended on the last call, and on this one if it moved."""
     unchanged_from: int = 0
@@ -123,13 +127,19 @@ _SMALLEST_CLIP = 48  # tokens of a message's own text
 
 
 def plan_cut(outlines: Sequence[Outline], room: Room, policy: Policy, savings: Savings) -> Cut:
-    whole, peak = _sizes(outlines)
-    needs_room = peak > room.preferred + room.leeway
-    if not needs_room and not (policy.early and whole >= policy.early.above):
+    def retraced(*, needs_room: bool) -> _Trimmer:
+        trimmer = _Trimmer(outlines, room, policy, savings)
+        for step in steps_of(outlines):
+            trimmer.add(step, needs_room=needs_room)
+        return trimmer
+
+    whole = _size(outlines)
+    if policy.early and whole >= policy.early.above:
+        if (trimmer := retraced(needs_room=False)).tokens <= room.uncut:
+            return trimmer.cut(whole)
+    elif whole <= room.uncut:
         return Cut()
-    trimmer = _Trimmer(outlines, room, policy, savings)
-    for step in steps_of(outlines):
-        trimmer.add(step, needs_room=needs_room)
+    trimmer = retraced(needs_room=True)
     if outlines and not trimmer.fits:
         trimmer.take_last_resorts()
     if not trimmer.fits and whole <= room.most + room.spare:  # the marker cost more than it saved
@@ -137,19 +147,9 @@ def plan_cut(outlines: Sequence[Outline], room: Room, policy: Policy, savings: S
     return trimmer.cut(whole)
 
 
-def _sizes(outlines: Sequence[Outline]) -> tuple[int, int]:
-    """Untrimmed: that of this call, and that of the conversation's largest.
-
-    An earlier call can have been larger, if its turn had more reasoning. What that one dropped
-    must stay dropped.
-    """
-    peak = tokens = reasoning = 0
-    for outline in outlines:
-        tokens += outline.tokens
-        reasoning = 0 if reasoning and outline.ends_turn else reasoning + outline.reasoning
-        if reasoning and outline.role != "assistant":
-            peak = max(peak, tokens + reasoning)
-    return tokens + reasoning, max(peak, tokens + reasoning)
+def _size(outlines: Sequence[Outline]) -> int:
+    in_turn = takewhile(lambda outline: not outline.ends_turn, reversed(outlines))
+    return sum([one.tokens for one in outlines]) + sum(one.reasoning for one in in_turn)
 
 
 class _Ledger:
@@ -160,6 +160,7 @@ class _Ledger:
         self.task = task_of(outlines)
         self.actions: dict[int, Action] = {}
         self.cleared: dict[int, set[int]] = {}
+        self.whole: dict[int, Collection[int]] = {}
         self.costs = [outline.tokens for outline in outlines]
         self.tokens = 0
         """Of the steps that have arrived."""
@@ -201,11 +202,14 @@ class _Ledger:
     def saving(self, result: ResultAt) -> int:
         return self._savings(result.message)[result.position]
 
-    def clip(self, index: int, cost: int) -> None:
+    def clip(self, index: int, cost: int, kept: Collection[ResultAt]) -> None:
+        """What is kept now stays whole, so that the message reads the same once it no longer is."""
         if index in self.task:
             self.fixed -= max(0, self.costs[index] - cost)
         if cost < self.costs[index]:
             self._edit(index, "clipped", cost)
+            positions = range(len(self._outlines[index].results))
+            self.whole[index] = [at for at in positions if (index, at) in kept]
 
     def clear(self, result: ResultAt) -> None:
         index, position = result
@@ -224,7 +228,8 @@ class _Ledger:
         self.tokens += self._marker - self._reasoning.pop(index, 0)
         self._marker = 0  # one says it for all
         self._edit(index, "dropped", 0)
-        if may_quote and 0 < self._outlines[index].quote <= self._longest_quote:
+        is_persons = may_quote and self._outlines[index].is_user_request
+        if is_persons and 0 < self._outlines[index].quote <= self._longest_quote:
             self.quoted[index] = None
             self._pay_for_quote(self._outlines[index].quote)
         while self._room_for_quotes < 0:
@@ -282,9 +287,8 @@ class _Queues:
         """All before it in `results` have been cleared, or passed over."""
         self.kept: dict[ResultAt, int] = {}
         """Each kept result, and the number of its step."""
-        self.user_request: int | None = None
-        self.plain_user_request: int | None = None
-        """The newest that has no results beside it."""
+        self.requests: dict[Kind, int] = {}
+        """The newest user request, and the newest message of each doubtful kind since then."""
 
         self._holds: list[int] = []
         self._holders: dict[str, int] = {}
@@ -312,8 +316,8 @@ class _Queues:
             if opens or outline.is_pinned or (outline.role == "user" and not self._has_task):
                 self._holds[number] += 1
                 self._has_task |= outline.role == "user"
-            if outline.is_user_request:
-                self._add_user_request(index, number)
+            if outline.kind and outline.kind != "notice":
+                self._add_request(outline.kind, index, number)
             for call in outline.calls:
                 self._tool_of[call.id] = call.tool if call.id else ""
                 if (loader := self._loaded_in.get(call.tool, number)) != number:
@@ -383,12 +387,13 @@ class _Queues:
         if self.next_result and result <= self.results[self.next_result - 1]:
             self._no_longer_kept.append(result)
 
-    def _add_user_request(self, index: int, number: int) -> None:
-        self.user_request = index
-        self._pass_on("user request", number)
-        if not self._outlines[index].results:
-            self.plain_user_request = index
-            self._pass_on("plain user request", number)
+    def _add_request(self, kind: Kind, index: int, number: int) -> None:
+        if kind in ("request", "task"):
+            for earlier in self.requests:
+                self._release(self._holders.pop(earlier))
+            self.requests.clear()
+        self.requests[kind] = index
+        self._pass_on(kind, number)
 
     def _add_result(self, result: ResultAt, tool: str | None, number: int) -> None:
         self.results.append(result)
@@ -428,8 +433,8 @@ class _Originals:
 
     def __init__(self, outlines: Sequence[Outline]) -> None:
         self._outlines, self._steps = outlines, 0
-        self._calls: dict[str, deque[int]] = defaultdict(deque)  # digests, by id or else by tool
-        self._latest: dict[int, tuple[ResultAt, int]] = {}
+        self._calls: dict[str, deque[CallOutline]] = defaultdict(deque)  # by id or else by tool
+        self._latest: dict[int, tuple[ResultOutline, ResultAt, int]] = {}
 
     def pointed_to_by(self, step: list[int]) -> dict[int, list[ResultAt]]:
         """Call it for each step in turn. Gives them by the number of their own step."""
@@ -437,16 +442,17 @@ class _Originals:
         for index in step:
             outline = self._outlines[index]
             for call in outline.calls:
-                self._calls[call.id or call.tool].append(call.digest)
+                self._calls[call.id or call.tool].append(call)
             for position, result in enumerate(outline.results):
                 calls = self._calls.get(result.call or result.tool)
-                if not (digest := calls and calls.popleft()):
+                if not (calls and (digest := (call := calls.popleft()).digest)):
                     continue
-                if not result.points_back:
-                    self._latest[digest] = ResultAt(index, position), self._steps
-                elif digest in self._latest and self._latest[digest][1] < self._steps:
-                    original, number = self._latest[digest]
-                    found[number].append(original)
+                if digest in self._latest and points_back(result, self._latest[digest][0], call):
+                    _, original, number = self._latest[digest]
+                    if number < self._steps:
+                        found[number].append(original)
+                else:
+                    self._latest[digest] = result, ResultAt(index, position), self._steps
         self._steps += 1
         return found
 
@@ -502,8 +508,13 @@ class _Trimmer:
         self._early_cuts: list[int] = []
         self._squeezed: set[int] = set()
         self._lost_steps: set[int] = set()  # dropped, and unable to come back
+        self._given_up: set[ResultAt] = set()
         self._unchanged_from = 0
         self._was_crowded = self._lost_kept_result = False
+
+    @property
+    def tokens(self) -> int:
+        return self._ledger.tokens
 
     @property
     def fits(self) -> bool:
@@ -511,7 +522,7 @@ class _Trimmer:
 
     def add(self, step: list[int], *, needs_room: bool) -> None:
         """The next call arrives, one step longer. Unless it `needs_room`, it only clears early."""
-        self._newest = step
+        self._newest, room, fitted = step, self._room, self._ledger.arrived
         self._ledger.add(step)
         self._queues.add(step)
         for number, originals in self._originals.pointed_to_by(step).items():
@@ -521,9 +532,11 @@ class _Trimmer:
         if needs_room and self._ledger.tokens > self._room.preferred:
             self._make_room()
         # A crowded call gets last resorts, or fewer memories, and the next one undoes that.
-        room, was_crowded = self._room, self._was_crowded
-        self._was_crowded = self._ledger.tokens > room.most + room.spare - room.memories
-        self._note_change(was_crowded or (self._was_crowded and room.memories > 0))
+        was_crowded, self._was_crowded = self._was_crowded, self._ledger.tokens > room.uncut
+        # The cuts up to here were not made at the time, since all still fitted.
+        is_first_cut = needs_room and fitted <= room.uncut < self._ledger.arrived
+        is_first_cut = is_first_cut and min(self._ledger.actions, default=UNLIMITED) < step[0]
+        self._note_change(is_first_cut or was_crowded or (self._was_crowded and room.memories > 0))
 
     def take_last_resorts(self) -> None:
         resorts = [
@@ -533,7 +546,9 @@ class _Trimmer:
             self._give_up_quotes,
             self._clip_steps,
         ]
-        for resort in resorts + [self._trim_the_task] * self._policy.trims_task:
+        resorts += [self._thin_the_task] * self._policy.thins_task
+        resorts += [self._clip_the_task] * self._policy.clips_task
+        for resort in resorts:
             if not self.fits:
                 resort()
         self._note_change(False)
@@ -549,7 +564,7 @@ class _Trimmer:
             costs=ledger.costs,
             cleared=ledger.cleared,
             quoted=sorted(ledger.quoted),
-            kept=self._queues.kept,
+            whole=ledger.whole,
             early_cuts=[index for index in self._early_cuts if not ledger.is_dropped(index)],
             unchanged_from=self._unchanged_from,
             lost_kept_result=self._lost_kept_result,
@@ -569,6 +584,9 @@ class _Trimmer:
     def _bring_back(self, originals: list[ResultAt], number: int) -> None:
         """They are all of the step with this number."""
         ledger, step = self._ledger, self._queues.steps[number]
+        self._lost_kept_result |= not all(map(self._may_come_back, originals))
+        if not (originals := list(filter(self._may_come_back, originals))):
+            return
         if ledger.is_dropped(originals[0].message):
             if number not in self._lost_steps and self._queues.can_return(number):
                 ledger.undrop(step, most=self._large_step)
@@ -582,6 +600,11 @@ class _Trimmer:
             ledger.restore(original)
             if ledger.costs[original.message] > self._large:
                 self._to_clip.add(original.message)
+
+    def _may_come_back(self, result: ResultAt) -> bool:
+        """Not if it would only have to go again."""
+        size = self._outlines[result.message].results[result.position].tokens
+        return size <= self._large_step and result not in self._given_up
 
     def _clear_early(self) -> None:
         del self._early_cuts[:-1]
@@ -616,7 +639,7 @@ class _Trimmer:
         waiting, self._to_clip = sorted(self._to_clip), set()
         for index in waiting:
             outline = self._outlines[index]
-            if index not in among or index == self._queues.plain_user_request:
+            if index not in among or self._stays_whole(index):
                 self._to_clip.add(index)
             elif outline.role != "system":
                 for at, result in enumerate(outline.results):
@@ -625,7 +648,12 @@ class _Trimmer:
                         self._stop_keeping(ResultAt(index, at))
                 # The spared results, if each were that large, would leave no room for a next step.
                 size = self._large // 2 if outline.results else self._large
-                self._ledger.clip(index, max(size, self._least_cost(index, self._large // 4)))
+                cost = max(size, self._least_cost(index, self._large // 4))
+                self._ledger.clip(index, cost, self._queues.kept)
+
+    def _stays_whole(self, index: int) -> bool:
+        """Beside results, it is they that are clipped."""
+        return index in self._queues.requests.values() and not self._outlines[index].results
 
     def _least_cost(self, index: int, least_text: int = 0) -> int:
         """What clipping can bring a message down to. Kept results, and their calls, stay whole."""
@@ -701,6 +729,7 @@ class _Trimmer:
 
     def _stop_keeping(self, result: ResultAt) -> None:
         self._queues.stop_keeping(result)
+        self._given_up.add(result)
         self._lost_kept_result = True
 
     # The last resorts, in their order
@@ -730,7 +759,7 @@ class _Trimmer:
                 self._stop_keeping(result)
             self._squeeze(indexes, self._excess)
 
-    def _trim_the_task(self) -> None:
+    def _thin_the_task(self) -> None:
         """Its first message says most, so the others go first, in batches that keep the cache."""
         ledger, room, first = self._ledger, self._room, self._ledger.task.start
         spare = list(filter(self._is_spare, range(len(self._outlines))))
@@ -739,11 +768,14 @@ class _Trimmer:
         for index in spare:
             if index != first and ledger.tokens > target:
                 ledger.drop(index, may_quote=False)
-        if not self.fits:
-            task = (i for i in ledger.task if self._outlines[i].role == "user")
-            self._squeeze([i for i in task if i != self._queues.plain_user_request], self._excess)
-        if not self.fits and first in spare and self._outlines[first].unclippable > room.marker:
-            ledger.drop(first, may_quote=False)  # it has media, which clipping leaves
+
+    def _clip_the_task(self) -> None:
+        ledger, first = self._ledger, self._ledger.task.start
+        task = (i for i in ledger.task if self._outlines[i].role == "user")
+        self._squeeze([i for i in task if not self._stays_whole(i)], self._excess)
+        has_media = ledger.task and self._outlines[first].unclippable > self._room.marker
+        if has_media and not self.fits and self._is_spare(first):
+            ledger.drop(first, may_quote=False)
 
     @property
     def _excess(self) -> int:
@@ -754,13 +786,12 @@ class _Trimmer:
         outline, following = self._outlines[index], self._outlines[index + 1 : index + 2]
         if not outline.ends_turn or outline.is_pinned or self._ledger.is_dropped(index):
             return False
-        if index in (self._queues.user_request, self._queues.plain_user_request):
+        if index in self._queues.requests.values():
             return False
         return index in self._ledger.task or [one.role for one in following] == ["user"]
 
     def _clippable(self, indexes: Sequence[int]) -> list[int]:
-        request, task = self._queues.plain_user_request, self._ledger.task
-        others = (index for index in indexes if index != request and index not in task)
+        others = (i for i in indexes if not (self._stays_whole(i) or i in self._ledger.task))
         return [index for index in others if self._outlines[index].role != "system"]
 
     def _squeeze(self, indexes: list[int], excess: int) -> None:
@@ -773,5 +804,5 @@ class _Trimmer:
 
         size = bisect_left(range(self._large + 1), True, key=saves_too_little) - 1
         for index, cost in least.items():
-            self._ledger.clip(index, max(size, cost))
+            self._ledger.clip(index, max(size, cost), self._queues.kept)
         self._squeezed.update(least)

@@ -92,10 +92,13 @@ def test_a_result_comes_back_and_stays_while_a_later_one_points_to_it(sent, opti
     ("later", "comes_back"),
     [
         (f"{UNCHANGED} <system-reminder>{words(220)}</system-reminder>", True),
-        ("1 file reformatted, 11 files left unchanged", False),
+        ("You already have this; see above.", True),
+        ("Datei liegt bereits vor.", True),
+        ("<system-reminder>Served from the cache.</system-reminder>", True),
+        (words(120, "other"), False),
     ],
 )
-def test_only_a_pointer_brings_it_back(sent, later, comes_back):
+def test_a_short_result_brings_it_back_whatever_its_words(sent, later, comes_back):
     steps = [read_of("a", FILE), *reads(30), read_of("b", later)]
     assert (FILE in sent(steps, clear_above_tokens=1)) == comes_back
 
@@ -185,3 +188,16 @@ def test_any_mix_of_pointers_and_words_is_valid_and_fits(prepare, api):
             assert f"<{path}> word" in str(done.body), seed
             restored += 1
     assert restored >= 3
+
+
+@pytest.mark.parametrize(
+    "response",
+    [{"$ref": "p1.png"}, {"shot": {"$ref": "p1.png"}, "ok": 1}, {"a": [{"$ref": "p1.png"}]}],
+)
+def test_a_gemini_reference_goes_with_its_part(prepare, response):
+    body = body_of(GEMINI, "TASK", [read_of("a", ""), *reads(9)])
+    shot = {"inlineData": {"mimeType": "image/png", "data": png(9, 9), "displayName": "p1.png"}}
+    body["contents"][2]["parts"][0]["functionResponse"] |= {"response": response, "parts": [shot]}
+    done = prepare(body, GEMINI, model="gemini-3-flash", max_input_tokens=6000).body
+    cleared = done["contents"][2]["parts"][0]["functionResponse"]
+    assert ("parts" in cleared, '"$ref"' in json.dumps(cleared)) == (False, False)

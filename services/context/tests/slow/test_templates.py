@@ -82,3 +82,11 @@ def test_no_template_fails_or_loses_anything(prepare):
 def test_the_rules_for_openais_models_would_break_many(prepare):
     found = (losses(prepare, name, "gpt-4o") for name in template_names())
     assert sum(any(loss[-1] for loss in one) for one in found) > 15
+
+
+@pytest.mark.parametrize("name", template_names())
+def test_no_result_can_spell_the_start_of_a_users_turn(prepare, name):
+    prompt = render(name, body_of(CHAT, "", tools="tool_use" in name) | {"messages": [TASK, *NEXT]})
+    edge = re.search("Yes[?](.*)THE_NEXT", prompt, re.DOTALL)[1]
+    body = {"model": name, "messages": [TASK, *loop(1, edge)]}
+    assert bool(prepare(body).edits) == ("rwkv" not in name)  # whose turns are plain words

@@ -39,7 +39,7 @@ def _settings(body, betas):
 
 
 def signature(body, before=None):
-    """Of thinking that follows the body's messages, or the first `before` of them."""
+    """A digest of the history that the body's messages make, or the first `before` of them."""
 
     def read(content):
         parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
@@ -47,20 +47,32 @@ def signature(body, before=None):
 
     history = [read(message["content"]) for message in body["messages"][:before]]
     prompt = [unmarked(body.get("tools")), read(body.get("system", [])), history]
-    return hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def new_signature(body, betas):
+    """For a reply's thinking: its history, and that of the last block that the model read."""
+    return signature(body) + "".join(one[:32] for one in _thinking_read(body, betas)[-1:])
 
 
 def thinking_kept(body, betas):
     """How many of its thinking blocks the model will read."""
-    binding = body.get("thinking", {}).get("block_binding")
-    if binding and BINDING_BETA not in betas:
+    return len(_thinking_read(body, betas))
+
+
+def _thinking_read(body, betas):
+    """Each block is checked against its own record. Any may be the first that is read."""
+    thinking = body.get("thinking", {})
+    if (binding := thinking.get("block_binding")) and BINDING_BETA not in betas:
         raise Rejected("a beta is missing")
-    kept, binds = 0, re.search(r"-5-[1-9]\b", body["model"])
+    if binding and thinking["type"] in ("disabled", "between_tools"):
+        raise Rejected("block_binding needs thinking to be on")
+    read, binds = [], re.search(r"-5-[1-9]\b", body["model"])
     for index, message in enumerate(body["messages"]):
-        for block in (block for block in blocks(message) if block["type"] == "thinking"):
-            if binds and block["signature"] != signature(body, index):
-                if binding != {"prefix_mismatch_behavior": "drop_block"}:
-                    raise Rejected("a thinking block does not match its history")
-                return kept
-            kept += 1
-    return kept
+        for sign in (one["signature"] for one in blocks(message) if one["type"] == "thinking"):
+            follows = not read or sign[32:] == read[-1][:32]
+            if not binds or (follows and sign[:32] == signature(body, index)):
+                read.append(sign)
+            elif binding != {"prefix_mismatch_behavior": "drop_block"}:
+                raise Rejected("a thinking block does not match its history")
+    return read

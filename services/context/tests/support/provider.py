@@ -8,7 +8,7 @@ import json
 import re
 from itertools import count
 
-from tests.support.claude_state import Rejected, Threads, signature, thinking_kept
+from tests.support.claude_state import Rejected, Threads, new_signature, thinking_kept
 from tests.support.dialects import item_from_anthropic, to_anthropic
 from tests.support.http_server import HttpServer, route
 from tests.support.provider_rules import items_of, problems, strings, text_tokens
@@ -81,11 +81,11 @@ class Provider(HttpServer):
         if api == "bedrock_converse":
             claudes = to_anthropic(api, body) | body.get(_MODEL_FIELDS, {})
             self.thinking_kept.append(thinking_kept(claudes, betas))
-            return _converse(claudes, step), []
+            return _converse(claudes, betas, step), []
         if api != "anthropic_messages":
             return _REPLIES[api](body["model"], step)
         self.thinking_kept.append(thinking_kept(body, betas))
-        whole, events = _anthropic(body, step, f"msg_{next(self._ids)}")
+        whole, events = _anthropic(body, betas, step, f"msg_{next(self._ids)}")
         if "thread" in body:
             self._threads.store(body, betas, whole)
         return whole, events
@@ -130,9 +130,9 @@ def _responses(model, step):
     return whole, [event | {"sequence_number": number} for number, event in enumerate(events)]
 
 
-def _anthropic(body, step, message_id):
+def _anthropic(body, betas, step, message_id):
     call = {"type": "tool_use", "id": f"toolu_{step}", "name": "tool_0", "input": {}}
-    thinking = {"type": "thinking", "thinking": "Hm.", "signature": signature(body)}
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": new_signature(body, betas)}
     content = [thinking, call] if step else [{"type": "text", "text": "Done."}]
     stop = {"stop_reason": "tool_use" if step else "end_turn", "stop_sequence": None}
     usage = {"input_tokens": 1, "output_tokens": 1}
@@ -161,9 +161,9 @@ def _gemini(_, step):
     return whole, [whole]
 
 
-def _converse(body, step):
+def _converse(body, betas, step):
     """Two calls at once. Only Claude thinks."""
-    thinking, call = _anthropic(body, step or 1, "")[0]["content"]
+    thinking, call = _anthropic(body, betas, step or 1, "")[0]["content"]
     calls = [call, call | {"id": f"{call['id']}b", "name": "tool_1"}]
     first = thinking if "claude" in body["model"] else {"type": "text", "text": "Checking."}
     said = {"role": "assistant", "content": [first, *calls] if step else "Done."}
