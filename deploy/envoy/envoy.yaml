@@ -16,9 +16,10 @@ static_resources:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: llm
                 request_timeout: 900s # to send a request, which may be a large file
-                stream_idle_timeout: 900s # a model may think for long before it answers
+                stream_idle_timeout: 3660s # Anthropic may take an hour to start an answer
                 upgrade_configs: [{ upgrade_type: websocket }] # only so that a route can answer it
                 route_config:
+                  request_headers_to_remove: [x-user-id] # the provider need not know the user
                   virtual_hosts:
                     - name: providers
                       domains: ["*"]
@@ -39,7 +40,7 @@ static_resources:
                         # if it carries nothing that looks like another provider's credential.
                         - name: anthropic
                           match:
-                            safe_regex: { regex: "/v1/(messages|complete|oauth)(/.*)?" }
+                            safe_regex: { regex: "/v1/(messages|complete|oauth)(/.*)?|/api/hello" }
                             headers:
                               - &no_azure_key { name: api-key, present_match: false }
                               - &no_google_key { name: x-goog-api-key, present_match: false }
@@ -111,7 +112,7 @@ static_resources:
                             regex_rewrite: { pattern: { regex: "^/v1/" }, substitution: /backend-api/codex/ }
                         - name: openai
                           match:
-                            safe_regex: { regex: "/v1/((agents|assistants|batches|chat|chatkit|completions|content_provenance_checks|conversations|decisions|embeddings|evals|fine_tuning|live|moderations|organization|realtime|responses|safety|threads|vaults|vector_stores|webhook_[a-z_]+)(/.*)?|models(/ft:.*|/[^:]*)?)" }
+                            safe_regex: { regex: "/v1/((agents|alpha|assistants|batches|chat|chatkit|completions|content_provenance_checks|conversations|decisions|embeddings|evals|fine_tuning|live|moderations|organization|realtime|responses|safety|threads|vaults|vector_stores|webhook_[a-z_]+)(/.*)?|models(/ft:.*|/[^:]*)?)" }
                             headers: &for_openai
                               - *no_azure_key
                               - *no_google_key
@@ -184,6 +185,15 @@ static_resources:
       type: STRICT_DNS
       dns_lookup_family: V4_PREFERRED
       per_connection_buffer_limit_bytes: 35000000
+      health_checks: # a replica that is stopping says so, and serves until Envoy has noticed
+        - grpc_health_check: {}
+          interval: 0.5s
+          no_traffic_interval: 0.5s
+          timeout: 5s
+          healthy_threshold: 1
+          unhealthy_threshold: 1
+      common_lb_config:
+        healthy_panic_threshold: { value: 1 } # so that those are avoided while any is healthy
       circuit_breakers: &many_calls
         thresholds: [{ max_connections: 10000, max_pending_requests: 10000, max_requests: 10000 }]
       typed_extension_protocol_options:

@@ -3,8 +3,9 @@
     pip install -r requirements.txt
     python store.py FOLDER [PORT]
 
-POST /memories takes {"user_id": …, "content": …}, and POST /search is what ibex-context calls. It
-listens on loopback, and wants IBEX_CONTEXT_MEMORY_API_TOKEN as a bearer token if that is set.
+POST /memories takes {"user_id": …, "content": …}, with an "org_id" if your calls have one. POST
+/search is what ibex-context calls. It listens on loopback, and wants IBEX_CONTEXT_MEMORY_API_TOKEN
+as a bearer token if that is set.
 """
 
 import json
@@ -44,20 +45,21 @@ class Store:
         )
         self.search("", "The first search loads the models.", 1)
 
-    def add(self, user_id: str, content: str) -> dict[str, Any]:
+    def add(self, user_id: str, content: str, org_id: str = "") -> dict[str, Any]:
         with self._lock:
-            return self._mem0.add(content, user_id=_as_mem0s(user_id), infer=False)
+            return self._mem0.add(content, user_id=_as_mem0s(org_id, user_id), infer=False)
 
-    def search(self, user_id: str, query: str, limit: int) -> dict[str, Any]:
+    def search(self, user_id: str, query: str, limit: int, org_id: str = "") -> dict[str, Any]:
+        whose = {"user_id": _as_mem0s(org_id, user_id)}
         with self._lock:
-            found = self._mem0.search(query, top_k=limit, filters={"user_id": _as_mem0s(user_id)})
+            found = self._mem0.search(query, top_k=limit, filters=whose)
         pairs = ((one["memory"], one["score"]) for one in found["results"])
         return {"results": [{"content": text, "score": score} for text, score in pairs]}
 
 
-def _as_mem0s(user_id: str) -> str:
+def _as_mem0s(org_id: str, user_id: str) -> str:
     """To mem0, `*` is every user, and white space is trimmed or refused."""
-    return sha256(user_id.encode()).hexdigest()
+    return "".join(sha256(one.encode()).hexdigest() for one in [org_id] * bool(org_id) + [user_id])
 
 
 class Handler(BaseHTTPRequestHandler):

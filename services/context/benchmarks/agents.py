@@ -21,7 +21,7 @@ from benchmarks import workload
 from benchmarks.measuring import megabytes, table
 from tests.support.blocks import say
 from tests.support.conversations import Step, body_of
-from tests.support.envoy import SHIPPED, as_the_providers, envoy
+from tests.support.envoy import BRIEF, as_the_providers, envoy
 from tests.support.http_server import HttpServer, post
 from tests.support.servers import DEFAULTS, Server
 
@@ -36,9 +36,7 @@ class Upstream(HttpServer):
 
 
 @contextmanager
-def gateway(
-    routes: Path = SHIPPED / "routes.toml", **settings: object
-) -> Iterator[tuple[str, Server]]:
+def gateway(routes: Path = BRIEF, **settings: object) -> Iterator[tuple[str, Server]]:
     with (
         as_the_providers(Upstream()) as upstream,
         Server(routes_file=routes, **DEFAULTS | settings) as server,

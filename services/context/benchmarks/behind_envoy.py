@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import workload
 from benchmarks.measuring import interleave, table
 from tests.support.conversations import body_of
-from tests.support.envoy import SHIPPED, as_the_providers, envoy
+from tests.support.envoy import BRIEF, as_the_providers, envoy
 from tests.support.http_server import HttpServer
 from tests.support.servers import DEFAULTS, Server
 
@@ -30,7 +30,7 @@ def main() -> None:
     with ExitStack() as stack:
         upstream = stack.enter_context(as_the_providers(_Upstream()))
         servers = {
-            "ours": Server(routes_file=SHIPPED / "routes.toml", **DEFAULTS),
+            "ours": Server(routes_file=BRIEF, **DEFAULTS),
             "echo": Server(command=(sys.executable, "-m", "benchmarks.bare_server", "floor", "0")),
         }
         senders = {}

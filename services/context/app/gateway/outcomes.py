@@ -40,6 +40,10 @@ def no_directive(cause: object) -> Refused:
     return Refused(HTTPStatus.BAD_REQUEST, message)
 
 
+def directive_unavailable() -> Refused:
+    return Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the directive is not available")
+
+
 def refusal_for(error: ContextError) -> Refused:
     if error.reason not in _CLIENTS_FAULTS:
         return Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the request could not be prepared")
@@ -67,7 +71,7 @@ def check_fallback(
     ):
         raise refusal_for(error)
     if is_stored:
-        raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the directive is not available")
+        raise directive_unavailable()
 
 
 def needs_directive(request: PrepareRequest) -> bool:

@@ -24,6 +24,7 @@ _HARMLESS = re.compile(
         /(embed(dings)? | moderations | rerank | ocr | (de)?tokenize | content_provenance_checks)
         | /audio/(speech|transcriptions|translations|voices|voice_consents(/[\w-]+)?)
         | /realtime/transcription_sessions | /images/(generations|edits|variations)
+        | /alpha/(search | (history|notes)(/\w+){0,3} (?<!/completions) (?<!/responses))
         | :((async)?batch)?embedContents?
         | (embedding|imagen|veo-|lyria)[^/]*:(predict|predictLongRunning|fetchPredictOperation)
         | (embed(dings?)?\b|rerank|stability\.|image-generator|nova-canvas)[^/]*/invoke

@@ -35,7 +35,7 @@ from .servicer import METHODS, STATUSES, Servicer
 _GRACE_SECONDS, _QUIET_SECONDS = 10, 0.5
 # What gRPC may hold of a request that admission has not yet asked for.
 _UNREAD_BYTES = 64 * 1024
-_LONGEST_ANSWER_SECONDS = 3600
+_LONGEST_ANSWER_SECONDS = 3700
 _FEWEST_STREAMS = 8  # a client's watch on health takes one
 _NO_LIMIT = 2**31 - 1
 
@@ -88,9 +88,9 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
 
             signalled.clear()
             await status.enter_graceful_shutdown()
-            log.info("draining", seconds=settings.drain_seconds)
+            log.info("draining", seconds=settings.drain)
             with suppress(TimeoutError):  # a second signal cuts the delay short
-                await asyncio.wait_for(signalled.wait(), settings.drain_seconds)
+                await asyncio.wait_for(signalled.wait(), settings.drain)
             status.end_watches()
             await _finish_calls(server, calls)
             await reporter.close()

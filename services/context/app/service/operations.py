@@ -18,7 +18,7 @@ from ..formatter import ContextFormatter
 from ..gateway.outcomes import needs_directive
 from ..injection import InjectRequest, plan_injection
 from ..markup.memory_tags import NonceKey
-from ..sources.lookups import SEARCHES, LookupKeys, LookupResult, combine
+from ..sources.lookups import SEARCHES, LookupKeys, LookupResult, canonical_id, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure, fate_of
 from ..text import is_blank
 from ..tokens.families import family_of
@@ -66,7 +66,7 @@ class Operations:
             return codec.reply(injection, job)
 
         ids = envelope.ids
-        tenant = ids.org_id.lower(), envelope.lookups.user_id, job.credential
+        tenant = canonical_id(ids.org_id), envelope.lookups.user_id, job.credential
         found, cache = combine(job.lookups), TenantCache(self.cache, tenant)
         looked_up = envelope.lookups.uses_stored_memories(ids.org_id, ids.agent_id, job.stores)
         result: AssembledContext | PreparedChat[bytes]

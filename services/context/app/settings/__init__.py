@@ -88,7 +88,7 @@ class Settings(BaseSettings):
     tls_key_file: FilePath | None = None
     tls_client_ca_file: FilePath | None = None
     metrics_addr: Annotated[HostPort | None, NoDecode] = None
-    drain_seconds: float = Field(default=0, ge=0, le=3600)
+    drain_seconds: float | None = Field(default=None, ge=0, le=3600)  # see drain
     max_connection_age_seconds: int = Field(default=300, ge=1, le=1_000_000)
 
     redis_url: SecretStr | None = None
@@ -118,6 +118,11 @@ class Settings(BaseSettings):
         if self.include_history is None:
             return not (self.redis_url or self.memory_base_url)
         return self.include_history
+
+    @property
+    def drain(self) -> float:
+        """In seconds. By default, long enough for Envoy's health check to notice."""
+        return 2 * bool(self.routes_file) if self.drain_seconds is None else self.drain_seconds
 
     @property
     def directive_store_url(self) -> str:

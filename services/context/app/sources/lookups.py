@@ -76,7 +76,7 @@ class LookupOptions(Struct, frozen=True, kw_only=True):
                 if not all(stores[source] for source in sources if source != "memory_search"):
                     raise field_error(name, "must be a UUID to be looked up")
                 sources = [source for source in sources if source == "memory_search"]
-        ids = org_id.lower(), agent_id.lower()
+        ids = canonical_id(org_id), canonical_id(agent_id)
         keys = LookupKeys(sources, *ids, query, self.directive_version_id, self.user_id, self.turn)
         return keys if sources else None
 
@@ -118,6 +118,11 @@ class StoreError(Exception):
     def __init__(self, outcome: Outcome, detail: str = "") -> None:
         super().__init__(outcome, detail)
         self.outcome, self.detail = outcome, detail
+
+
+def canonical_id(value: str) -> str:
+    """Only a UUID is known to be the same id in any case."""
+    return value.lower() if _UUID.fullmatch(value) else value
 
 
 def combine(lookups: Sequence[Lookup]) -> LookupResult:

@@ -21,7 +21,15 @@ from .record import BudgetFacts, CallRecord, DirectiveFate
 M = TypeVar("M", Counter, Histogram)
 
 _RPC = "none"  # the route of a call that did not come from Envoy
-_OUTCOMES = ("prepared", "directive_only", "counted", "passed", "refused", "answered_by_envoy")
+_OUTCOMES = (
+    "prepared",
+    "directive_only",
+    "counted",
+    "passed",
+    "refused",
+    "abandoned",
+    "answered_by_envoy",
+)
 # Finest up to the IBEX proxy's deadline of 45 ms.
 _SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.045, 0.1, 0.25, 0.5, 1, 2, 5)
 _TOKENS = tuple(2**power for power in range(6, 21, 2))

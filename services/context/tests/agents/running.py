@@ -6,6 +6,7 @@ import os
 import random
 import re
 import subprocess
+from functools import partial
 from itertools import pairwise
 from pydoc_data.topics import topics
 from typing import NamedTuple
@@ -64,6 +65,8 @@ class Session(NamedTuple):
     """That the provider got."""
     log: list
     """The server's line for each call."""
+    calls: list
+    """The path and status of each that Envoy got."""
 
     def steps_in_a_row(self):
         calls = [one for one in self.requests if one.kind != "side"]
@@ -77,19 +80,35 @@ def recipes(agent):
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 
 
-def run_session(folder, agent, setup, *, window, tokens, at_once, options="", flags="", prompts=1):
+def run_session(
+    folder,
+    agent,
+    setup,
+    *,
+    window,
+    tokens,
+    at_once,
+    options="",
+    flags="",
+    prompts=1,
+    first_calls=(),
+    command="",
+):
     """It reads `tokens` of files, `at_once` on each step. `options` join the shipped ones."""
     home, work, parts = folder / "home", folder / "work", tokens // PART_TOKENS + 1
     _write_files(home, work, agent, parts)
-    routes = (SHIPPED / "routes.toml").read_text().replace("[default]", f"[default]\n{options}")
+    options = f'[default]\ndirective = "Be brief."\n{options}'
+    routes = (SHIPPED / "routes.toml").read_text().replace("[default]", options)
     (folder / "routes.toml").write_text(routes)
     with (
-        as_the_providers(ScriptedProvider(window, parts, at_once, prompts)) as provider,
+        as_the_providers(
+            ScriptedProvider(window, parts, at_once, prompts, first_calls)
+        ) as provider,
         Server(routes_file=folder / "routes.toml") as server,
-        envoy(folder, server, provider) as url,
+        envoy(folder, server, provider, edit=partial(_with_access_log, folder / "access")) as url,
         (folder / "output").open("w") as output,
     ):
-        command = f"{_COMMANDS[agent]} {flags}"
+        command = f"{command or _COMMANDS[agent]} {flags}"
         script = f"{setup}\n{command}" + f" && {command} --resume latest" * (prompts - 1)
         done = subprocess.run(
             ["timeout", "400", "bash", "-c", script.replace("http://127.0.0.1:10000", url)],
@@ -104,7 +123,17 @@ def run_session(folder, agent, setup, *, window, tokens, at_once, options="", fl
         log = server.lines(event="request")
     shown = (folder / "output").read_text()
     errors = re.findall(r"(?m)^.*(?:Error|ERROR)\b.*", shown)
-    return Session(done.returncode, shown, errors, provider.requests, log)
+    calls = [line.split() for line in (folder / "access").read_text().splitlines()]
+    return Session(done.returncode, shown, errors, provider.requests, log, calls)
+
+
+def _with_access_log(file, config):
+    kind = "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog"
+    line = {"text_format_source": {"inline_string": "%REQ(:PATH)% %RESPONSE_CODE%\n"}}
+    logs = [{"typed_config": {"@type": kind, "path": str(file), "log_format": line}}]
+    return config.replace(
+        "stat_prefix: llm", f"stat_prefix: llm\n{' ' * 16}access_log: {json.dumps(logs)}"
+    )
 
 
 def _write_files(home, work, agent, parts):

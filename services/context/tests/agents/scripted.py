@@ -8,14 +8,14 @@ from typing import NamedTuple
 from tests.support.http_server import HttpServer, route
 from tests.support.provider_rules import items_of, strings, text_tokens
 
-DONE = "All parts are read."
+DONE, ERRAND = "All parts are read.", "Count the parts for me."
 _ASKS_FOR_A_SUMMARY = re.compile("detailed summary|<conversation>|state_snapshot")
 _SHELLS = ("Bash", "bash", "run_shell_command", "exec")
 
 
 class Request(NamedTuple):
     kind: str
-    """`step`, `summary`, `side` for a title or the like, or `too long`."""
+    """`step`, `summary`, `side` for such as a title, `errand` for a sub-agent, or `too long`."""
     api: str
     path: str
     body: dict
@@ -28,8 +28,12 @@ class Request(NamedTuple):
 
 
 class ScriptedProvider(HttpServer):
-    def __init__(self, window, parts, parts_a_step, prompts):
-        """It hands back to the user until they have sent so many `prompts`."""
+    def __init__(self, window, parts, parts_a_step, prompts, first_calls=()):
+        """It hands back to the user until they have sent so many `prompts`.
+
+        `first_calls` are the tools that it calls first, one on each step, and their arguments.
+        """
+        self._first_calls = list(first_calls)
         self._pauses = [parts * n // prompts for n in range(1, prompts)]
         self._window, self._at_once, self._unread = window, parts_a_step, list(range(parts))
         self._ids, self.requests, self.other_paths = count(1), [], []
@@ -40,6 +44,7 @@ class ScriptedProvider(HttpServer):
             self.other_paths.append(path)
             tokens = text_tokens(json.loads(data or "{}"))
             counts = {"input_tokens": tokens, "totalTokens": tokens, "models": [], "data": []}
+            counts["output"] = "The web has nothing."
             return 200, "application/json", json.dumps(counts).encode()
         body = json.loads(data)
         tokens, shell = text_tokens(body), _shell_of(body)
@@ -49,7 +54,9 @@ class ScriptedProvider(HttpServer):
             message = f"prompt is too long: {tokens} tokens > {self._window} maximum"
             return 400, "application/json", json.dumps({"error": {"message": message}}).encode()
         text, calls = {"summary": _SUMMARY, "side": _SIDE}.get(kind, DONE), []
-        if kind == "step" and self._pauses and self._unread[0] >= self._pauses[0]:
+        if kind == "step" and self._first_calls:
+            text, calls = "Asking.", [(f"call_{next(self._ids)}", *self._first_calls.pop(0))]
+        elif kind == "step" and self._pauses and self._unread[0] >= self._pauses[0]:
             text = f"Shall I go on from {self._pauses.pop(0)}?"
         elif kind == "step" and self._unread:
             text, numbers = "Reading on.", self._unread[: self._at_once]
@@ -80,6 +87,8 @@ def _kind_of(api, body, shell):
     asks = "START OF PART" in json.dumps(body) and any(map(_ASKS_FOR_A_SUMMARY.search, own))
     if asks or last.get("type") == "compaction_trigger":
         return "summary"
+    if ERRAND in json.dumps(body) and "Read every part" not in json.dumps(body):
+        return "errand"
     return "step" if shell else "side"
 
 
@@ -121,7 +130,11 @@ def _responses(body, text, calls, tokens):
         items = [{"type": "compaction", "encrypted_content": "c3VtbWFyeQ=="}]
     for call_id, name, arguments in calls:
         call = {"call_id": call_id, "name": name, "input": arguments}
-        items.append({"type": "custom_tool_call", "id": f"ctc_{call_id}", **call})
+        call |= {"type": "custom_tool_call", "id": f"ctc_{call_id}"}
+        if isinstance(arguments, dict):
+            call |= {"type": "function_call", "arguments": json.dumps(call.pop("input"))}
+            call["namespace"] = "collaboration"
+        items.append(call)
     usage = {"input_tokens": tokens, "output_tokens": 10, "total_tokens": tokens + 10}
     whole = {"id": f"resp_{body['id']}", "output": items, "usage": usage}
     done = [

@@ -8,7 +8,7 @@ import subprocess
 from contextlib import contextmanager
 
 from tests.support.conversations import Call, Step, body_of
-from tests.support.envoy import SHIPPED, as_the_providers, envoy, with_users
+from tests.support.envoy import BRIEF, as_the_providers, envoy, with_users
 from tests.support.http_server import post
 from tests.support.provider import Provider
 from tests.support.servers import ROOT, Server, free_port, is_listening, wait_for
@@ -48,7 +48,7 @@ def test_each_user_keeps_their_own_memory_while_the_store_changes_stalls_and_sto
     with (
         mem0(tmp_path / "mem0") as (store, store_url),
         Server(
-            routes_file=SHIPPED / "routes.toml",
+            routes_file=BRIEF,
             memory_search_url=f"{store_url}/search",
             memory_api_token=TOKEN,
             memory_search_timeout_ms="4s",

@@ -1,9 +1,7 @@
 """PrepareChat answers as released, apart from the changelog's changes and its choice of cut."""
 
 import random
-import re
 from contextlib import ExitStack
-from dataclasses import fields, replace
 
 import pytest
 
@@ -17,10 +15,10 @@ from tests.support.servers import PATIENCE
 pytestmark = pytest.mark.parametrize("api", APIS)
 
 MODELS = {
-    # No open or unknown model, and none with bound thinking: see the changelog.
+    # No open or unknown model, whose escaping has changed: see the changelog.
     "openai_chat": ["gpt-4o", "gpt-5", "gpt-5.6"],
     "openai_responses": ["gpt-4o", "o3", "gpt-5.6"],
-    "anthropic_messages": ["claude-haiku-4-5", "claude-sonnet-4-6", "claude-opus-5"],
+    "anthropic_messages": ["claude-haiku-4-5", "claude-sonnet-4-6", "claude-opus-5-5"],
     "gemini": ["gemini-2.5-pro", "gemini-3-flash-preview"],
     "bedrock_converse": ["us.anthropic.claude-sonnet-4-6", "us.amazon.nova-pro-v1:0"],
 }
@@ -30,15 +28,6 @@ MODELS = {
 def clients(servers):
     with ExitStack() as stack:
         yield [stack.enter_context(Client(server.addr, timeout=PATIENCE)) for server in servers]
-
-
-def without_counts(reply):
-    """They err higher now, as the changelog says."""
-    counts = [
-        field.name for field in fields(reply) if re.search("tokens_[bu]|_tokens|_limit", field.name)
-    ]
-    used = [(one.memory, one.exclusion) for one in reply.memories_used]
-    return replace(reply, memories_used=used, **dict.fromkeys(counts))
 
 
 def test_an_untrimmed_reply_is_the_same(clients, api):
@@ -59,10 +48,7 @@ def test_an_untrimmed_reply_is_the_same(clients, api):
         if old.edits:  # the model's own window was too small
             continue
         compared += 1
-        if "breakpoints_not_applied" in {*old.warnings} - {*new.warnings}:  # its cache needs none
-            old.warnings.remove("breakpoints_not_applied")
-        assert without_counts(new) == without_counts(old), f"seed {seed}"
-        assert old.tokens_used <= new.tokens_used <= 2.2 * old.tokens_used + 50  # for some scripts
+        assert new == old, f"seed {seed}"
     assert compared > 280
 
 

@@ -59,7 +59,7 @@ def assemble_fields(rng):
         "available_tokens": rng.choice([0, 0, rng.randrange(300)]),
         "options": {"max_memories": rng.choice([0, 0, 2])},
         "include_history": rng.choice([None, None, True, False]),
-        "trimming": "oldest_first",  # the release's default
+        "trimming": "oldest_first",
     }
 
 
@@ -117,7 +117,7 @@ def test_agents_conversations_are_assembled_as_before(servers, trimming):
             "trimming": trimming,
         }
         old, new = (answer(server.assemble, fields) for server in servers)
-        if trimming == "stable" and old.keys() & {"edits", "refused"}:  # it now trims as bodies do
+        if trimming == "stable" and old.keys() & {"edits", "refused"}:  # the cut may differ
             assert "refused" in old or new["tokens_used"] <= old["token_limit"], f"seed {seed}"
         else:
             assert new == old, f"seed {seed}"

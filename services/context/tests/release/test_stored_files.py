@@ -1,11 +1,14 @@
 """A file in any format that was ever released means the same now as it did then."""
 
+import json
+import subprocess
+
 from tests.support.conversations import Call, Step, body_of
 from tests.support.envoy import as_the_providers, envoy
 from tests.support.http_server import post
 from tests.support.provider import Provider
 from tests.support.samples import WORD_TOKENIZER
-from tests.support.servers import DEFAULTS, Server
+from tests.support.servers import COMMAND, DEFAULTS, ROOT, Server, environment
 
 FORMAT_1 = """
 "Acme/Tiny" = { window = 2000 }
@@ -68,6 +71,24 @@ def test_a_models_file_of_format_2(unpack, tmp_path):
     old = answers(file, names, command=release.command)
     assert old["Words-v2"][:3] == (3482, "words", True)
     assert_the_same(answers(file, names, **DEFAULTS), old)
+
+
+FORMAT_3 = """
+"acme" = { window = 9000, prices = [{ input = 2, output = 4 }, { above = 1000, input = 3 }] }
+"gpt-5" = { prices = { input = 1.0, cache_read = 0.5, cache_write = 2, long_cache_write = 3 } }
+"""
+
+
+def test_a_models_file_of_format_3(unpack, tmp_path):
+    def replayed(command, model):
+        arguments = ["replay", ROOT / "examples/agent-run.json", "--model", model, "--json"]
+        printed = subprocess.check_output([*command, *arguments], env=environment(models_file=file))
+        return json.loads(printed)["total"]["untouched"]
+
+    (file := tmp_path / "models.toml").write_text(FORMAT_3)
+    release, names = unpack("e154a65"), ["acme-2", "gpt-5", "gpt-5-mini"]
+    assert answers(file, names) == answers(file, names, command=release.command)
+    assert all(replayed(COMMAND, name) == replayed(release.command, name) for name in names)
 
 
 ROUTES_FORMAT_1 = """

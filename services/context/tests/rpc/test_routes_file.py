@@ -1,4 +1,7 @@
+import asyncio
+
 import pytest
+from structlog.testing import capture_logs
 
 from ibex_context.errors import CommandError
 from ibex_context.rpc.envoy.routes import RoutesFile
@@ -53,3 +56,69 @@ def test_beyond_loopback_it_needs_a_token(tmp_path):
     tls = dict.fromkeys(["tls_cert_file", "tls_key_file", "tls_client_ca_file"], file)
     for guard in ({"grpc_service_token": "t"}, tls):
         assert Settings(routes_file=file, grpc_addr="0.0.0.0:0", **guard).routes_file == file
+
+
+def test_utf_16_is_refused_with_the_cure(tmp_path):
+    (file := tmp_path / "routes.toml").write_text("[default]", "utf-16")
+    with pytest.raises(CommandError, match="Save it as UTF-8"):
+        RoutesFile(file)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[routes.default]\ndirective = "D"\n[routes.openai]',
+        '[default]\nkeep_results = 1\n[routes.Default]\ndirective = "D"\n[routes.openai]',
+        '[routes.OpenAI]\ndirective = "D"',
+        '[routes.OpenAI]\ndirective = "E"\n[routes.openai]\ndirective = "D"',
+    ],
+)
+def test_a_directive_applies_however_its_table_is_spelt(tmp_path, text):
+    (file := tmp_path / "routes.toml").write_text(text)
+    assert RoutesFile(file).find("openai").template.directive == "D"
+
+
+BOTH = '[default]\ndirective = "D"\n[routes.a]\ndirective = "E"'
+ONE = '[default]\ndirective = ""\n[routes.a]\ndirective = "E"'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "directive", "warning"),
+    [
+        (BOTH, "[default]", "E", "old routes stay"),
+        (BOTH, '[default]\n[routes.a]\ndirective = "F"', "E", "old routes stay"),
+        (ONE, '[default]\ndirective = ""', "E", "old routes stay"),
+        (ONE, '[default]\ndirective = ""\n[routes.a]', "E", "old routes stay"),
+        ('[default]\norg_id = "o"\nagent_id = "a"', "[default]", "", "old routes stay"),
+        (BOTH, '[default]\ndirective = ""', "", "no longer have a directive"),
+        (BOTH, BOTH.replace('"E"', '""'), "", "no longer have a directive"),
+        (BOTH, '[default]\ndirective = "D"', "D", ""),
+    ],
+)
+def test_a_reload_takes_a_directive_away_only_if_it_says_so(
+    tmp_path, monkeypatch, old, new, directive, warning
+):
+    async def reload():
+        done = asyncio.Event()
+        watching = asyncio.create_task(routes.watch(done.set))
+        await done.wait()
+        watching.cancel()
+
+    monkeypatch.setattr("ibex_context.rpc.envoy.routes._POLL_SECONDS", 0)
+    (file := tmp_path / "routes.toml").write_text(old)
+    routes = RoutesFile(file)
+    file.write_text(new)
+    with capture_logs() as lines:
+        asyncio.run(reload())
+    warnings = [line["event"] for line in lines if line["log_level"] == "warning"]
+    assert (routes.find("a") or routes.find("default")).template.directive == directive
+    assert [warning in one for one in warnings] == [True] * bool(warning)
+    assert routes.is_valid == (warning != "old routes stay")
+
+
+def test_a_route_that_the_file_may_have_misspelt_is_warned_of_once(tmp_path):
+    (file := tmp_path / "routes.toml").write_text('[routes.opnai]\ndirective = "D"')
+    routes = RoutesFile(file)
+    with capture_logs() as lines:
+        assert routes.default_for("openai") is routes.default_for("openai")
+    assert [line["route"] for line in lines] == ["openai"]

@@ -17,8 +17,8 @@ from tests.support.blocks import say, words
 from tests.support.claude_state import BINDING_BETA
 from tests.support.conversations import MODELS, Step, body_of
 from tests.support.envoy import (
+    BRIEF,
     MODES,
-    SHIPPED,
     TOKEN,
     as_the_providers,
     envoy,
@@ -284,7 +284,7 @@ def test_no_text_or_key_reaches_the_log_or_a_metric(shipped, named, server):
 
 def test_the_shipped_routes_file_works_as_it_is(tmp_path, provider):
     with (
-        Server(routes_file=SHIPPED / "routes.toml") as server,
+        Server(routes_file=BRIEF) as server,
         envoy(tmp_path, server, provider) as url,
     ):
         assert post(url, PATH, HI)[0] == 200

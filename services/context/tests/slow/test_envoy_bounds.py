@@ -13,7 +13,7 @@ import pytest
 
 from ibex.context.v1 import context_pb2 as pb
 from ibex_context.protocol import TOKEN_KEY
-from tests.support.envoy import MODES, SHIPPED, TOKEN, as_the_providers, envoy
+from tests.support.envoy import BRIEF, MODES, TOKEN, as_the_providers, envoy
 from tests.support.http_server import HttpServer, post
 from tests.support.servers import PATIENCE, Server, free_port, refusal, scrape, wait_for
 from tests.support.stores import AGENT, ORG
@@ -37,7 +37,7 @@ class Upstream(HttpServer):
 def gateway(folder, mode="BUFFERED", **settings):
     with (
         as_the_providers(Upstream()) as upstream,
-        Server(routes_file=SHIPPED / "routes.toml", **settings) as server,
+        Server(routes_file=BRIEF, **settings) as server,
         envoy(folder, server, upstream, mode) as url,
     ):
         yield url, server, upstream.bodies

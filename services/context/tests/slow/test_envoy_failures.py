@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.conversations import body_of
-from tests.support.envoy import MODES, SHIPPED, as_the_providers, envoy
+from tests.support.envoy import BRIEF, MODES, as_the_providers, envoy
 from tests.support.http_server import HttpServer, post
 from tests.support.servers import PATIENCE, Server, scrape, wait_for
 
@@ -52,7 +52,7 @@ def behind_envoy(request, tmp_path):
     def start(mode=request.param, **settings):
         with (
             as_the_providers(Upstream()) as upstream,
-            Server(**{"routes_file": SHIPPED / "routes.toml", **settings}) as server,
+            Server(**{"routes_file": BRIEF, **settings}) as server,
             envoy(tmp_path, server, upstream, mode) as url,
         ):
             yield url, server, upstream

@@ -8,7 +8,7 @@ import anthropic
 import openai
 import pytest
 
-from tests.support.envoy import HOSTS, SHIPPED, as_the_providers, envoy
+from tests.support.envoy import BRIEF, HOSTS, as_the_providers, envoy
 from tests.support.http_server import HttpServer, post
 from tests.support.servers import Server
 
@@ -90,7 +90,7 @@ def receiver(tmp_path_factory):
 
     with ExitStack() as stack:
         mocks = {host: stack.enter_context(as_the_providers(Mock(host))) for host in HOSTS}
-        server = stack.enter_context(Server(routes_file=SHIPPED / "routes.toml"))
+        server = stack.enter_context(Server(routes_file=BRIEF))
         url = stack.enter_context(envoy(tmp_path_factory.mktemp("envoy"), server, mocks))
         yield send
 

@@ -1,14 +1,17 @@
-"""Behind a real Envoy: Claude's thinking, once it has been made beside searched memories."""
+"""Behind a real Envoy: calls for a user, whose memories are searched for."""
 
 import json
+import threading
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
 from tests.support.conversations import body_of
-from tests.support.envoy import as_the_providers, envoy, with_users
+from tests.support.envoy import MODES, as_the_providers, envoy, with_users
 from tests.support.http_server import HttpServer, post
 from tests.support.provider import Provider
-from tests.support.servers import Server
+from tests.support.servers import PATIENCE, Server
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +21,7 @@ class Store(HttpServer):
         return 200, "application/json", b'{"results": [{"content": "Likes tea."}]}'
 
 
-def test_it_stays_valid_when_counted_and_in_a_fallback_with_no_directive(tmp_path):
+def test_thinking_stays_valid_when_counted_and_in_a_fallback_with_no_directive(tmp_path):
     def send(path):
         status, _, text = post(url, path, body, [("x-user-id", "ana")])
         assert status == 200, text
@@ -44,3 +47,49 @@ def test_it_stays_valid_when_counted_and_in_a_fallback_with_no_directive(tmp_pat
         assert server.logged(outcome="directive_only")["reason"] == "LIMIT_EXCEEDED"
     assert ["Likes tea." in str(sent) for _, sent in provider.requests] == [True, True, False]
     assert provider.thinking_kept[:2] == [0, 1]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("header", ["x-user-id", "x-auth-subject"])
+def test_the_header_that_names_the_user_reaches_no_provider(tmp_path, mode, header):
+    class Echo(HttpServer):
+        def answer(self, path, headers, data):
+            return 200, "text/plain", str(headers).encode()
+
+    def edit(config):
+        return with_users(config).replace("REQ(x-user-id)", f"REQ({header})")
+
+    (routes := tmp_path / "routes.toml").write_text("[routes.anthropic]\nobserve_only = true")
+    with (
+        Server(routes_file=routes) as server,
+        as_the_providers(Echo()) as provider,
+        envoy(tmp_path, server, provider, mode, edit) as url,
+    ):
+        for path in ("/v1/chat/completions", "/v1/embeddings", "/v1/files", "/v1/messages"):
+            headers = [(header, "7"), ("x-stainless-retry-count", "7")]
+            status, _, seen = post(url, path, body_of("openai_chat", "Hi"), headers)
+            assert (status, header in seen, "retry-count" in seen) == (200, False, True), path
+
+
+def test_a_client_that_hangs_up_during_a_search_has_its_own_outcome(tmp_path):
+    class Slow(Store):
+        def answer(self, *request):
+            asked.set()
+            gone.wait(PATIENCE)
+            return super().answer(*request)
+
+    (routes := tmp_path / "routes.toml").write_text('[default]\nuser_id = "ana"')
+    asked, gone = threading.Event(), threading.Event()
+    with (
+        Slow() as store,
+        Server(
+            routes_file=routes, memory_search_url=store.url, memory_search_timeout_ms="9s"
+        ) as server,
+        as_the_providers(Provider(1000, 0)) as provider,
+        envoy(tmp_path, server, provider) as url,
+    ):
+        with closing(HTTPConnection(url.removeprefix("http://"))) as client:
+            client.request("POST", "/v1/chat/completions", json.dumps(body_of("openai_chat", "Hi")))
+            assert asked.wait(PATIENCE)
+        assert server.logged(event="request")["outcome"] == "abandoned"
+        gone.set()

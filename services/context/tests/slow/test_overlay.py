@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.support.conversations import body_of
-from tests.support.envoy import SHIPPED, TOKEN, as_the_providers
+from tests.support.envoy import BRIEF, SHIPPED, TOKEN, as_the_providers
 from tests.support.envoy import envoy as running_envoy
 from tests.support.http_server import post
 from tests.support.provider import Provider
@@ -56,7 +56,7 @@ def test_envoys_own_commands_send_the_first_token_and_drain(tmp_path, tokens):
     container, admin = patch["spec"]["template"]["spec"]["containers"][1], str(free_port())
     command = ["env", f"IBEX_CONTEXT_GRPC_SERVICE_TOKEN={tokens}", *here(container["command"])]
     with (
-        Server(routes_file=SHIPPED / "routes.toml", grpc_service_token=tokens) as server,
+        Server(routes_file=BRIEF, grpc_service_token=tokens) as server,
         as_the_providers(Provider(1000, 0)) as provider,
         running_envoy(tmp_path, server, provider, command=command) as url,
     ):

@@ -37,5 +37,7 @@ def test_a_stored_directive_arrives_or_the_call_is_refused(redis, tmp_path):
         redis.client.set(KEY, "junk{")
         assert post(url, PATH, HI)[0] == 503
         redis.client.delete(KEY)
+        assert post(url, PATH, HI)[0] == 503
+        redis.client.set(KEY, envelope(""))  # which says that the agent has none
         assert post(url, PATH, HI)[0] == 200
     assert ["Be brief." in str(sent) for _, sent in provider.requests] == [True, False]

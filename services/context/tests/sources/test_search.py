@@ -9,6 +9,7 @@ from tests.support.conversations import MODELS, Call, Step, body_of
 from tests.support.http_server import HttpServer
 from tests.support.provider_rules import APIS
 from tests.support.servers import PATIENCE, Server, run_cli, scrape, wait_for
+from tests.support.stores import ORG
 
 STEPS = [Step("On.", [Call(f"c{n}", "ok")]) for n in range(4)]
 
@@ -142,3 +143,14 @@ def test_the_query_leaves_out_what_gemini_cli_says_of_its_session(ask, store):
 def test_a_question_about_that_tag_is_searched_for_whole(ask, store):
     ask(task=(task := "Is <session_context></session_context> valid?"))
     assert store.asked[0][2]["query"] == task
+
+
+@pytest.mark.parametrize(
+    ("org", "found"), [("acme", "AB"), ("globex", "B"), ("", "B"), (ORG.upper(), "BC"), ("7", "BD")]
+)
+def test_it_names_the_org_and_drops_another_orgs_result(ask, store, org, found):
+    orgs = {"A": "acme", "B": None, "C": ORG, "D": 7}
+    store.reply = 200, {"results": [{"content": k, "id": k, "org_id": v} for k, v in orgs.items()]}
+    reply = ask(org_id=org, user_id="42")
+    assert "".join(used.memory_id for used in reply.memories_used) == found
+    assert store.asked[0][2].get("org_id") == (org.lower() or None)

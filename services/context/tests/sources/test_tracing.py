@@ -10,7 +10,7 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.envoy import SHIPPED, as_the_providers, envoy
+from tests.support.envoy import BRIEF, as_the_providers, envoy
 from tests.support.http_server import post
 from tests.support.provider import Provider
 from tests.support.servers import PATIENCE, SERVICE, Server, refusal
@@ -106,7 +106,7 @@ def test_a_call_is_a_span_in_the_callers_trace_with_no_text(settings, protocol):
 def test_a_request_through_envoy_is_a_span_with_no_text(tmp_path):
     with (
         collector("grpc") as (env, exports),
-        Server(routes_file=SHIPPED / "routes.toml", env=env) as server,
+        Server(routes_file=BRIEF, env=env) as server,
         as_the_providers(Provider(1000, 0)) as provider,
         envoy(tmp_path, server, provider) as url,
     ):

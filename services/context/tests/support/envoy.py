@@ -13,6 +13,8 @@ import trustme
 from tests.support.servers import ROOT, free_port, is_listening, program, wait_for
 
 SHIPPED = ROOT / "deploy/envoy"
+BRIEF = Path(__file__).with_name("routes.toml")
+"""The shipped routes, with a directive."""
 TOKEN = "t" * 32
 MODES = ["BUFFERED", "FULL_DUPLEX_STREAMED"]
 HOSTS = re.findall(r"sni: (\S+)", (SHIPPED / "envoy.yaml").read_text())
@@ -42,13 +44,17 @@ def with_users(config):
 def envoy(folder, server, upstream, mode="BUFFERED", edit=str, command=None):
     """`upstream` stands for all of the providers, or is a dict of them by host.
 
-    In full duplex, the response goes through the processor too. `command` starts Envoy on the
-    folder's envoy.yaml.
+    `server` may be a list of replicas. In full duplex, the response goes through the
+    processor too. `command` starts Envoy on the folder's envoy.yaml.
     """
     port, config = free_port(), (SHIPPED / "envoy.yaml").read_text()
     upstreams = upstream if isinstance(upstream, dict) else dict.fromkeys(HOSTS, upstream)
     ports = {host: one.port for host, one in upstreams.items()}
-    ports |= {"0.0.0.0": port, "context": server.addr.rpartition(":")[2]}
+    replicas = server if isinstance(server, list) else [server]
+    ports |= {"0.0.0.0": port} | {f"r{n}": one.addr.split(":")[1] for n, one in enumerate(replicas)}
+    endpoint = re.search(r" +- endpoint:\n.*\n.*address: context,.*\n", config)[0]
+    endpoints = (endpoint.replace("context,", f"r{n},") for n in range(len(replicas)))
+    config = config.replace(endpoint, "".join(endpoints))
     config = re.sub(
         r"address: (\S+), port_value: \d+",
         lambda found: f"address: 127.0.0.1, port_value: {ports[found[1]]}",
@@ -69,6 +75,7 @@ def envoy(folder, server, upstream, mode="BUFFERED", edit=str, command=None):
     (folder / "envoy.yaml").write_text(edit(config))
     usual = [program(str(Path(sys.executable).with_name("envoy"))), "-c", folder / "envoy.yaml"]
     command = command or [*usual, "--disable-hot-restart", "--concurrency", "1"]
+    command += ["--file-flush-interval-msec", "50"] * (command[0] == usual[0])
     env = os.environ | {"IBEX_CONTEXT_GRPC_SERVICE_TOKEN": TOKEN}
     with (
         (folder / "log").open("w") as log,

@@ -116,6 +116,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.do_POST()
 
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", 0)
+        self.end_headers()
+
     def _body(self):
         if self.headers["Transfer-Encoding"] != "chunked":
             return self.rfile.read(int(self.headers.get("Content-Length", 0)))

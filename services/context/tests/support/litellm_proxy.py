@@ -31,10 +31,21 @@ def deployment(provider, alias, model, info=None, **params):
 
 
 @contextmanager
-def litellm(folder, provider, models, server=None, callback=None, code="", router=None, **general):
+def litellm(
+    folder,
+    provider,
+    models,
+    server=None,
+    callback=None,
+    code="",
+    router=None,
+    guardrails=(),
+    **general,
+):
     """`code` is the operator's own file, `operators.py`."""
     config = {
         "model_list": models,
+        "guardrails": guardrails,
         "litellm_settings": {"callbacks": [callback] if callback else [], "telemetry": False},
         "router_settings": router or {"num_retries": 0, "disable_cooldowns": True},
         "general_settings": {"master_key": "sk-test", **general},

@@ -5,7 +5,7 @@ import sys
 
 from tests.support.servers import ROOT
 
-RELEASE = "f617f9d"
+RELEASE = "e154a65"
 
 
 class Release:

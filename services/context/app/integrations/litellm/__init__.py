@@ -148,7 +148,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             {OBSERVED_KEY: "1"} if options.observe_only else {}
         )
         prepare = partial(self._prepare, metadata)
-        call = ProxyRequest(call_type, data.get("litellm_call_id"), options, prepare)
+        call = ProxyRequest(call_type, data.get("litellm_call_id"), key, options, prepare)
         if call_type not in API_OF_CALL and call_type != BY_PATH:
             if not (call_type == RAW and _may_be_forwarded(key.request_route or "", data)):
                 with call.refusing():

@@ -34,6 +34,7 @@ from ...gateway.paths import chat_path, is_harmless
 from .attempts import Attempt
 from .call_types import API_OF_CALL, BY_PATH
 from .deployments import Deployment
+from .guardrails import with_memories_checked
 from .overrides import disarm
 
 log = logging.getLogger(__package__)
@@ -48,6 +49,7 @@ _TRANSLATING: ContextVar[Deployment | None] = ContextVar("translating", default=
 class ProxyRequest:
     call_type: str
     call_id: object
+    key: Any
     options: GatewayOptions
     prepare: Prepare
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -122,7 +124,7 @@ class ProxyRequest:
 
     async def _prepare(self, attempt: Attempt, deployment: Deployment) -> None:
         attempt.take_trailing_points(deployment)
-        api = attempt.api.name
+        api, has_memories = attempt.api.name, False
         fields = {"model": deployment.name, **self.options.fields, **attempt.hints(deployment)}
         try:
             # That is the model's own window, at which a client that compacts hears the provider.
@@ -130,7 +132,7 @@ class ProxyRequest:
                 fields["max_input_tokens"] = min(limit, fields.get("max_input_tokens") or limit)
             result = await self.prepare(attempt.body, api=api, **fields)
             body, headers, present = result.body, result.headers, result.directive_present
-            self.headers = response_headers(result)
+            self.headers, has_memories = response_headers(result), bool(result.memory_tokens)
         except ContextError as error:
             log.warning("ibex-context did not prepare a request: %s", error)
             self._check_fallback(error)
@@ -142,6 +144,8 @@ class ProxyRequest:
             check_directive_arrives(PrepareRequest(api=api, body=body_as_text(body), options=model))
         if not deployment.passes_on(headers):
             body, headers = _without_thinking(attempt, body), {}
+        if has_memories and not self.options.observe_only:
+            body = await with_memories_checked(body, self.key, attempt.kwargs)
         attempt.write(body, headers)
         self._prepared.append((deployment.name, body))
 

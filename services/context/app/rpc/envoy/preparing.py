@@ -19,6 +19,7 @@ from ...gateway.outcomes import (
     Refused,
     check_directive_arrives,
     check_fallback,
+    directive_unavailable,
     no_directive,
     other_route,
     refusal_for,
@@ -81,15 +82,17 @@ class Preparation:
         self._allow(SECONDS, body)
         try:
             codec = DirectiveOnlyCodec if path.is_summary else GatewayCodec
-            prepared = await self._prepare(codec, request, body)
+            prepared = await self._ask(codec, request, body)
             record.gateway["outcome"] = "prepared"
         except ContextError as error:
             note_failure(error, record)
-            is_stored = self.has_stored_directive and not request.HasField("directive")
-            check_fallback(self._options, error, is_stored=is_stored)
+            check_fallback(self._options, error, is_stored=self.has_stored_directive)
             prepared = await self._add_directive(request, body, error)
             record.gateway["outcome"] = "directive_only"
-        directive = combine(record.lookups).directive or request.directive
+        stored = combine(record.lookups).directive
+        if self.has_stored_directive and stored is None:  # no reply could tell the client
+            raise directive_unavailable()
+        directive = stored or request.directive
         if not (is_blank(directive) or prepared.directive_present):
             check_directive_arrives(replace(read_prepare_request(request), body=body))
             directive = ""  # the provider has it, or the model takes none
@@ -116,21 +119,6 @@ class Preparation:
             setattr(request, name, value)
         request.api, request.on_overflow = api, self._options.fields.get("on_overflow", "")
         return request
-
-    async def _prepare(
-        self, codec: type[Codec], request: pb.PrepareChatRequest, body: bytes
-    ) -> Prepared:
-        """An agent with no directive in the store is routine. `request` then gets an empty one."""
-        lookups = self._call.record.lookups
-        try:
-            return await self._ask(codec, request, body)
-        except ContextError:
-            outcomes = [one.outcome for one in lookups if one.source == "directive"]
-            if outcomes != ["miss"] or request.directive_version_id:
-                raise
-        request.directive = ""
-        lookups.clear()
-        return await self._ask(codec, request, body)
 
     async def _ask(
         self, codec: type[Codec], request: pb.PrepareChatRequest, body: bytes

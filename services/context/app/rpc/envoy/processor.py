@@ -85,17 +85,23 @@ class Processor(grpc.GenericRpcHandler):
         except AnsweredByEnvoy:
             call.record.gateway["outcome"] = "answered_by_envoy"
             rest = stream.leave_alone
+        except (asyncio.CancelledError, GeneratorExit):
+            if call.record.gateway.get("outcome") == "passed":
+                call.record.gateway["outcome"] = "abandoned"
+            raise
         return stream.leave_alone if stream.is_observed else rest
 
     async def _forward(self, call: Call, stream: Stream, metadata: Mapping[str, str]) -> _Rest:
-        name, routes = metadata.get("x-ibex-context-route"), self._file.routes
-        route = routes.get(name or stream.route_name, routes["default"])
+        name = metadata.get("x-ibex-context-route")
+        listed = self._file.find(name or stream.route_name)
+        route = listed or self._file.default_for(stream.route_name)
         call.record.gateway |= {"route": route.name, "outcome": "passed"}
         if route.options.observe_only:
             stream.is_observed = call.record.gateway["observe_only"] = True
-        if name and name not in routes:
+        if name and not listed:
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway named an unknown route")
         ids = {field: metadata[key] for field, key in _IDS.items() if metadata.get(key)}
+        stream.withhold(ids.get("user_id", ""))
         preparation = Preparation(self._service, call, route, ids, stream.header("user-agent"))
         path, is_post = stream.header(":path"), stream.header(":method") == "POST"
         if is_post and is_harmless(path) and counts_tokens(path) and stream.has_readable_body:

@@ -5,6 +5,7 @@ leave. In full duplex it sends on only what we give back, so leaving early would
 """
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
@@ -22,6 +23,8 @@ from ..wire import malformed
 _BUFFERED, _DUPLEX = envoy.BODY_MODE_BUFFERED, envoy.BODY_MODE_FULL_DUPLEX_STREAMED
 _FILTER, _OVERWRITE = "envoy.filters.http.ext_proc", 2
 _ENCODED = ("content-encoding",)
+# Headers that gateways add start with x-. So do these, which providers and their SDKs use.
+_GATEWAYS_OWN = re.compile(r"x-(?!api-key|goog-|amz|ms-|stainless-|codex-|claude-|request-id)")
 _CHUNK_BYTES = 64 * 1024
 
 
@@ -35,6 +38,7 @@ class Stream:
         self.is_observed = False
         """If so, nothing is changed or refused, and `leave_alone` must follow whatever happens."""
         self._unanswered: deque[envoy.ProcessingRequest] = deque()
+        self._withheld: list[str] = []
 
     async def open(self) -> None:
         """Reads the request's headers."""
@@ -63,6 +67,11 @@ class Stream:
 
     def header(self, name: str) -> str:
         return _header(self._headers, name)
+
+    def withhold(self, user_id: str) -> None:
+        """Keeps from the provider any header by which the gateway has named this user."""
+        names = {one.key.lower() for one in self._headers.headers.headers} if user_id else ()
+        self._withheld = [n for n in names if _GATEWAYS_OWN.match(n) and self.header(n) == user_id]
 
     @property
     def body_size(self) -> int:
@@ -103,7 +112,8 @@ class Stream:
             edits = _setting(whole | {"content-length": str(len(body))}, but=_ENCODED)
             await self._write(request_body={"response": edits | {"body_mutation": {"body": body}}})
             return
-        await self._write(request_headers={"response": _setting(whole, but=_ENCODED)})
+        edits = _setting(whole, but=[*_ENCODED, *self._withheld])
+        await self._write(request_headers={"response": edits})
         for start in range(0, len(body), _CHUNK_BYTES):
             is_end = start + _CHUNK_BYTES >= len(body) and not self._has_trailers
             await self._write(request_body=_chunk(body[start : start + _CHUNK_BYTES], is_end))
@@ -147,10 +157,12 @@ class Stream:
                 return
 
     async def _answer(self, event: envoy.ProcessingRequest, headers: Mapping[str, str]) -> None:
-        """With no change, but that the response gains `headers`."""
+        """The response gains `headers`, and the request loses those that are withheld."""
         kind = str(event.WhichOneof("request"))
         if kind == "response_headers":
             await self._write(response_headers={"response": _setting(headers)})
+        elif kind == "request_headers":
+            await self._write(request_headers={"response": _setting({}, but=self._withheld)})
         elif kind == "request_body" and self._mode == _DUPLEX:
             chunk = event.request_body
             await self._write(request_body=_chunk(chunk.body, chunk.end_of_stream))

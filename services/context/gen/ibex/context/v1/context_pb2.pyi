@@ -732,7 +732,7 @@ class PrepareChatRequest(_message.Message):
     """Above 0: the limit on the whole request, taken as given. Default: from the model's window."""
     max_memory_tokens: _builtins.int
     """Above 0: the cap on memories, and the room held for them. Default: with turn, a tenth of the
-    limit. Otherwise no cap, and a room of a tenth of the limit, up to 2,000.
+    limit. With system, a quarter. With end, no cap, and a room of a tenth of the limit, up to 2,000.
     """
     memory_placement: _builtins.str
     """turn, the default, for after the newest request, through its tool loop; end, for after the
@@ -925,7 +925,7 @@ class PrepareChatResponse(_message.Message):
 
     @_builtins.property
     def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___MessageEdit]:
-        """What trimming did, by index."""
+        """What was trimmed or escaped, by index."""
 
     @_builtins.property
     def memories_used(self) -> _containers.RepeatedCompositeFieldContainer[Global___MemoryUsed]:
@@ -975,7 +975,7 @@ Global___PrepareChatResponse: _TypeAlias = PrepareChatResponse  # noqa: Y015
 
 @_typing.final
 class MessageEdit(_message.Message):
-    """What trimming did to one message."""
+    """What was done to one message."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -985,7 +985,9 @@ class MessageEdit(_message.Message):
     index: _builtins.int
     """Its place in the array as it was sent, from 0."""
     action: _builtins.str
-    """dropped; cleared, for tool results replaced by a placeholder; or clipped, for text cut short."""
+    """dropped; cleared, for tool results replaced by a placeholder; clipped, for text cut short; or
+    escaped, for text that spelt a turn delimiter or a memory tag. That may come beside another.
+    """
     tokens_saved: _builtins.int
     """Its tokens before, less its tokens after."""
     def __init__(
