@@ -4,6 +4,7 @@
 """
 
 import functools
+from itertools import accumulate
 from math import ceil
 
 from msgspec import Struct
@@ -49,8 +50,12 @@ class Fitting(Struct, frozen=True):
     clearer: Clearer
     overflow: Overflow
 
-    def trim(self, memories: MemoryPlan, slack: int, *, binds_thinking: bool) -> Trimmed:
-        """Raises `ContextError` if it can't fit, unless the options ask for a best effort."""
+    def trim(self, memories: MemoryPlan, slack: int, stale: set[Item] | None) -> Trimmed:
+        """Raises `ContextError` if it can't fit, unless the options ask for a best effort.
+
+        Where thinking is bound, `stale` are the items that lose theirs whatever the cut.
+        """
+        binds_thinking = stale is not None
         if self.conversation.layout.history_on_provider or self.conversation.family.is_speech:
             return Trimmed()
         items = self.conversation.before_pause
@@ -58,6 +63,9 @@ class Fitting(Struct, frozen=True):
         image_savings, before_image_loss = self._remove_oldest_images(items)
         outlines = self._outlines(items, memories.needs_keeping, binds_thinking)
         room = self._room(memories, slack, binds_thinking)
+        if stale is not None:  # past a twentieth of the limit, the oldest goes instead
+            live = accumulate(0 if item in stale else item.outline.reasoning for item in items)
+            room = replace(room, thinking=[min(tokens, room.limit // 20) for tokens in live])
         policy = self._policy(outlines, binds_thinking)
         savings = functools.cache(lambda at: self.clearer.savings(items[at]))
         cut = plan_cut(outlines, room, policy, savings)
@@ -94,7 +102,7 @@ class Fitting(Struct, frozen=True):
     def _outlines(
         self, items: list[Item], pinned: Item | None, binds_thinking: bool
     ) -> list[Outline]:
-        """Any cut would cost the model its bound thinking, so that is never the reason for one.
+        """Any cut would cost the model its bound thinking, so the cut leaves that out of account.
 
         Once there is a cut, it has the room that is held for memories, or a tenth of the limit.
         """

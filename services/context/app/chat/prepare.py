@@ -85,16 +85,17 @@ class ChatPreparer:
         overflow = overflow_of(conversation, options)
         clearer = Clearer(conversation, budget.billing, cache)
         fitting = Fitting(conversation, budget, directive, options, clearer, overflow)
-        trimmed = fitting.trim(plan, slack, binds_thinking=bool(binding))
+        if request.memories_in_use:
+            moved = plan.stale(conversation)
+        else:  # a summary's request lacks the memories that all of its thinking was made beside
+            moved = conversation.visible if had_memories else []
+        stale = {*directive.stale, *moved}
+        trimmed = fitting.trim(plan, slack, stale if binding else None)
 
         # 5. Remove the thinking that is now invalid, and ask the provider to drop any other.
         headers, risks_thinking = dict[str, str](), False
         if binding:
-            if request.memories_in_use:
-                moved = plan.stale(conversation)
-            else:  # a summary's request lacks the memories that all of its thinking was made beside
-                moved = conversation.visible if had_memories else []
-            stale = {*directive.stale, *trimmed.stale, *moved}
+            stale.update(trimmed.stale)
             if overflow == "trim" and budget.limit:
                 room = budget.limit - plan.needed - slack
                 stale.update(crowded_out(conversation.before_pause, budget, room, stale))

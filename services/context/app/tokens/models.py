@@ -83,6 +83,7 @@ class ModelTable:
         """Raises ValueError for a tokenizer that cannot be used."""
         self._operators = {names.table_key(e.name): e for e in entries if "[" not in e.name}
         self._operators |= {entry.name: entry for entry in entries}
+        table.windows(), table.prices()  # so that no call waits for them
         self._tokenizers: dict[str | TokenizerFile | None, Tokenizer] = {
             name: BundledTokenizer(name) for name in ENCODINGS
         }
@@ -97,7 +98,6 @@ class ModelTable:
         for name in (_ESTIMATING_ENCODING, *encodings):
             tokenizer = self._tokenizers[name]
             tokenizer.count(tokenizer.control_tokens.escape(""))
-        table.find("")  # which reads the table
 
     def resolve(self, name: str) -> Model:
         name = names.as_written(name)

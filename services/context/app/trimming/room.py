@@ -1,6 +1,6 @@
 """The room that a conversation's history has, in tokens, once all else is paid for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
@@ -24,11 +24,17 @@ class Room(Struct, frozen=True, kw_only=True):
     """What this call may have beyond `most`, though the next one may not."""
     memories: int = 0
     """What the memories really need of the room that is held for them."""
+    thinking: Sequence[int] = ()
+    """The same for bound thinking, up to each message."""
 
     @property
     def uncut(self) -> int:
         """What the messages may cost on this call, beside its memories."""
         return self.most + self.spare - self.memories
+
+    def fits_uncut(self, tokens: int, last: int = -1) -> bool:
+        """For the messages up to the index `last`."""
+        return tokens + (self.thinking[last] if self.thinking else 0) <= self.uncut
 
 
 def held_for_memories(limit: int | None, cap: int) -> int:

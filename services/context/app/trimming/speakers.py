@@ -19,7 +19,11 @@ _ELEMENT = re.compile(
 )
 # Wording settles only what a shape leaves open.
 _NOTICE = re.compile(
-    r"<(system[-_]reminder|(?:session|environment)_(?:context|details)|\w{1,30}[-_]notification)>"
+    r"""<(
+        system[-_]reminder
+        | (?<![^\n>]<) (?: (?:session|environment)_(?:context|details) | \w{1,30}[-_]notification )
+    )>""",
+    re.VERBOSE,
 )
 _PERSONS_TAG = re.compile(r"(user[-_])?(query|question|request|message|input|prompt)|task|feedback")
 _UNCHANGED = re.compile(r"\b(unchanged|not changed|no changes?) since\b|^\W*file unchanged", re.I)

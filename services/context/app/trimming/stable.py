@@ -135,9 +135,9 @@ def plan_cut(outlines: Sequence[Outline], room: Room, policy: Policy, savings: S
 
     whole = _size(outlines)
     if policy.early and whole >= policy.early.above:
-        if (trimmer := retraced(needs_room=False)).tokens <= room.uncut:
+        if room.fits_uncut((trimmer := retraced(needs_room=False)).tokens):
             return trimmer.cut(whole)
-    elif whole <= room.uncut:
+    elif room.fits_uncut(whole):
         return Cut()
     trimmer = retraced(needs_room=True)
     if outlines and not trimmer.fits:
@@ -509,7 +509,7 @@ class _Trimmer:
         self._squeezed: set[int] = set()
         self._lost_steps: set[int] = set()  # dropped, and unable to come back
         self._given_up: set[ResultAt] = set()
-        self._unchanged_from = 0
+        self._unchanged_from, self._has_fitted = 0, True
         self._was_crowded = self._lost_kept_result = False
 
     @property
@@ -522,7 +522,7 @@ class _Trimmer:
 
     def add(self, step: list[int], *, needs_room: bool) -> None:
         """The next call arrives, one step longer. Unless it `needs_room`, it only clears early."""
-        self._newest, room, fitted = step, self._room, self._ledger.arrived
+        self._newest, room = step, self._room
         self._ledger.add(step)
         self._queues.add(step)
         for number, originals in self._originals.pointed_to_by(step).items():
@@ -533,9 +533,11 @@ class _Trimmer:
             self._make_room()
         # A crowded call gets last resorts, or fewer memories, and the next one undoes that.
         was_crowded, self._was_crowded = self._was_crowded, self._ledger.tokens > room.uncut
-        # The cuts up to here were not made at the time, since all still fitted.
-        is_first_cut = needs_room and fitted <= room.uncut < self._ledger.arrived
-        is_first_cut = is_first_cut and min(self._ledger.actions, default=UNLIMITED) < step[0]
+        is_first_cut = False
+        if needs_room and self._has_fitted and not room.fits_uncut(self._ledger.arrived, step[-1]):
+            # Those that we have retraced were not made at the time, since all still fitted.
+            is_first_cut = min(self._ledger.actions, default=UNLIMITED) < step[0]
+            self._has_fitted = False
         self._note_change(is_first_cut or was_crowded or (self._was_crowded and room.memories > 0))
 
     def take_last_resorts(self) -> None:

@@ -61,7 +61,7 @@ def test_one_small_memory_takes_only_its_own_room(prepare, assemble):
 
 
 @pytest.mark.parametrize("memories", [MEMORIES, []])
-def test_bound_thinking_is_never_the_reason_for_a_cut(prepare, memories):
+def test_much_bound_thinking_goes_before_any_message_does(prepare, memories):
     steps = [
         Step(
             "On.",

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from ibex_context.tokens.tokenizers import ENCODINGS
 from tests.support.servers import COMMAND, ROOT, scrape
 
 
@@ -62,15 +61,7 @@ def test_python_names_and_signatures(release):
     assert "ibex_context.client.Client.inject" in old
     assert any(name.endswith("Handler.memories") for name in old)
     assert old.keys() - new.keys() == set()
-    changed = [name for name in old if not accepts_the_same_calls(old[name], new[name])]
-    # Each has one new default, which the changelog gives.
-    old_defaults = {
-        "ibex_context.AssembleRequest": ("stable", "oldest_first"),
-        "ibex_context.ContextAssembler": ("()", repr(ENCODINGS)),
-    }
-    assert changed == list(old_defaults)
-    for name, swap in old_defaults.items():
-        assert accepts_the_same_calls(old[name], json.loads(json.dumps(new[name]).replace(*swap)))
+    assert [name for name in old if not accepts_the_same_calls(old[name], new[name])] == []
 
 
 @pytest.mark.parametrize(
