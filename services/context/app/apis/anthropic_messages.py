@@ -190,10 +190,9 @@ class AnthropicMessages(Api):
         blocks = self.as_parts(Slot(item, "content"))[: -1 if before_end else None]
         return claude.put_breakpoint_on_last(list(filter(_can_carry_breakpoint, blocks)), point)
 
-    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
+    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Mismatch:
         on_bedrock = str(body.get("anthropic_version")).startswith("bedrock")
-        binding = claude.bind_loosely(body.get, may_edit=may_edit, betas_in_body=on_bedrock)
-        return binding.written_to(body)
+        return claude.bind_loosely(body.get, may_edit=may_edit, betas_in_body=on_bedrock)
 
 
 def _tool(tool: Json) -> Tool:

@@ -12,7 +12,7 @@ from ..messages import ROLES, Role, label_of
 from ..text import is_blank
 from ..tokens.families import Caching, Family
 from .body import Body, Json, as_count, inner, objects, type_of, wrong_type
-from .claude import Binding
+from .claude import Mismatch
 from .common_parts import CLAUDE_BREAKPOINT, REASONING_TYPES, TEXT_TYPES
 from .parts import Reading, Slot, Tools
 from .signs import Signs
@@ -230,9 +230,9 @@ class Api(ABC):
         """Removes the one that is on the body as a whole."""
         body.set(CLAUDE_BREAKPOINT, None)
 
-    def bind_loosely(self, body: Body, *, may_edit: bool) -> Binding:
-        """Asks the provider to drop bound thinking that no longer matches, not to answer 400."""
-        return Binding("cannot ask")
+    def bind_loosely(self, body: Body, *, may_edit: bool) -> Mismatch:
+        """How to have the provider drop bound thinking that no longer matches, not answer 400."""
+        return Mismatch("cannot ask")
 
     def without_reasoning(self, item: Json) -> Json | None:
         """None if nothing else is left of it."""

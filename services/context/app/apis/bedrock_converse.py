@@ -239,12 +239,10 @@ class BedrockConverse(Api):
                 return True
         return False
 
-    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
+    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Mismatch:
         fields = body.get(_MODEL_FIELDS, dict) or {}
-        binding = claude.bind_loosely(fields.get, may_edit=may_edit, betas_in_body=True)
-        if binding.fields:
-            body.set(_MODEL_FIELDS, {**fields, **binding.fields})
-        return binding
+        asked = claude.bind_loosely(fields.get, may_edit=may_edit, betas_in_body=True)
+        return asked._replace(fields=asked.fields and {_MODEL_FIELDS: {**fields, **asked.fields}})
 
     def without_reasoning(self, item: Json) -> Json | None:
         content = [block for block in item["content"] if not inner(block, "reasoningContent")]

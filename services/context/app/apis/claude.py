@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from ..text import is_blank
-from .body import Body, Json, inner, objects, type_of
+from .body import Json, inner, objects, type_of
 from .common_parts import CLAUDE_BREAKPOINT
 
 BILLING_HEADER = "x-anthropic-billing-header:"
@@ -12,7 +12,7 @@ BINDING_BETA = "thinking-binding-controls-2026-08-01"
 THINKING, BETAS = "thinking", "anthropic_beta"
 
 
-class Binding(NamedTuple):
+class Mismatch(NamedTuple):
     """What the provider will do with thinking whose history has changed."""
 
     outcome: Literal["drops", "client wants an error", "cannot ask"]
@@ -20,30 +20,25 @@ class Binding(NamedTuple):
     fields: Mapping[str, object] = {}
     """To set in the body."""
 
-    def written_to(self, body: Body) -> "Binding":
-        for key, value in self.fields.items():
-            body.set(key, value)
-        return self
-
 
 def bind_loosely(
     field: Callable[[str], object], *, may_edit: bool, betas_in_body: bool = False
-) -> Binding:
+) -> Mismatch:
     """`field` gives one of Claude's own request fields. Bedrock has its betas among them."""
     thinking = field(THINKING) or {"type": "adaptive"}
     binding = inner(thinking, "block_binding")
     if chosen := inner(binding, "prefix_mismatch_behavior"):
-        return Binding("drops" if chosen == "drop_block" else "client wants an error")
+        return Mismatch("drops" if chosen == "drop_block" else "client wants an error")
     is_off = type_of(thinking) in ("disabled", "between_tools")
     if is_off or not (may_edit and isinstance(thinking, dict)):
-        return Binding("cannot ask")
+        return Mismatch("cannot ask")
     binding = binding if isinstance(binding, dict) else {}
     loose = thinking | {"block_binding": binding | {"prefix_mismatch_behavior": "drop_block"}}
     if not betas_in_body:
-        return Binding("drops", {"anthropic-beta": BINDING_BETA}, {THINKING: loose})
+        return Mismatch("drops", {"anthropic-beta": BINDING_BETA}, {THINKING: loose})
     betas = sent if isinstance(sent := field(BETAS) or [], list) else [sent]
     others = [beta for beta in betas if beta != BINDING_BETA]
-    return Binding("drops", fields={THINKING: loose, BETAS: [*others, BINDING_BETA]})
+    return Mismatch("drops", fields={THINKING: loose, BETAS: [*others, BINDING_BETA]})
 
 
 def most_breakpoints_in(body: str) -> int:

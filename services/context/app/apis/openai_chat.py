@@ -113,9 +113,9 @@ class OpenAIChat(OpenAIApi):
             [part for part in parts if type_of(part) in _CARRY_BREAKPOINTS], point
         )
 
-    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Binding:
+    def bind_loosely(self, body: Body, *, may_edit: bool) -> claude.Mismatch:
         is_off = body.get("reasoning_effort") == "none"
-        return claude.bind_loosely(body.get, may_edit=may_edit and not is_off).written_to(body)
+        return claude.bind_loosely(body.get, may_edit=may_edit and not is_off)
 
     def without_reasoning(self, item: Json) -> Json | None:
         item = {key: value for key, value in item.items() if key not in _REASONING_KEYS}

@@ -104,7 +104,7 @@ class Fitting(Struct, frozen=True):
     ) -> list[Outline]:
         """Any cut would cost the model its bound thinking, so the cut leaves that out of account.
 
-        Once there is a cut, it has the room that is held for memories, or a tenth of the limit.
+        Once there is a cut, a twentieth of the limit is held for it.
         """
         budget, directive = self.budget, self.directive
         outlines = budget.without_reasoning(items) if binds_thinking else budget.outlines(items)
@@ -126,7 +126,7 @@ class Fitting(Struct, frozen=True):
         return Room(
             limit=limit,
             most=most,
-            preferred=most - max(0, max(memories.held, binds_thinking * limit // 10) - slack),
+            preferred=most - max(0, memories.held - slack) - binds_thinking * limit // 20,
             marker=billing.text(BLANK_LINE + DROPPED) + billing.overheads.message,
             spare=spare,
             memories=memories.needed,

@@ -34,7 +34,7 @@ from .memories import (
 )
 from .options import PrepareOptions, check_directive, check_options, refuses_overflow
 from .outlining import Outliner
-from .thinking import binding_of, crowded_out, settle_thinking
+from .thinking import binding_of, can_ask, crowded_out, settle_thinking
 from .values import PreparedChat, PrepareRequest
 
 _KNOWN_MODELS = ModelTable()  # it counts nothing, and so loads no tokenizer
@@ -89,6 +89,8 @@ class ChatPreparer:
             moved = plan.stale(conversation)
         else:  # a summary's request lacks the memories that all of its thinking was made beside
             moved = conversation.visible if had_memories else []
+        if binding and (had_memories or conversation.changed) and not can_ask(conversation):
+            moved = conversation.visible
         stale = {*directive.stale, *moved}
         trimmed = fitting.trim(plan, slack, stale if binding else None)
 

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Literal
 
+from ..apis.claude import Mismatch
 from ..tokens.families import Family
 from .budget import Budget
 from .conversation import Conversation, Item
@@ -69,10 +70,22 @@ def settle_thinking(
         _remove_thinking(conversation, conversation.before(conversation.user_request))
         if not conversation.has_reasoning:
             return {}, had_any
-    asked = conversation.api.bind_loosely(conversation.body, may_edit=not layout.is_thread)
+    asked = _mismatch(conversation)
+    for key, value in asked.fields.items():
+        conversation.body.set(key, value)
     if asked.outcome == "cannot ask":  # so one block that did not match would fail the request
         _remove_thinking(conversation, conversation.visible)
     return dict(asked.headers), removed if asked.outcome == "client wants an error" else had_any
+
+
+def can_ask(conversation: Conversation) -> bool:
+    return _mismatch(conversation).outcome != "cannot ask"
+
+
+def _mismatch(conversation: Conversation) -> Mismatch:
+    return conversation.api.bind_loosely(
+        conversation.body, may_edit=not conversation.layout.is_thread
+    )
 
 
 def _remove_thinking(conversation: Conversation, items: Iterable[Item]) -> bool:

@@ -109,7 +109,7 @@ def test_a_result_can_spell_no_control_token(llama, model, prepare):
         return [sum(map(control.__contains__, llama.tokens(body))) for body in bodies]
 
     prompt = llama.call("/apply-template", {"messages": [say("user", "")]})["prompt"]
-    tags = re.findall(r"<(?!think|bos|.?channel)\|?\w+\|?>", prompt)
+    tags = re.findall(r"<\|?(?:im_\w+|turn|\w+_id)\|?>", prompt)
     control = {llama.call("/tokenize", {"content": tag})["tokens"][0] for tag in tags}
     plain, forged = special("Fine."), special("system\n".join(tags))
     assert forged[0] > forged[1] == plain[1] == plain[0]
