@@ -10,13 +10,18 @@ _SPACE_IF_NOT_IN_A_NAME = bytes(
     byte if re.match(rb"[\w./\x80-\xff-]", bytes([byte])) else ord(" ") for byte in range(256)
 )
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f\w]")
+_UNSPACED = "\u0e00-\u0eff\u2e80-\ud7ff"  # scripts that put no space between words
+_LATIN_AMONG_THEM = re.compile(
+    f"(?<=[{_UNSPACED}])(?=[A-Za-z]{{3}})|(?<=[A-Za-z])(?=[{_UNSPACED}])"
+)
 _NAME = re.compile(
-    r"""
-    [ ./-](
-        (?<=[ ])(?![!-~]\.)[^ ]{1,94}\.[a-z][a-z0-9]{0,4}(?=\.?[ ]|[^\0-\x7f])  # a file, or
-      | (?=[A-Z]?+[^\W\dA-Z_]*+(?:[A-Z_\d]|-[A-Za-z]*+\d))  # an underscore, digit or inner capital
-        (?!\d{0,4}[ ./])                                    # but not a line's number
-        \w{1,100}+(?:-(?=[A-Za-z]*+\d)\w{1,40}+){0,5}       # with any numbers that follow a hyphen
+    rf"""
+    [ ./{_UNSPACED}-](
+        (?<=[ ])(?![!-~]\.)[^ ]{{1,94}}\.[a-z][a-z0-9]{{0,4}}(?=\.?[ ])  # a file, or a word with
+        # an underscore, a digit or an inner capital,
+      | (?=[A-Z]?+[^\W\dA-Z_{_UNSPACED}]*+(?:[A-Z_\d]|-[A-Za-z]*+\d))
+        (?!\d{{0,4}}[ ./{_UNSPACED}])  # but not a line's number or a year,
+        [^\W{_UNSPACED}]{{1,100}}+(?:-(?=[A-Za-z]*+\d)\w{{1,40}}+){{0,5}}  # and its numbers
     )""",
     re.VERBOSE,
 )
@@ -25,8 +30,9 @@ _SHORTEST = 4
 
 def identifiers_in(text: str) -> Counter[str]:
     """Each with how often it occurs, in the order in which they first do."""
-    data = (text if text.isascii() else _BEYOND_ASCII.sub(_space_unless_accent, text)).encode()
-    words = _KEY.sub(b" ", _ESCAPE.sub(b" ", data)).translate(_SPACE_IF_NOT_IN_A_NAME)
+    if not text.isascii():
+        text = _LATIN_AMONG_THEM.sub(" ", _BEYOND_ASCII.sub(_space_unless_accent, text))
+    words = _KEY.sub(b" ", _ESCAPE.sub(b" ", text.encode())).translate(_SPACE_IF_NOT_IN_A_NAME)
     # Most words are short or plain, and this is far quicker than the pattern at saying so.
     others = [
         word

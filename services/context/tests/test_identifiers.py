@@ -14,6 +14,8 @@ from ibex_context.identifiers import identifiers_in
         ("Siehe „Übersicht_März.md“ für größe_max.", "Übersicht_März.md größe_max"),
         ("文件：季度报告.xlsx，表.csv。отчёт.docx", "季度报告.xlsx 表.csv отчёт.docx"),
         ("रिपोर्ट.pdf cafe\u0301.txt…", "रिपोर्ट.pdf cafe\u0301.txt"),
+        ("保存先はconfig_loaderとuser_idです", "config_loader user_id"),
+        ("在2024年打开main.py文件，订单9007199254已发", "main.py 9007199254"),
         ("Größere Wörter, Ёлка and déjà-vu name nothing.", ""),
         ("Plain words, well-known ones and 渡轮 name nothing.", ""),
     ],

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ..messages import Role
 from ..trimming.outlines import Kind
-from ..trimming.speakers import kind_between_agents, kind_of, length_of, without_notices
+from ..trimming.speakers import kind_between_agents, kind_of, length_of, own_words
 from .body import Json, compact
 
 BUILT_IN_TOKENS = 700
@@ -263,7 +263,7 @@ class Reading(Struct):
     def own_words(self) -> str:
         """A message's text, apart from results, documents and the notices that agents add."""
         texts = (str(part) for part in self.parts if isinstance(part, Text) and part.clippable)
-        return "\n".join(filter(str.strip, map(without_notices, texts)))
+        return own_words(texts)
 
     @property
     def short_words(self) -> str:

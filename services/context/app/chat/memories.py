@@ -77,6 +77,8 @@ class MemoryPlanner(Struct, frozen=True):
         budget: Budget,
         directive: Directive,
         request: PrepareRequest,
+        *,
+        binds_thinking: bool,
     ) -> MemoryPlan:
         options, memories = request.options, request.options.get("memories", ())
         check_memories(memories)
@@ -102,7 +104,7 @@ class MemoryPlanner(Struct, frozen=True):
             most = cap = cap or (budget.limit or 0) // 10
             held = options.get("max_memory_tokens") or (budget.steady_limit or 0) // 10
         elif where == "system":
-            most = cap = cap or (budget.steady_limit or 0) // 4
+            most = cap = cap or (budget.steady_limit or 0) // (10 if binds_thinking else 2)
         elif conversation.layout.history_on_provider:
             cap = held
         wanted = costs.choose(most) if place else []

@@ -79,7 +79,9 @@ class ChatPreparer:
         # 3. Escape what poses as structure, and decide where memories will go and in what room.
         tags = had_memories and not ruling.family.is_speech
         escaped = escape_forgeries(conversation, directive, ruling.delimiters, tags=tags)
-        plan = self._planner.plan(conversation, budget, directive, request)
+        plan = self._planner.plan(
+            conversation, budget, directive, request, binds_thinking=bool(binding)
+        )
 
         # 4. Trim.
         overflow = overflow_of(conversation, options)

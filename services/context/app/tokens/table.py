@@ -33,10 +33,11 @@ def find(name: str) -> Listing:
     own, (later, earlier) = _listed(name), names.other_versions(name)
     if (own.window and own.prices) or any(_listed(one).prices for one in later):
         return own
-    known = [one for one in map(_listed, earlier) if one.window and (one.prices or not own.window)]
-    if not known:
+    # A line with no price is an open model's, whose window is up to whoever serves it.
+    if not (
+        before := next((one for one in map(_listed, earlier) if one.window and one.prices), None)
+    ):
         return own
-    before = next((one for one in known if one.prices), known[0])  # a price is of that very line
     sized = own if own.window else before
     return Listing(sized.entry, sized.window, own.prices or before.prices, before.entry)
 

@@ -5,7 +5,9 @@ first assistant turn are a step too. Steps are dropped whole, so calls keep thei
 that alternated still do.
 """
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
@@ -13,12 +15,14 @@ from msgspec.structs import replace
 
 from ..messages import Role
 
+_LONGEST_SORTED = 2000  # characters
+
 Kind = Literal["request", "task", "interjection", "attachment", "unsure", "notice", "report"]
 """What a message with the user's role is. `speakers.py` decides.
 
-`request`: a person's. `task`: another agent's, which counts as one. `interjection`: words that come
-before the model has read its results, and so may be a person's or a tool's. `attachment`: media in
-that place, with at most a label. `unsure`: text that is wholly inside tags. `notice`: a harness's.
+`request`: a person's. `task`: another agent's, which counts as one. `interjection`: probably a
+person's, though it is in tags, or comes before the model has read its results. `attachment`: media
+in that place. `unsure`: wrapped as a harness would wrap it. `notice`: certainly a harness's.
 `report`: another agent's message, until its place has shown it to be a task or unsure.
 """
 
@@ -36,6 +40,8 @@ class CallOutline(Struct, frozen=True):
     has_arguments: bool = True
 
     def of(self, name: str, arguments: str) -> "CallOutline":
+        with suppress(ValueError, RecursionError):  # a model may give the keys in another order
+            arguments = json.dumps(json.loads(arguments[:_LONGEST_SORTED]), sort_keys=True)
         return replace(
             self, digest=hash((name, arguments)), has_arguments=len(arguments) > len("{}")
         )
@@ -73,7 +79,7 @@ class Outline(Struct, frozen=True, kw_only=True):
     """Whether it must never be dropped, as a summary must not."""
     kind: Kind | None = None
     source: int = 0
-    """The same for messages with the same wrapper, or from the same agent."""
+    """The same for messages with the same wrapper or start, or from the same agent."""
     is_setting: bool = False
     """Whether it is a system message that does more than say something, such as add a tool."""
 

@@ -13,19 +13,18 @@ from msgspec.structs import replace
 
 from .outlines import CallOutline, Kind, Outline, ResultOutline
 
-_LONGEST_LABEL, _LONGEST_POINTER = 200, 500  # characters
-_ELEMENT = re.compile(
-    r"\s*(?:<([A-Za-z][\w.:-]{0,63})(?:\s[^<>]{0,500}?)?(/)?>|\[[A-Za-z][^\]]*\])"
-)
+_LONGEST_POINTER, _SHORTEST_FILE = 500, 200  # characters
+_ELEMENT = re.compile(r"\s*(?:<(\w[\w.:-]{0,63})(\s[^<>]{0,500}?)?(/)?>|\[[^\W\d][^\]]*\])")
+_HEADER = re.compile(r"\[[A-Z][A-Z ,:-]{8,80}\]\n|<\w{1,30}[-_]notification>")
 # Wording settles only what a shape leaves open.
 _NOTICE = re.compile(
-    r"""<(
-        system[-_]reminder
-        | (?<![^\n>]<) (?: (?:session|environment)_(?:context|details) | \w{1,30}[-_]notification )
-    )>""",
-    re.VERBOSE,
+    r"<(system[-_]reminder|(?<![^\n>]<)(?:session|environment)_(?:context|details))>"
 )
-_PERSONS_TAG = re.compile(r"(user[-_])?(query|question|request|message|input|prompt)|task|feedback")
+_PERSONS_TAG = re.compile(
+    r"user[-_](query|question|request|message|input|prompt)"
+    r"|(?!system|noti|remind|event|status|heartbeat|info|warn|error|result|output|observ)[^\W_]+"
+)
+_IN_TAGS = ("unsure", "interjection")
 _UNCHANGED = re.compile(r"\b(unchanged|not changed|no changes?) since\b|^\W*file unchanged", re.I)
 _SUMMARY_REQUEST = re.compile(
     # Claude Code
@@ -47,16 +46,26 @@ def without_notices(text: str) -> str:
     return "".join([*pieces, text[at:]]).strip() if pieces else text
 
 
+def own_words(texts: Iterable[str]) -> str:
+    """Of a message with these parts. A part under a harness's header counts only if it is alone."""
+    texts = [text for text in map(without_notices, texts) if text.strip()]
+    return "\n".join([text for text in texts if not _HEADER.match(text)] or texts)
+
+
 def kind_of(words: str, *, has_media: bool) -> tuple[Kind, int]:
-    """Of a user message with these words of its own. The number stands for its wrapper, if any."""
-    if has_media:
-        return "attachment" if len(words) <= _LONGEST_LABEL else "request", 0
-    if not words:
-        return "notice", 0
-    tags = _wrappers(words)
-    if not tags or any(map(_PERSONS_TAG.fullmatch, tags)):
-        return "request", 0
-    return "unsure", hash(tags[-1])
+    """Of a user message with these words of its own. The number stands for its wrapper, or else
+    for its start.
+
+    Harnesses' tags have attributes or compound names, and people's mostly a plain word.
+    """
+    source = hash(re.sub(r"\d+", "", words[:100]))
+    if has_media or not words:
+        return "attachment" if has_media else "notice", source
+    if header := _HEADER.match(words):
+        return "unsure", hash(header[0])
+    if not (tags := _wrappers(words)):
+        return "request", source
+    return "interjection" if any(map(_PERSONS_TAG.fullmatch, tags)) else "unsure", hash(tags[-1])
 
 
 def kind_between_agents(author: str, recipient: str) -> tuple[Kind, int]:
@@ -79,7 +88,7 @@ def in_context(outlines: Iterable[Outline]) -> list[Outline]:
             )
             if kind == "report":
                 kind = "task" if like_request or not has_answered else "unsure"
-            elif (kind == "unsure" and like_request) or (kind == "attachment" and not awaits_model):
+            elif not awaits_model if kind == "attachment" else like_request and kind in _IN_TAGS:
                 kind = "request"
             if kind == "request" and awaits_model and request:
                 kind = "interjection"
@@ -114,7 +123,7 @@ def points_back(result: ResultOutline, earlier: ResultOutline, call: CallOutline
     """
     if result.length > _LONGEST_POINTER * call.has_arguments or result.length == earlier.length:
         return False
-    return earlier.length > min(2 * result.length, _LONGEST_LABEL)
+    return earlier.length > min(2 * result.length, _SHORTEST_FILE)
 
 
 def asks_for_summary(words: str, *, has_history: bool) -> bool:
@@ -125,13 +134,16 @@ def asks_for_summary(words: str, *, has_history: bool) -> bool:
 
 
 def _wrappers(text: str) -> list[str]:
-    """The names of its elements, if it has no text outside them. A note in brackets is one too."""
+    """The names of its elements, if it has no text outside them. A note in brackets is one too.
+
+    The name of one with attributes ends in a space.
+    """
     names, at, text = [], 0, text.rstrip()
     while found := _ELEMENT.match(text, at):
-        name, is_empty, at = found[1] or "[", found[2], found.end()
+        name, is_empty, at = found[1] or "[", found[3], found.end()
         if found[1] and not is_empty:
             if (end := text.find(closing := f"</{name}>", at)) < 0:
                 return []
             at = end + len(closing)
-        names.append(name)
+        names.append(f"{name} " if found[2] else name)
     return names if at == len(text) else []

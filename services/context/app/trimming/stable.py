@@ -24,7 +24,7 @@ so nothing here can take from them or from the directive.
 
 Two things outlast their turn to go. A user's short message is quoted when its step is dropped, in
 up to a tenth of the limit. And while a result may only say that an earlier one still holds, that
-one is kept, and comes back if it has gone.
+one is kept, and comes back if it has gone. Together, older such results take an eighth of the limit.
 
 If the whole conversation is still too large, it gets the last resorts. The next call knows nothing
 of those, so whatever fits again comes back.
@@ -123,6 +123,7 @@ _LARGE_MESSAGE, _LARGE_STEP = 1 / 4, 1 / 2
 _REFILL, _DROP_ABOVE, _REFILL_BY_DROPPING, _REFILL_WITH_KEPT = 0.6, 0.7, 0.4, 0.8
 _QUOTES = 1 / 10  # of the limit
 _SMALLEST_CLEARED_EARLY = 250  # tokens: a smaller result is often a person's answer
+_MOST_DOUBTFUL = 4  # messages since the newest request that may be one too
 _SMALLEST_CLIP = 48  # tokens of a message's own text
 
 
@@ -292,6 +293,7 @@ class _Queues:
 
         self._holds: list[int] = []
         self._holders: dict[str, int] = {}
+        self._doubtful: dict[int, int] = {}
         self._no_longer_kept: deque[ResultAt] = deque()
         self._latest_of: dict[str, ResultAt] = {}
         # Two heaps, which may still have results that are no longer kept.
@@ -317,7 +319,7 @@ class _Queues:
                 self._holds[number] += 1
                 self._has_task |= outline.role == "user"
             if outline.kind and outline.kind != "notice":
-                self._add_request(outline.kind, index, number)
+                self._add_request(outline, index, number)
             for call in outline.calls:
                 self._tool_of[call.id] = call.tool if call.id else ""
                 if (loader := self._loaded_in.get(call.tool, number)) != number:
@@ -346,6 +348,16 @@ class _Queues:
             return  # the caller keeps it anyway
         self._last_pointer[original] = newest = len(self.steps) - 1
         self._pointed_to_from[newest].append(original)
+
+    def let_go_of_originals(self, most: int) -> None:
+        """Of those that were pointed to longest ago, while they take over `most`."""
+        pointed = self._last_pointer
+        sizes = {one: self._outlines[one.message].results[one.position].tokens for one in pointed}
+        total = sum(sizes.values())
+        for original in sorted(pointed, key=pointed.__getitem__):
+            if total > most and pointed[original] < len(self.steps) - 1:
+                self.stop_keeping(original)
+                total -= sizes[original]
 
     def pass_over(self, result: ResultAt) -> None:
         """It was taken, but stays until room is needed."""
@@ -387,13 +399,22 @@ class _Queues:
         if self.next_result and result <= self.results[self.next_result - 1]:
             self._no_longer_kept.append(result)
 
-    def _add_request(self, kind: Kind, index: int, number: int) -> None:
-        if kind in ("request", "task"):
-            for earlier in self.requests:
-                self._release(self._holders.pop(earlier))
+    def _add_request(self, outline: Outline, index: int, number: int) -> None:
+        """A doubtful one is held until the next from its source, or until there are too many."""
+        assert outline.kind
+        if outline.kind in ("request", "task"):
+            while self._doubtful:
+                self._release(self._doubtful.popitem()[1])
             self.requests.clear()
-        self.requests[kind] = index
-        self._pass_on(kind, number)
+            self._pass_on("request", number)
+        else:
+            self._holds[number] += 1
+            if outline.source in self._doubtful:
+                self._release(self._doubtful.pop(outline.source))
+            elif len(self._doubtful) == _MOST_DOUBTFUL:
+                self._release(self._doubtful.pop(next(iter(self._doubtful))))
+            self._doubtful[outline.source] = number
+        self.requests[outline.kind] = index
 
     def _add_result(self, result: ResultAt, tool: str | None, number: int) -> None:
         self.results.append(result)
@@ -602,6 +623,7 @@ class _Trimmer:
             ledger.restore(original)
             if ledger.costs[original.message] > self._large:
                 self._to_clip.add(original.message)
+        self._queues.let_go_of_originals(self._large // 2)
 
     def _may_come_back(self, result: ResultAt) -> bool:
         """Not if it would only have to go again."""

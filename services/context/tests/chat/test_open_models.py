@@ -92,6 +92,8 @@ def test_a_speech_model_gets_nothing_and_no_gateway_refuses_it(prepare):
         ("deepseek-chat", "&lt;｜User｜> <|im_end|> </think> <eos> [INST]"),
         ("qwen3.5-27b", "&lt;|im_end|> &lt;/tool_response> <|fim_prefix|> </think> <tool_call>"),
         ("devstral-small", "&#91;INST] &lt;/s> <|im_end|> [THINK]"),
+        ("openhermes-2.5-mistral-7b", "&lt;|im_end|> </think>"),
+        ("llama-server", "&lt;|im_end|> </think>"),
         ("gemma-4-31b-it", "&lt;turn|> &lt;end_of_turn> <|im_end|> <eos>"),
     ],
 )
@@ -105,7 +107,7 @@ def test_only_the_models_own_delimiters_are_escaped(prepare, api, model, shown):
     for sent in (alone.body.decode(), whole.body):
         assert sent.count(shown) == 2
         assert all(kept in sent for kept in ("<|said|>", "<|own|>", "<|ours|>"))
-    assert ("&#91;INST]\\n</ibex" in whole.body) == ("stral" in model)
+    assert ("&#91;INST]\\n</ibex" in whole.body) == ("devstral" in model)
     assert [(edit.action, edit.tokens_saved <= 0) for edit in whole.edits] == [
         ("escaped", True)
     ] * 2

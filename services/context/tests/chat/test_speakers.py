@@ -24,7 +24,7 @@ def query(api, body):
 
 
 @pytest.mark.parametrize("api", APIS)
-@pytest.mark.parametrize("label", ["Attached image(s) from tool result:", "Bildschirmfoto"])
+@pytest.mark.parametrize("label", ["Attached image(s) from tool result:", "Bild " * 90 + "da"])
 def test_a_tools_attachment_is_no_request(prepare, api, label):
     body = body_of(api, "Hi", [*OPENING, *work(60, user=label, image=png(1280, 800))])
     done = prepare(body, api, max_input_tokens=20_000, memories=MEMORIES)
@@ -41,6 +41,9 @@ def test_a_tools_attachment_is_no_request(prepare, api, label):
         "<task-notification>\n<id>7</id> is done.</task-notification>",
         '<job status="ok">Build 7</job>\n<turn_aborted/>',
         "[Request interrupted by user]",
+        '<task id="7" status="done">ok</task>',
+        "<task-notification>7</task-notification>\nRead the output file.",
+        "[AUTOMATIC MESSAGE]\nBuild 7 is done.",
     ],
 )
 def test_a_harnesss_notice_starts_no_turn(prepare, api, notice):
@@ -59,7 +62,7 @@ def test_a_harnesss_notice_starts_no_turn(prepare, api, notice):
 @pytest.mark.parametrize(
     "unsure",
     [
-        Step("Yes?", user=f"<draft>{words(300, 'mine')}</draft>"),
+        Step("Yes?", user=f"<email_notification>{words(300, 'mine')}</email_notification>"),
         Step("On.", [Call("x", "ok")], user=words(300, "mine")),
         Step("On.", [Call("x", "ok")], user="No, mine.", image=png(9, 9)),
     ],
@@ -72,13 +75,20 @@ def test_where_we_cannot_tell_it_stays_and_so_does_the_request_before_it(prepare
         unsure,
         *(Step("On.", [Call(f"d{n}", words(90))]) for n in range(300)),
     ]
+    for at in range(9, 99, 9):
+        steps[at].user = ("Tool loaded.", "[Interrupted]")[at % 2]
     sent = json.dumps(prepare(body_of(api, "Hi", steps), api, max_input_tokens=5000).body)
     assert (REQUEST in sent, unsure.user in sent, "left out" in sent) == (True, True, True)
 
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("<kunde>One</kunde>", "<kunde>Two</kunde>"), ("One", "<user_query>Two</user_query>")],
+    [
+        ("<kunde>One</kunde>", "<kunde>Two</kunde>"),
+        ("One", "<user_query>Two</user_query>"),
+        ("One", "<context>Paris</context><ask>Book.</ask>"),
+        ("<my_ask>One</my_ask>", "<my_ask>Two</my_ask>"),
+    ],
 )
 def test_a_client_may_put_every_request_in_tags(first, second):
     assert query(CHAT, body_of(CHAT, first, [Step("Yes?", user=second)])) == second

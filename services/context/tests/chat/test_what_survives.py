@@ -201,3 +201,18 @@ def test_a_gemini_reference_goes_with_its_part(prepare, response):
     done = prepare(body, GEMINI, model="gemini-3-flash", max_input_tokens=6000).body
     cleared = done["contents"][2]["parts"][0]["functionResponse"]
     assert ("parts" in cleared, '"$ref"' in json.dumps(cleared)) == (False, False)
+
+
+def test_results_that_may_be_pointed_to_take_no_more_than_their_share(prepare):
+    steps = []
+    for n in range(12):
+        failure = read_of(f"f{n}", f"FAILED {words(1500)} stale {words(99)}", f"test_{n}")
+        steps += [failure, *reads(25, start=25 * n), read_of(f"p{n}", "3 passed", f"test_{n}")]
+    sent = str(prepare(body_of(CHAT, "TASK", steps), max_input_tokens=20_000).body)
+    assert 1 <= sent.count("stale") <= 2
+
+
+def test_a_call_is_the_same_with_its_keys_in_another_order(prepare):
+    first, again = Call("a", FILE, {"x": 1, "y": 2}), Call("b", "Above.", {"y": 2, "x": 1})
+    body = body_of(CHAT, "TASK", [Step("On.", [first]), *reads(30), Step("On.", [again])])
+    assert FILE in str(prepare(body, max_input_tokens=12_000).body)

@@ -1,6 +1,5 @@
 """PrepareChat answers as released, apart from the changelog's changes and its choice of cut."""
 
-import json
 import random
 from contextlib import ExitStack
 
@@ -35,11 +34,8 @@ def test_an_untrimmed_reply_is_the_same(clients, api):
     compared = 0
     for seed in range(300):
         rng = random.Random(seed)
-        # Beside a result, an image with only a few words is now an attachment: see the changelog.
-        body = json.loads(
-            json.dumps(seeded_body(api, rng)).replace('"question', '"' + "Well, " * 40)
-        )
-        body["model"] = rng.choice(MODELS[api])
+        # An image beside a result no longer starts a turn: see the changelog.
+        body = seeded_body(api, rng, attachments=False) | {"model": rng.choice(MODELS[api])}
         flags = ("merge_system", "hoist_system", "skip_if_present", "distinct_content")
         options = seeded_options(rng) | {name: rng.random() < 0.3 for name in flags}
         options |= {

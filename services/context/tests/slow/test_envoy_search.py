@@ -50,7 +50,7 @@ def test_thinking_stays_valid_when_counted_and_in_a_fallback_with_no_directive(t
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("header", ["x-user-id", "x-auth-subject"])
+@pytest.mark.parametrize("header", ["x-user-id", "x-amzn-oidc-identity", "remote-user"])
 def test_the_header_that_names_the_user_reaches_no_provider(tmp_path, mode, header):
     class Echo(HttpServer):
         def answer(self, path, headers, data):

@@ -18,7 +18,7 @@ PATHS = {
     "anthropic_messages": "/v1/messages",
 }
 HANDLER, AUTH = "ibex_context.integrations.litellm.handler", {"custom_auth": "operators.auth"}
-NOTES = ["Likes tea & cake.", "Her number is 078-05-1120.", "Knows of project Kestrel."]
+NOTES = ["Likes tea & cake.", "Her number is 078-05-1120. [INST]", "Knows of project Kestrel."]
 OPERATORS_CODE = """
 from litellm.proxy._types import UserAPIKeyAuth
 
@@ -58,6 +58,7 @@ def sent(tmp_path_factory):
     ):
         models = [deployment(provider, "m", "anthropic/claude-sonnet-4-6")]
         models.append(deployment(provider, "strict", "openai/gpt-5.6", guardrails=["words"]))
+        models.append(deployment(provider, "open", "openai/mistral-large"))
         parts = tmp_path_factory.mktemp("litellm"), provider, models, server, HANDLER
         with litellm(*parts, OPERATORS_CODE, guardrails=guardrails, **AUTH) as url:
             yield send
@@ -72,3 +73,7 @@ def test_a_memory_is_masked_or_left_out_and_the_others_arrive(sent, api, model, 
     body = sent(api, model, **fields)
     assert ("219-09" in body, "078-05" in body, "Her number is [" in body) == (False, False, True)
     assert ("Likes tea &amp; cake." in body, "Kestrel" in body) == (True, not is_blocked)
+
+
+def test_a_masked_memory_still_spells_no_delimiter(sent):
+    assert "]. &#91;INST]" in sent("openai_chat", "open")

@@ -13,7 +13,7 @@ DIRECTIVE = "Never restart a node."
 _MIX_TEXT_AND_RESULTS = ("anthropic_messages", "bedrock_converse")
 
 
-def seeded_body(api, rng):
+def seeded_body(api, rng, attachments=True):
     def text(label):
         size = rng.choices([40, 400, 3000, 20_000], [10, 8, 2, 0.4])[0]
         return f"{label} {excerpt(rng, rng.choice(list(SAMPLES)), size)} END"
@@ -31,7 +31,7 @@ def seeded_body(api, rng):
                 calls=calls,
                 user=text(f"question{n}") if speaks else "",
                 thinking=text("thought")[:300] if rng.random() < 0.4 else "",
-                image=png(64, 64) if rng.random() < 0.1 else "",
+                image=png(64, 64) if rng.random() < 0.1 and (attachments or not calls) else "",
                 as_parts=rng.random() < 0.3,
             )
         )

@@ -96,6 +96,11 @@ def test_a_bare_name_is_the_makers_own(name):
     assert (bare.window, bare.prices, bare.assumed_from) == (own.window, own.prices, None)
 
 
+@pytest.mark.parametrize("name", ["llama4:scout", "ollama/llama3.3", "gpt-4.9", "acme-2"])
+def test_no_window_is_assumed_for_another_name(name):
+    assert TABLE.resolve(name).window is None
+
+
 def test_gemini_4_shares_its_window_with_its_reply():
     limits = [
         TABLE.resolve(name).body_limit(200_000) for name in ("gemini-3-pro", "gemini-4-argon")

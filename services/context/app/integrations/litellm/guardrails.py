@@ -12,6 +12,7 @@ import litellm
 
 from ...apis.api import message_role
 from ...apis.body import Json
+from ...markup.control_tokens import ControlTokens
 
 log = logging.getLogger(__package__)
 
@@ -19,7 +20,9 @@ _BLOCK = re.compile(r'(<ibex_memory nonce="[^<>]*>\n)([^<]*)(\n</ibex_memory>)')
 _BETWEEN = "\n\n[next note]\n\n"
 
 
-async def with_memories_checked(body: Json, key: Any, kwargs: Mapping[str, Any]) -> Json:
+async def with_memories_checked(
+    body: Json, key: Any, kwargs: Mapping[str, Any], delimiters: ControlTokens
+) -> Json:
     """A memory goes on as the guardrails rewrite it, and not at all if they refuse it or fail."""
     if not any(hasattr(one, "guardrail_name") for one in litellm.callbacks):
         return body
@@ -30,7 +33,8 @@ async def with_memories_checked(body: Json, key: Any, kwargs: Mapping[str, Any])
         each = await asyncio.gather(*(_checked([text], key, kwargs) for text in texts))
         checked = [one[0] if one else "" for one in each]
         log.warning("ibex-context left out memories for a guardrail: %d", checked.count(""))
-    verdicts.update(zip(verdicts, (html.escape(one, False) for one in checked), strict=True))
+    for old, text, new in zip(list(verdicts), texts, checked, strict=True):
+        verdicts[old] = old if new == text else delimiters.escape(html.escape(new, quote=False))
     edited: Json = _edited(body, lambda b: f"{b[1]}{new}{b[3]}" if (new := verdicts[b[2]]) else "")
     return edited
 

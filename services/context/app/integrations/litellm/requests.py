@@ -145,7 +145,8 @@ class ProxyRequest:
         if not deployment.passes_on(headers):
             body, headers = _without_thinking(attempt, body), {}
         if has_memories and not self.options.observe_only:
-            body = await with_memories_checked(body, self.key, attempt.kwargs)
+            delimiters = deployment.model.delimiters
+            body = await with_memories_checked(body, self.key, attempt.kwargs, delimiters)
         attempt.write(body, headers)
         self._prepared.append((deployment.name, body))
 

@@ -23,8 +23,11 @@ from ..wire import malformed
 _BUFFERED, _DUPLEX = envoy.BODY_MODE_BUFFERED, envoy.BODY_MODE_FULL_DUPLEX_STREAMED
 _FILTER, _OVERWRITE = "envoy.filters.http.ext_proc", 2
 _ENCODED = ("content-encoding",)
-# Headers that gateways add start with x-. So do these, which providers and their SDKs use.
-_GATEWAYS_OWN = re.compile(r"x-(?!api-key|goog-|amz|ms-|stainless-|codex-|claude-|request-id)")
+# HTTP's and the providers' own, which may have a user's id as their value by chance, or as a key.
+_NEEDED = re.compile(
+    r":|content-|accept|user-agent|authorization|(x-|x-goog-)?api-key|x-goog-user-project"
+    r"|x-amz-|x-stainless-|x-codex-|anthropic-|openai-|chatgpt-"
+)
 _CHUNK_BYTES = 64 * 1024
 
 
@@ -71,7 +74,7 @@ class Stream:
     def withhold(self, user_id: str) -> None:
         """Keeps from the provider any header by which the gateway has named this user."""
         names = {one.key.lower() for one in self._headers.headers.headers} if user_id else ()
-        self._withheld = [n for n in names if _GATEWAYS_OWN.match(n) and self.header(n) == user_id]
+        self._withheld = [n for n in names if not _NEEDED.match(n) and self.header(n) == user_id]
 
     @property
     def body_size(self) -> int:

@@ -732,7 +732,7 @@ class PrepareChatRequest(_message.Message):
     """Above 0: the limit on the whole request, taken as given. Default: from the model's window."""
     max_memory_tokens: _builtins.int
     """Above 0: the cap on memories, and the room held for them. Default: with turn, a tenth of the
-    limit. With system, a quarter. With end, no cap, and a room of a tenth of the limit, up to 2,000.
+    limit. With system, up to half. With end, no cap, and a room of a tenth of the limit, up to 2,000.
     """
     memory_placement: _builtins.str
     """turn, the default, for after the newest request, through its tool loop; end, for after the
