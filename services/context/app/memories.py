@@ -49,7 +49,7 @@ class MemoryUsed:
     memory: ScoredMemory
     rank: int
     tokens: int
-    exclusion: Literal["included", "budget", "filter"]
+    exclusion: Literal["included", "budget", "filter", "next_turn"]
 
 
 def fits_in_a_tag(value: str) -> bool:

@@ -4,8 +4,8 @@ SERVICE = "ibex.context.v1.ContextAssemblyService"
 TOKEN_KEY = "x-ibex-context-service-token"
 CREDENTIAL_KEY = "x-ibex-context-credential"
 """The LiteLLM callback sends a digest of the end client's key here."""
-OBSERVED_KEY = "x-ibex-context-observe-only"
-"""And this, for a call that it will send on as it came."""
+VIA_KEY = "x-ibex-context-via"
+"""And here, as JSON, what else it knows of the call."""
 STATUS_KEY = "grpc-status-details-bin"
 
 

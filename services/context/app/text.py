@@ -1,8 +1,10 @@
 """Small rules about strings that must mean the same everywhere."""
 
 import re
+from hashlib import sha256
 from pathlib import Path
 
+UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -13,6 +15,11 @@ def is_blank(text: str) -> bool:
 def canonical(name: str) -> str:
     """The form in which roles, categories, modes and part types are compared."""
     return name.strip().lower()
+
+
+def canonical_id(value: str) -> str:
+    """Only a UUID is known to be the same id in any case."""
+    return value.lower() if UUID.fullmatch(value) else value
 
 
 def has_lone_surrogate(text: str) -> bool:
@@ -36,3 +43,8 @@ def read_utf8(file: Path) -> str:
         return file.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{file.name} is in another encoding. Save it as UTF-8") from None
+
+
+def digest(data: bytes, size: int = 8) -> bytes:
+    """The same in every process and release, so it may be stored."""
+    return sha256(data).digest()[:size]

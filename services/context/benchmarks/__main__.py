@@ -7,6 +7,8 @@ from pathlib import Path
 BENCHMARKS = [
     "caching",
     "real_cache",
+    "memories",
+    "journal",
     "planted",
     "next_turn",
     "behind_envoy",

@@ -38,9 +38,9 @@ def percentile(values: Sequence[float], percent: float) -> float:
     return sorted(values)[min(len(values) - 1, int(len(values) * percent / 100))]
 
 
-def megabytes(server: Server, kind: str = "VmHWM") -> float:
+def megabytes(server: Server, kind: str = "VmHWM", *, with_workers: bool = True) -> float:
     """Of all its processes: the sum of their peaks, or with `VmRSS` the present sum. Linux only."""
-    pids = [server.process.pid, *server.workers()]
+    pids = [server.process.pid, *server.workers() * with_workers]
     statuses = (Path(f"/proc/{pid}/status").read_text() for pid in pids)
     return sum(int(re.search(rf"{kind}:\s*(\d+) kB", text)[1]) for text in statuses) * 1024 / 1e6
 

@@ -39,6 +39,10 @@ def assemble(library):
 
 @pytest.fixture(scope="session")
 def prepare(library):
-    return lambda body, api="openai_chat", **options: library.prepare(
-        body, api=api, **{"nonce": "N", **options}
-    )
+    """Each test has its own conversations, as far as the journal can tell."""
+
+    def call(body, api="openai_chat", **options):
+        own = {"nonce": "N", "session_id": os.environ["PYTEST_CURRENT_TEST"]}
+        return library.prepare(body, api=api, **own | options)
+
+    return call

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
-from ibex_context import ContextFormatter
 from ibex_context.cache import Cache, TenantCache
 from ibex_context.chat.prepare import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
@@ -27,7 +26,7 @@ from tests.support.provider_rules import APIS, ARRAY
 from tests.support.seeded import any_options, any_speakers, seeded_body
 from tests.support.servers import Server, wait_for
 
-PREPARER = ChatPreparer(ContextFormatter(), ModelTable(), NonceKey("key", 16))
+PREPARER = ChatPreparer(ModelTable(), NonceKey("key", 16))
 STEPS = [Step("s3cr3t", [Call(f"s3cr3t{n}", f"s3cr3t {n} " * 30)]) for n in range(21)]
 REWORDINGS = [(" END", " End"), (" END", " theName END"), ("word word", "word")]
 

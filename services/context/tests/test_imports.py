@@ -12,7 +12,7 @@ APP = ROOT / "services/context/app"
 # From the bottom up. A module may import its own package, and those on earlier lines.
 CORE = [
     {"errors", "text", "identifiers", "packing", "cache"},
-    {"messages", "memories", "limits"},
+    {"messages", "memories", "limits", "journal"},
     {"markup", "trimming"},
     {"tokens"},
     {"formatter", "injection"},
@@ -81,7 +81,7 @@ def test_a_wrong_import_is_noticed(path, source):
 @pytest.mark.parametrize(
     ("module", "absent"),
     [
-        ("ibex_context", {"grpc", "google.protobuf", "pydantic", "ibex_context.settings"}),
+        ("ibex_context", {"grpc", "google.protobuf", "pydantic", "ibex_context.settings", "redis"}),
         ("ibex_context.client", {"numpy", "toktok", "tokenizers"}),
         ("ibex_context.cli.commands", {"numpy", "toktok", "tokenizers"}),
         ("ibex_context.rpc.server", {"numpy", "toktok", "tokenizers"}),

@@ -1,8 +1,8 @@
 """Sets the prompt cache's breakpoints, by the rule of the model's family.
 
 Memories at the end are not in the next request, so a cache entry that includes them never hits:
-breakpoints go ahead of them, before they are added. Memories that stay for a turn may be covered.
-The next turn won't have them, though, so it needs another entry that ends ahead of them.
+breakpoints go ahead of them, before they are added. Those that follow a user request may be
+covered. They will go in the end, though, so another entry has to end ahead of them.
 """
 
 from ..apis.body import Json
@@ -36,14 +36,24 @@ class Breakpoints:
         is_needed = self._may_need_any and (self._were_asked_for or should_move)
         return self._caching == "prefix" and bool(is_needed)
 
-    def arrange(self, place: Item | None = None, *, for_turn: bool = False) -> None:
-        """`place` is the item that memories end, or will. `for_turn`: they stay for this turn."""
+    def arrange(self, end: Item | None = None) -> None:
+        """`end` is the item that memories will end, for this call alone."""
         items = self._conversation.visible
-        at = items.index(place) if place else None
+        at = items.index(end) if end else None
         if self._caching == "explicit":
-            self._arrange_explicit(items, at, for_turn)
-        elif self._caching == "implied" and at is not None:
-            self._arrange_implied(items, at, for_turn)
+            self._arrange_explicit(items, at)
+        elif self._caching == "implied" and at is not None and self._are_ours_to_place:
+            self._add_implied(items, [_last_answer(items, at), at + 1])
+
+    def add_ahead_of(self, requests: list[Item], *, move: bool) -> None:
+        """Their memories will go on a later call, or have just gone. `move`: on every turn."""
+        items = self._conversation.visible
+        stops = [items.index(request) for request in requests if request in items]
+        if self._caching == "explicit" and self._has_any():
+            for stop in stops:
+                self._add_to_last(items[:stop], self._first_in(items[stop:]))
+        elif self._caching == "implied" and self._are_ours_to_place and stops:
+            self._add_implied(items, [_last_answer(items, len(items) - 1)] * move + stops)
 
     def add_after(self, cuts: list[Item]) -> None:
         """Early clearing's next batch starts there, and can reuse only an entry that ends there."""
@@ -57,26 +67,22 @@ class Breakpoints:
             stop = items.index(cut) + 1
             self._add_to_last(items[:stop], self._first_in(items[stop:]))
 
-    def _arrange_explicit(self, items: list[Item], at: int | None, for_turn: bool) -> None:
+    def _arrange_explicit(self, items: list[Item], at: int | None) -> None:
         # A thread keeps the memories that it is sent, so there they may be covered too.
-        stop = None if for_turn or self._conversation.layout.is_thread else at
+        stop = None if self._conversation.layout.is_thread else at
         if (self._were_asked_for or self._body_had_any) and not self._has_any():
             prompt = next((n for n, item in enumerate(items) if item.role != "system"), len(items))
             self._add_to_last(items[:prompt])  # this one outlives a cut in the history
             self._add_before_memories(items, stop)
         elif stop is not None and (taken := self._take_those_after_memories(items[stop:])):
             self._add_before_memories(items, stop, taken[0])  # the first has the longest life
-        if for_turn and at is not None and self._has_any():
-            for request in _last_two_user_requests(items, at):
-                self._add_to_last(items[:request], self._first_in(items[request:]))
 
-    def _arrange_implied(self, items: list[Item], at: int, for_turn: bool) -> None:
+    @property
+    def _are_ours_to_place(self) -> bool:
+        return not (self._conversation.layout.places_own_breakpoints or self._count())
+
+    def _add_implied(self, items: list[Item], stops: list[int]) -> None:
         """One breakpoint writes this call's entry. Another, where an earlier call had it, reads."""
-        if self._conversation.layout.places_own_breakpoints or self._count():
-            return
-        newest = len(items) - 1 if for_turn else at
-        step = max((n for n in range(newest) if items[n].role == "assistant"), default=0)
-        stops = [step, *_last_two_user_requests(items, at)] if for_turn else [step, at + 1]
         for stop in stops:
             inputs = [item for item in items[:stop] if item.role in ("user", "tool")]
             self._add_to_last(inputs[-1:])
@@ -155,5 +161,5 @@ def cache_costs(conversation: Conversation, model: Model) -> CacheCosts:
     return CacheCosts(read, write, "the last cut" if can_mark_cuts else "the start")
 
 
-def _last_two_user_requests(items: list[Item], newest: int) -> list[int]:
-    return [newest, *[n for n in range(newest) if items[n].outline.is_user_request][-1:]]
+def _last_answer(items: list[Item], before: int) -> int:
+    return max((n for n in range(before) if items[n].role == "assistant"), default=0)

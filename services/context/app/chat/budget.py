@@ -7,12 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..apis.api import Api, Layout
-from ..apis.body import Body, compact
+from ..apis.body import Body, compact, encode
+from ..apis.common_parts import CLAUDE_BREAKPOINT
 from ..billing import Billing
 from ..cache import TenantCache
 from ..limits import Limits
+from ..text import digest
 from ..tokens.models import Model, margin_for
 from ..trimming.outlines import Outline
+from ..trimming.room import UNLIMITED
 from .conversation import Conversation, Item
 from .options import PrepareOptions, refuses_overflow
 
@@ -23,6 +26,7 @@ class ToolsCost(Struct, frozen=True):
     """What each deferred tool costs once it is loaded."""
     count: int
     breakpoints: int
+    digest: bytes
 
 
 Overflow = Literal["trim", "refuse", "pass"]
@@ -48,6 +52,11 @@ class Budget:
 
     def tokens(self, conversation: Conversation) -> int:
         return self.fixed_tokens + sum(self.costs(conversation.visible))
+
+    def left(self, conversation: Conversation) -> int:
+        """Of the limit, by the items that decide the cut."""
+        used = self.fixed_tokens + sum(self.costs(conversation.settled))
+        return UNLIMITED if self.limit is None else self.limit - used
 
     def costs(self, items: Sequence[Item]) -> list[int]:
         """Each item's, where it stands."""
@@ -89,8 +98,10 @@ def overflow_of(conversation: Conversation, options: PrepareOptions) -> Overflow
     layout = conversation.layout
     if layout.history_on_provider or conversation.family.is_speech:
         return "pass"
+    if options.get("max_input_tokens") and refuses_overflow(options):
+        return "pass" if conversation.asks_for_summary else "refuse"
     if options.get("max_input_tokens"):
-        return "refuse" if refuses_overflow(options) else "trim"
+        return "trim"
     return "pass" if refuses_overflow(options) or layout.manages_context else "trim"
 
 
@@ -105,7 +116,9 @@ def cost_of_tools(
         tools = api.tools(body)
         limits.check("max_tool_schemas", len(tools.tools) + len(tools.deferred), "body.tools")
         deferred = {compact(tool.name): billing.tool(tool) for tool in tools.deferred}
-        return ToolsCost(billing.tools(tools), deferred, len(tools.tools), tools.breakpoints)
+        shown = [tool.definition | {CLAUDE_BREAKPOINT: None} for tool in tools.tools]
+        count, tokens = len(tools.tools), billing.tools(tools)
+        return ToolsCost(tokens, deferred, count, tools.breakpoints, digest(encode(shown)))
 
     inputs = api.name, billing.rules, limits, *map(body.raw, api.tool_keys)
     return cache.find(ToolsCost, inputs, work_out)

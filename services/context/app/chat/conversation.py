@@ -32,6 +32,8 @@ class Item(Struct, eq=False):
     in_system_field: bool = False
 
     # These depend on the items around it.
+    answers: int = 0
+    """How many answers the model has begun, up to and including this item."""
     is_visible: bool = True
     """Whether the model reads it."""
     results_for_code: frozenset[str] = frozenset()
@@ -77,6 +79,9 @@ class Conversation:
         visible = self.visible
         for item, outline in zip(visible, in_context(one.outline for one in visible), strict=True):
             item.outline = outline
+        self.answers = self._count_answers()
+        """Those that something follows. That numbers the calls of a conversation."""
+        self.asks_for_summary = self._find_request_for_summary()
         self._as_sent = self._encoded()
 
     # Looking
@@ -91,32 +96,35 @@ class Conversation:
         return list(takewhile(lambda item: item.role == "system", self.items))
 
     @property
+    def requests(self) -> list[Item]:
+        """The start of each turn."""
+        return [item for item in self.items if item.outline.is_user_request]
+
+    @property
     def user_request(self) -> Item | None:
         """The newest."""
         requests = (item for item in reversed(self.items) if item.outline.is_user_request)
         return next((item for item in requests if item.is_visible), None)
 
     @property
+    def words(self) -> str:
+        """Of the newest request that has any."""
+        return next(filter(None, (self.read(one).own_words for one in self.requests[::-1])), "")
+
+    @property
     def has_reasoning(self) -> bool:
         return any(item.outline.has_reasoning for item in self.visible)
 
     @property
-    def asks_for_summary(self) -> bool:
-        """Of its history. The request for one comes after the model's last answer."""
-        newest = list(takewhile(lambda item: item.role != "assistant", reversed(self.items)))
-        said = (self.read(item).own_words for item in newest[:3] if item.role == "user")
-        has_history = len(newest) < len(self.items)
-        is_said = any(asks_for_summary(words, has_history=has_history) for words in said)
-        return self.layout.asks_for_summary or is_said
+    def settled(self) -> list[Item]:
+        """The visible items that decide the cut.
 
-    @property
-    def before_pause(self) -> list[Item]:
-        """The visible items, less what the model has said so far in a turn that it is to resume.
-
-        The provider wants the paused request again, so that may not change any edit. A prefill,
-        which is only text, is no such turn.
+        Two kinds of call must have the last one's edits, so what they add is left out. One resumes
+        a paused turn, which unlike a prefill has more than text. The other asks for a summary.
         """
         items = self.visible
+        if self.asks_for_summary:
+            return [item for item in items if item.answers < max(1, self.answers)]
         tail = [*takewhile(lambda one: one.role == "assistant", (i.outline for i in items[::-1]))]
         is_paused = any(one.calls or one.results or one.has_reasoning for one in tail)
         may_pause = self.layout.may_pause and self.family.vendor in ("anthropic", "other")
@@ -125,11 +133,6 @@ class Conversation:
     @property
     def changed(self) -> bool:
         return self._encoded() != self._as_sent
-
-    def before(self, item: Item | None) -> list[Item]:
-        """The visible items ahead of this one."""
-        visible = self.visible
-        return visible[: visible.index(item)] if item else []
 
     def read(self, item: Item, value: Json | None = None) -> Reading:
         """What the model reads of it. Its parts point into `value`, if that is given.
@@ -218,6 +221,24 @@ class Conversation:
         parts = sum(item.outline.parts for item in items)
         limits.check("max_parts", parts, "body parts and tool calls")
         return items
+
+    def _count_answers(self) -> int:
+        count, was_answer = 0, False
+        for item in self.items:
+            if (role := item.outline.role) != "system":
+                count += role == "assistant" and not was_answer
+                was_answer = role == "assistant"
+            item.answers = count
+        return count - was_answer
+
+    def _find_request_for_summary(self) -> bool:
+        """It comes after the model's last answer, and starts no turn."""
+        newest = takewhile(lambda item: item.role != "assistant", reversed(self.items[-3:]))
+        for item in (item for item in newest if item.outline.is_user_request):
+            if asks_for_summary(self.read(item).own_words, has_history=self.answers > 0):
+                item.outline = replace(item.outline, kind="unsure")
+                return True
+        return self.layout.asks_for_summary
 
     def _hide_what_the_model_skips(self) -> None:
         """That is history which a summary has replaced, and system messages that have expired."""

@@ -29,8 +29,8 @@ class Directive(Struct, frozen=True, kw_only=True):
     text: str
     mode: Mode
     warnings: Sequence[str]
-    stale: list[Item]
-    """The items that the last hoisted message now goes ahead of, though it came after them."""
+    last_change: int
+    """The call that brought the last system message to be hoisted."""
 
     def start_of(self, item: Item) -> str:
         """A start of text that must stay as it is."""
@@ -81,7 +81,7 @@ def inject_directive(conversation: Conversation, options: PrepareOptions) -> Dir
         text=as_injected(text, injection.mode),
         mode=injection.mode,
         warnings=injection.warnings,
-        stale=as_sent[: max(hoisted, default=0)],
+        last_change=as_sent[max(hoisted)].answers if hoisted else 0,
     )
 
 

@@ -35,8 +35,8 @@ _IMAGE_BATCH = 0.4  # of the cap: each removal changes the prompt, and so costs 
 class Trimmed(Struct, frozen=True, kw_only=True):
     edits: list[MessageEdit] = []
     early_cuts: list[Item] = []
-    stale: list[Item] = []
-    """The items from before the last change that trimming made to the history."""
+    last_change: int = 0
+    """The newest call on which trimming changed the history."""
     lost_kept_result: bool = False
     skipped_clearing: bool = False
     fits: bool = True
@@ -50,26 +50,27 @@ class Fitting(Struct, frozen=True):
     clearer: Clearer
     overflow: Overflow
 
-    def trim(self, memories: MemoryPlan, slack: int, stale: set[Item] | None) -> Trimmed:
+    def trim(self, memories: MemoryPlan, slack: int, thinks_from: int | None) -> Trimmed:
         """Raises `ContextError` if it can't fit, unless the options ask for a best effort.
 
-        Where thinking is bound, `stale` are the items that lose theirs whatever the cut.
+        Where thinking is bound, only the answers after `thinks_from` may keep theirs.
         """
-        binds_thinking = stale is not None
+        binds_thinking = thinks_from is not None
         if self.conversation.layout.history_on_provider or self.conversation.family.is_speech:
             return Trimmed()
-        items = self.conversation.before_pause
+        items = self.conversation.settled
         before = self.budget.costs(items)
         image_savings, before_image_loss = self._remove_oldest_images(items)
         outlines = self._outlines(items, memories.needs_keeping, binds_thinking)
         room = self._room(memories, slack, binds_thinking)
-        if stale is not None:  # past a twentieth of the limit, the oldest goes instead
-            live = accumulate(0 if item in stale else item.outline.reasoning for item in items)
+        if thinks_from is not None:  # past a twentieth of the limit, the oldest goes instead
+            live = accumulate(one.outline.reasoning * (one.answers > thinks_from) for one in items)
             room = replace(room, thinking=[min(tokens, room.limit // 20) for tokens in live])
         policy = self._policy(outlines, binds_thinking)
         savings = functools.cache(lambda at: self.clearer.savings(items[at]))
         cut = plan_cut(outlines, room, policy, savings)
-        if cut.needed is not None and not self.options.get("best_effort"):
+        may_fail = not (self.options.get("best_effort") or self.conversation.asks_for_summary)
+        if cut.needed is not None and may_fail:
             blamed = "max_input_tokens" if self.options.get("max_input_tokens") else "model"
             needed = cut.needed + self.budget.fixed_tokens + slack
             raise budget_too_small(blamed, self.budget.limit or 0, needed)
@@ -88,10 +89,11 @@ class Fitting(Struct, frozen=True):
         if cut.actions and self.conversation.layout.must_say_json:
             self._say_json()
         is_off = not policy.early or policy.early.until < UNLIMITED
+        changed = max(cut.unchanged_from, before_image_loss)
         return Trimmed(
             edits=edits,
             early_cuts=[items[at] for at in cut.early_cuts],
-            stale=items[: max(cut.unchanged_from, before_image_loss)],
+            last_change=items[changed - 1].answers if changed else 0,
             lost_kept_result=cut.lost_kept_result,
             skipped_clearing=bool(self.options.get("clear_above_tokens") and is_off),
             fits=cut.needed is None,

@@ -1,48 +1,109 @@
-"""Which memories go in a conversation and where."""
+"""Which memories a call carries.
 
-from typing import Literal, NamedTuple
+A turn's set is chosen on its first step, within a cap that doesn't depend on the history. If the
+conversation has an owner, the journal has the blocks that earlier turns were given. They stay, and
+the turn adds only what they lack. When that would be too much, or one of them is out of date, they
+all go at once and the turn gets its full set, since each change costs the prompt cache.
 
-from msgspec import Struct
+Trimming is told only of the turn's own set, so the cut is the same with the journal and without.
+"""
 
-from ..apis.api import BLANK_LINE
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
 from ..apis.body import encode
-from ..apis.claude import BILLING_HEADER
-from ..apis.parts import Text, find
 from ..formatter import PIECE_BREAK, SECTION_BREAK, ContextFormatter, FormatRequest, Pieces
-from ..injection import Mode
+from ..journal.entries import Block, Memory
+from ..journal.keys import Past
 from ..markup.memory_tags import NonceKey
-from ..memories import Candidates, MemoryCosts, MemoryUsed, PackedMemories, check_memories
+from ..memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory, check_memories
 from ..trimming.room import UNLIMITED, held_for_memories
 from .budget import Budget
 from .conversation import Conversation, Item
-from .directive import Directive, inject_directive
+from .directive import Directive
 from .options import PrepareOptions, placement
+from .placing import Place, find_place
 from .values import PrepareRequest
 
-
-class Place(NamedTuple):
-    placement: Literal["end", "turn", "system"]
-    item: Item | None = None
-    """The one that they are appended to. None if they follow the directive, or need a new one."""
+_MOST_STAYING = 4000  # tokens, where the caller sets no cap
+_FORMATTER = ContextFormatter()
 
 
-class MemoryPlan(Struct, frozen=True, kw_only=True):
-    """All that is settled before trimming. What they get depends on the room that it leaves."""
+class _Offer:
+    """Some candidates, with what each would cost."""
 
-    place: Place | None
-    """None if the model would read them nowhere."""
-    held: int
-    """The room that trimming leaves for them."""
-    cap: int
-    wanted: list[int]
-    """Those that history is cut for, if they don't fit beside it."""
-    needed: int
-    """The least that those can add to a message."""
-    pieces: Pieces
-    candidates: Candidates
-    costs: MemoryCosts
-    tokens: dict[int, int]
-    """Of each one's block, whether or not it competes."""
+    def __init__(
+        self, memories: Sequence[ScoredMemory], nonce: str, budget: Budget, options: PrepareOptions
+    ) -> None:
+        self.memories, count = memories, budget.billing.text
+        self.pieces = pieces = _rendered(memories, nonce, budget)
+        self.tokens = {index: count(text + PIECE_BREAK) for index, text in pieces.memories.items()}
+        most, distinct = options.get("max_memories", 0), options.get("distinct_content", False)
+        self.candidates = Candidates(memories, most, distinct)
+        notice = count(SECTION_BREAK + pieces.head + SECTION_BREAK) if memories else 0
+        self.costs = self.candidates.costs(self.tokens, notice)
+
+    def within(self, room: int) -> list[int]:
+        """The best that fit, in the order of their text."""
+        chosen = set(self.costs.choose(room))
+        return [index for index in self.pieces.memories if index in chosen]
+
+    def stored(self, indexes: list[int]) -> list[Memory]:
+        chosen = (self.memories[index] for index in indexes)
+        return [(one.memory_id, one.content, one.category, float(one.score)) for one in chosen]
+
+
+class Carried(NamedTuple):
+    texts: list[tuple[Place, str]]
+    used: list[MemoryUsed]
+    blocks: list[Block]
+    chosen: Sequence[Memory] | None
+    """These two are for the journal."""
+    cached_up_to: list[Item]
+    """The requests ahead of which the prompt cache will be, or now is, read."""
+
+
+class MemoryPlan:
+    """All that is settled before trimming. What the call carries depends on the room left then."""
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        budget: Budget,
+        directive: Directive,
+        request: PrepareRequest,
+        past: Past,
+        key: NonceKey,
+        *,
+        binds_thinking: bool,
+    ) -> None:
+        options, self._conversation, self._budget = request.options, conversation, budget
+        self._request, self._past, self._requests = request, past, conversation.requests
+        self.place = place = find_place(conversation, directive, placement(options))
+        is_at_request = bool(self._requests) and place == ("turn", self._requests[-1])
+        self.stay = is_at_request and request.whose.keeps_memories and past.is_kept
+
+        given, again = options.get("memories", ()), past.chosen
+        check_memories(given)
+        if request.lookup_failed and past.tried and not given:
+            again = past.tried
+        earlier = [ScoredMemory(*memory) for memory in again or ()]
+        given = given or (earlier if request.memories_looked_up else ())
+        self.nonce = options.get("nonce") or self._usual_nonce(given, key)
+        self._given = self._offer = _Offer(given, self.nonce, budget, options)
+        if self.stay and again is not None:
+            self._offer = _Offer(earlier, self.nonce, budget, options)
+
+        most, self._cap, held = self._room(binds_thinking)
+        self._wanted = self._offer.within(most) if place else []
+        if held is None:  # a change in the system prompt costs all of the cache anyway
+            held = self._offer.costs.total(self._wanted)
+        self.held = held if request.memories_in_use or request.whose.keeps_memories else 0
+        """The room that trimming leaves for them, once there is a cut."""
+        text = self._offer.pieces.only((), set(self._wanted)).joined()
+        self.needed = max(0, budget.billing.text(text) - 1)
+        """The least that the turn's set can add to a message."""
 
     @property
     def needs_keeping(self) -> Item | None:
@@ -50,164 +111,126 @@ class MemoryPlan(Struct, frozen=True, kw_only=True):
         item = self.place.item if self.place and self.place.placement == "turn" else None
         return item if item and not item.outline.is_user_request else None
 
-    def choose(self, room: int, slack: int) -> tuple[str, list[MemoryUsed]]:
-        """Returns their text, and every candidate's fate."""
+    @property
+    def last_move(self) -> int:
+        """The newest call on which they moved, if they do."""
+        place, requests = self.place, self._requests
+        if not self._request.memories_in_use or (place and place.placement == "system"):
+            return 0
+        if place and place.placement == "turn":
+            return max(item.answers for item in [place.item, *requests[-1:]] if item)
+        return self._conversation.answers
+
+    def carry(self, room: int, slack: int, *, may_add: bool) -> Carried:
+        offer, turn, place = self._offer, len(self._requests) - 1, self.place
+        if not place:
+            return Carried([], self._account([], room), [], None, [])
+        own_room = room
         if room - slack >= self.needed:  # costs that are added up one by one may come to more
-            room = max(room, self.costs.total(self.wanted) + slack)
-        kept = self.pieces.only((), set(self.costs.choose(min(self.cap, room) - slack)))
-        return kept.joined(), self.candidates.account(self.tokens, kept.memories)
-
-    def stale(self, conversation: Conversation) -> list[Item]:
-        """The items that an earlier call had memories ahead of, which this one does not."""
-        if self.place and self.place.placement == "system":
-            return []
-        if self.place and self.place.placement == "turn":
-            places = (conversation.user_request, self.place.item)
-            return max(map(conversation.before, places), key=len)
-        return conversation.before_pause
-
-
-class MemoryPlanner(Struct, frozen=True):
-    formatter: ContextFormatter
-    key: NonceKey
-
-    def plan(
-        self,
-        conversation: Conversation,
-        budget: Budget,
-        directive: Directive,
-        request: PrepareRequest,
-        *,
-        binds_thinking: bool,
-    ) -> MemoryPlan:
-        options, memories = request.options, request.options.get("memories", ())
-        check_memories(memories)
-        place = _find_place(conversation, directive, placement(options))
-        nonce = options.get("nonce") or self.key.derive(_nonce_seed(conversation, place, options))
-        pieces = self.formatter.render(
-            FormatRequest(memories=PackedMemories(memories), nonce=nonce),
-            budget.model.delimiters,
-        )
-        count = budget.billing.text
-        tokens = {index: count(block + PIECE_BREAK) for index, block in pieces.memories.items()}
-        candidates = Candidates(
-            memories, options.get("max_memories", 0), options.get("distinct_content", False)
+            own_room = max(room, offer.costs.total(self._wanted) + slack)
+        own_room = min(self._cap, own_room) - slack
+        own = offer.stored(offer.within(own_room)) if may_add or offer is not self._given else []
+        blocks = [Block(turn, self.nonce, own)] if own else []
+        if not self.stay:
+            texts = [(place, text) for text in self._texts(blocks)]
+            is_kept = self._request.memories_looked_up and self._request.whose.keeps_memories
+            ahead = [place.item, *self._requests[:-1][-1:]] if place.item and own else []
+            used, ahead = self._account(blocks, own_room), ahead * (place.placement == "turn")
+            return Carried(texts, used, [], own if is_kept else None, ahead)
+        earlier = self._earlier_blocks()
+        blocks = self._extended(earlier, own, room - slack, slack) or blocks
+        places = [Place("turn", self._requests[block.turn]) for block in blocks]
+        oldest = sorted({one[0].turn for one in (earlier, blocks) if one})
+        return Carried(
+            list(zip(places, self._texts(blocks), strict=True)),
+            self._account(blocks, own_room),
+            blocks,
+            offer.stored(self._wanted),
+            [self._requests[number] for number in oldest],
         )
 
-        cap = options.get("max_memory_tokens", 0)
-        held, where = held_for_memories(budget.steady_limit, cap), place and place.placement
-        costs = candidates.costs(tokens, count(SECTION_BREAK + pieces.head + SECTION_BREAK))
-        most = held
+    def _room(self, binds_thinking: bool) -> tuple[int, int, int | None]:
+        """What history is cut for, the most that they get, and what is held for them."""
+        options, budget = self._request.options, self._budget
+        cap, steady = options.get("max_memory_tokens", 0), budget.steady_limit or 0
+        where = self.place and self.place.placement
         # But for those at the end, they must be the same on every step, and so can't take what
         # history happens to leave.
         if "turn" in (placement(options), where):
-            most = cap = cap or (budget.limit or 0) // 10
-            held = options.get("max_memory_tokens") or (budget.steady_limit or 0) // 10
-        elif where == "system":
-            most = cap = cap or (budget.steady_limit or 0) // (10 if binds_thinking else 2)
-        elif conversation.layout.history_on_provider:
-            cap = held
-        wanted = costs.choose(most) if place else []
-        if where == "system" and not options.get("max_memory_tokens"):
-            held = costs.total(wanted)  # a change in them costs all of the cache anyway
-        return MemoryPlan(
-            place=place,
-            held=held if request.memories_in_use else 0,
-            cap=(cap or UNLIMITED) if place else 0,
-            wanted=wanted,
-            needed=max(0, count(pieces.only((), set(wanted)).joined()) - 1),
-            pieces=pieces,
-            candidates=candidates,
-            costs=costs,
-            tokens=tokens,
+            most = cap or (budget.limit or 0) // 10 or UNLIMITED
+            return most, most, cap or steady // 10
+        if where == "system":
+            most = cap or steady // (10 if binds_thinking else 2) or UNLIMITED
+            return most, most, cap or None
+        held = held_for_memories(steady, cap)
+        is_capped = cap or self._conversation.layout.history_on_provider
+        return held, (held if is_capped else 0) or UNLIMITED, held
+
+    def _usual_nonce(self, memories: Sequence[ScoredMemory], key: NonceKey) -> str:
+        """It changes only when they move. One notice vouches for all of a conversation's blocks."""
+        if self.stay and self._past.blocks:
+            return self._past.blocks[-1].nonce
+        place, texts = self.place, sorted((one.memory_id, one.content) for one in memories)
+        request = place.item if place and place.placement == "turn" and texts else None
+        return key.derive(encode([request.outline.said if request else b"", texts]))
+
+    def _earlier_blocks(self) -> list[Block]:
+        """A block goes with its request."""
+        left = set(self._conversation.visible) if self._past.blocks else set()
+        pairs = ((block, self._requests[block.turn]) for block in self._past.blocks)
+        return [block for block, request in pairs if request in left and request.takes_text]
+
+    def _extended(
+        self, earlier: list[Block], own: list[Memory], room: int, slack: int
+    ) -> list[Block]:
+        """The earlier blocks, and those of `own` that they lack. Empty if they have to go."""
+        had = [memory for block in earlier for memory in block.memories]
+        ids, contents = {memory[0] for memory in had} - {""}, {memory[1] for memory in had}
+        if any(one.memory_id in ids and one.content not in contents for one in self._competing):
+            return []
+        new, turn = [memory for memory in own if memory[1] not in contents], len(self._requests) - 1
+        blocks = [block for block in earlier if block.turn < turn]
+        if mine := [memory for block in earlier[len(blocks) :] for memory in block.memories] + new:
+            blocks.append(
+                Block(turn, earlier[-1].nonce if earlier[len(blocks) :] else self.nonce, mine)
+            )
+        cap = self._request.options.get("max_memory_tokens") or (
+            _MOST_STAYING if new else UNLIMITED
         )
+        tokens = sum(map(self._budget.billing.text, self._texts(blocks))) if earlier else 0
+        return blocks if tokens <= min(room, cap - slack) else []
+
+    @property
+    def _competing(self) -> list[ScoredMemory]:
+        return [self._offer.memories[index] for index in self._offer.candidates.scores]
+
+    def _texts(self, blocks: list[Block]) -> list[str]:
+        """The first with each nonce has the notice."""
+        texts, vouched = [], set()
+        for block in blocks:
+            memories = [ScoredMemory(*memory) for memory in block.memories]
+            pieces = _rendered(memories, block.nonce, self._budget)
+            texts.append(pieces.sections()[2] if block.nonce in vouched else pieces.joined())
+            vouched.add(block.nonce)
+        return texts
+
+    def _account(self, blocks: list[Block], room: int) -> list[MemoryUsed]:
+        given, contents = self._given, {one[1] for block in blocks for one in block.memories}
+        would_fit = given.within(room) if self.place else []
+        competing = (index for index in given.pieces.memories if index in given.candidates.scores)
+        present = [index for index in competing if given.memories[index].content in contents]
+        used = given.candidates.account(
+            given.tokens, present if self.stay else would_fit * bool(blocks)
+        )
+        late = {id(given.memories[index]) for index in would_fit}
+        return [
+            replace(one, exclusion="next_turn")
+            if one.exclusion == "budget" and id(one.memory) in late
+            else one
+            for one in used
+        ]
 
 
-def _find_place(conversation: Conversation, directive: Directive, asked: str) -> Place | None:
-    items, layout, request = conversation.visible, conversation.layout, conversation.user_request
-    request = request if request and request.takes_text else None
-    if conversation.family.is_speech:
-        return None
-    if _is_guarded(conversation):  # a guardrail assesses neither results nor plain system text
-        return Place("turn", request) if request else None
-    if asked == "system" and not directive.item and conversation.family.system_messages == "none":
-        asked = "turn"
-    if asked == "system":
-        return Place("system") if directive.item or layout.takes_system else None
-    if asked == "turn" and request:
-        return Place("turn", request)
-    if asked == "turn" and layout.history_on_provider:
-        return None  # the provider has the request, with the memories that it was given
-    # A summary may have replaced the request. The first place after it stays put too.
-    if asked == "turn" and (first := next((one for one in items if one.takes_text), None)):
-        return Place("turn", first)
-    last = next((item for item in reversed(items) if item.role in ("user", "tool")), None)
-    if last is None:
-        return Place("end") if layout.takes_system else None
-    item = last if last.takes_text else request
-    return Place("end", item) if item else None
-
-
-def _is_guarded(conversation: Conversation) -> bool:
-    """Whether a guardrail assesses only those parts of its messages that ask for that."""
-    return any(item.outline.has_guard and item.role != "system" for item in conversation.items)
-
-
-def _nonce_seed(conversation: Conversation, place: Place | None, options: PrepareOptions) -> bytes:
-    """What the nonce is derived from: nothing that changes while the memories stay in place."""
-    memories = sorted((one.memory_id, one.content) for one in options.get("memories", ()))
-    request = place.item if place and place.placement == "turn" and memories else None
-    return encode([conversation.read(request).own_words if request else "", memories])
-
-
-def add_user_message(conversation: Conversation) -> Item:
-    """An empty one, for a body that has none. It goes ahead of a prefill."""
-    items = conversation.items
-    turns = (n for n, item in enumerate(items) if item.role == "assistant" and item.is_visible)
-    position = next((n for n in turns if not items[n].outline.hides_earlier), len(items))
-    items.insert(position, conversation.new_item(conversation.api.message("user", "")))
-    return items[position]
-
-
-def add_to_user_request(conversation: Conversation, request: Item, memories: str) -> None:
-    """Clients send one text as a string on one step, and as a part with a breakpoint on the next.
-
-    So that both give the model the same, memories go inside a lone text, in either form.
-    """
-    api = conversation.api
-    if conversation.wants_one_text:
-        conversation.append(request, memories)
-        return
-    with conversation.editing(request) as value:
-        end = conversation.read(request, value).end
-        assert end
-        if _is_guarded(conversation):
-            value[api.content_key].append(api.guarded_part(memories))
-        elif isinstance(end.value, list) and len(end.value) == 1 and api.text_of(end.value[0]):
-            end.value[0]["text"] += BLANK_LINE + memories
-        else:
-            api.append(end, memories)
-
-
-def add_after_directive(
-    conversation: Conversation, directive: Directive, options: PrepareOptions, memories: str
-) -> None:
-    """With no directive, they take its place, as a system message."""
-    mode = directive.mode
-    if not directive.item:
-        options = options | {"directive": memories, "skip_if_present": False}
-        if mode is Mode.USER_PREPEND:
-            options |= {"mode": Mode.SYSTEM_APPEND, "merge_system": True}
-        inject_directive(conversation, options)
-        return
-    with conversation.editing(directive.item) as value:
-        texts = find(Text, conversation.read(directive.item, value).parts)
-        holders = [text for text in texts if directive.text in str(text)]
-        holders = [text for text in holders if not str(text).startswith(BILLING_HEADER)] or holders
-        if mode is Mode.SYSTEM_APPEND:
-            before, _, after = str(text := holders[-1]).rpartition(directive.text)
-        else:
-            before, _, after = str(text := holders[0]).partition(directive.text)
-        # As `user_prepend` writes it, the directive already ends in a blank line.
-        added = memories + BLANK_LINE if mode is Mode.USER_PREPEND else BLANK_LINE + memories
-        text.value = before + directive.text + added + after
+def _rendered(memories: Sequence[ScoredMemory], nonce: str, budget: Budget) -> Pieces:
+    request = FormatRequest(memories=PackedMemories(memories), nonce=nonce)
+    return _FORMATTER.render(request, budget.model.delimiters)

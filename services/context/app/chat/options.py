@@ -42,17 +42,22 @@ class PrepareOptions(TypedDict, total=False):
     on_overflow: Annotated[str, "trim, the default; or refuse, for a client that compacts"]
 
 
-class ServerOptions(TypedDict, total=False):
-    """What a server looks up, for whom, and the ids that it logs."""
+class OwnerOptions(TypedDict, total=False):
+    """Whose conversation it is. Memories stay only in one that has an owner."""
 
-    org_id: Annotated[str, "whose directive and memories to look up"]
-    agent_id: Annotated[str, "the agent within that org"]
-    user_id: Annotated[str, "the end user, whose memories to search for"]
+    org_id: Annotated[str, "the user's or the agent's organisation"]
+    user_id: Annotated[str, "the end user, whose memories these are, or are searched for"]
+    session_id: Annotated[str, "tells one user's conversations apart"]
+
+
+class ServerOptions(OwnerOptions, total=False):
+    """What a server looks up, and the ids that it logs."""
+
+    agent_id: Annotated[str, "whose directive and memories to look up"]
     query: Annotated[str, "what to search memories for; default: the newest request"]
     skip_hot_memories: Annotated[bool, "don't fetch the agent's hot memories"]
     skip_cold_memories: Annotated[bool, "don't search for memories"]
     directive_version_id: Annotated[str, "fail if there is no directive"]
-    session_id: Annotated[str, "logged"]
     request_id: Annotated[str, "logged and echoed"]
 
 

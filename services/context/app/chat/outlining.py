@@ -5,6 +5,7 @@ from typing import Literal
 from ..apis import SIGN_CHECKS
 from ..apis.api import Api
 from ..apis.body import decode_item, objects
+from ..apis.claude import BILLING_HEADER
 from ..apis.parts import (
     Breakpoint,
     Citation,
@@ -21,6 +22,7 @@ from ..billing import Billing, Cost
 from ..cache import TenantCache
 from ..markup.control_tokens import ControlTokens
 from ..markup.defusing import has_memory_tag
+from ..text import digest
 from ..trimming.outlines import CallOutline, Outline, ResultOutline
 
 
@@ -83,6 +85,8 @@ class Outliner:
             source=source,
             is_setting=role == "system" and not api.is_plain_system(value),
             end=_end(reading),
+            said=_said(reading),
+            exact=_exact(whole),
             parts=parts,
             text_bytes=len(text.encode()),
             images=sum(media.kind == "image" for media in found.get(Media, ())),
@@ -101,6 +105,22 @@ class Outliner:
             is_estimate=cost.is_estimate,
             has_unseen_media=cost.has_unseen_media,
         )
+
+
+def _said(reading: Reading) -> bytes:
+    words = reading.own_words if reading.role in ("user", "assistant") else ""
+    calls = [call.id + call.tool for call in reading.calls]
+    said = "\0".join([words.rpartition("</think>")[2].strip(), *calls]).encode()
+    return digest(said) if said else b""
+
+
+def _exact(reading: Reading) -> bytes:
+    """The provider takes no notice of Claude Code's billing header, which may change."""
+    texts = [str(text) for text in reading.texts]
+    texts = [one.partition("\n")[2] if one.startswith(BILLING_HEADER) else one for one in texts]
+    texts += [one.data for one in reading.by_type.get(Media, ())]
+    texts += [call.id for call in reading.calls]
+    return digest("\0".join([reading.role, *texts]).encode()) if texts else b""
 
 
 def _end(reading: Reading) -> Literal["own text", "in a result", "after results"] | None:

@@ -5,96 +5,113 @@ valid. The provider answers an invalid block with a 400, unless it is asked to d
 Each block also needs the one that it followed, so the oldest may be left out but none from the
 middle, and one that comes back breaks those that were made in its absence.
 
-So we remove the blocks from before our last change, the same ones on every call, and ask the
-provider to drop any others, for changes that we cannot see.
+So there is one question: which call last changed the history? Calls are numbered by the answers
+that they have, and the thinking of those answers goes, from then on. The journal knows, if it saw
+the previous call. If not, the stages retrace what they can, and the provider is asked to drop
+whatever else does not match. Where it can't be asked, any call may have been that one.
 """
 
 from collections import deque
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Mapping
 
 from ..apis.claude import Mismatch
-from ..tokens.families import Family
+from ..journal.keys import Past
 from .budget import Budget
-from .conversation import Conversation, Item
-
-Binding = Literal["certain", "suspected"] | None
-
-
-def binding_of(conversation: Conversation, families: Iterable[Family]) -> Binding:
-    """`families` are those of the model's names: the caller's, and the body's."""
-    binds = {family.binds_thinking for family in families}
-    if True in binds:
-        return "certain"
-    if False in binds or conversation.layout.thinking == "enabled":  # no binding model takes that
-        return None
-    is_claudes = any(item.outline.has_claudes_reasoning for item in conversation.visible)
-    return "suspected" if is_claudes else None
+from .changes import Changes
+from .conversation import Conversation
+from .reading import Models
 
 
-def crowded_out(items: list[Item], budget: Budget, room: int, stale: set[Item]) -> list[Item]:
-    """The oldest items, whose thinking must go for the rest to fit in `room`.
+class Thinking:
+    """For a model that binds none, its methods do nothing."""
 
-    It retraces the earlier calls. Each time, half of what history leaves is freed for new thinking.
-    """
-    costs, size, thinking, stop = budget.costs(items), budget.fixed_tokens, 0, 0
-    if size + sum(costs) <= room:
-        return []
-    kept = deque[tuple[int, int]]()
-    for at, plain in enumerate(budget.without_reasoning(items)):
-        size += plain.tokens
-        if (thought := costs[at] - plain.tokens) and items[at] not in stale:
-            kept.append((at, thought))
-            thinking += thought
-        if size + thinking > room and (plain.role != "assistant" or at == len(items) - 1):
-            while kept and thinking > (room - size) // 2:
-                oldest, thought = kept.popleft()
-                thinking, stop = thinking - thought, oldest + 1
-    return items[:stop]
+    def __init__(
+        self, conversation: Conversation, models: Models, past: Past, *, strips_betas: bool
+    ) -> None:
+        self._conversation, self._past, layout = conversation, past, conversation.layout
+        binds = {model.family.binds_thinking for model in models}
+        # A name may hide the model. None that binds takes a budget for its thinking.
+        is_suspected = binds == {None} and layout.thinking != "enabled"
+        claudes = [item for item in conversation.visible if item.outline.has_claudes_reasoning]
+        self.is_bound = True in binds or (is_suspected and bool(claudes))
+        self.last_change, self.may_be_lost = past.last_change, False
+        self._had_any = conversation.has_reasoning
+        self._mismatch, self._unasked_until = Mismatch("cannot ask"), conversation.answers
+        if not self.is_bound:
+            return
+        mismatch = conversation.api.bind_loosely(conversation.body, may_edit=not layout.is_thread)
+        if not (strips_betas and mismatch.headers):
+            self._mismatch = mismatch
+        if is_suspected and not layout.thinking:
+            # Asking turns thinking on, which an older Claude would refuse. Only thinking in this
+            # very turn shows that it is on already.
+            request = conversation.user_request
+            turn_began = request.answers if request else 0
+            if claudes[-1].answers <= turn_began:
+                self._mismatch = Mismatch("cannot ask")
+            elif self._can_ask:
+                self._unasked_until = turn_began
+        elif self._can_ask:
+            self._unasked_until = 0
 
+    @property
+    def _can_ask(self) -> bool:
+        return self._mismatch.outcome != "cannot ask"
 
-def settle_thinking(
-    conversation: Conversation, binding: Binding, stale: set[Item]
-) -> tuple[dict[str, str], bool]:
-    """Removes that of `stale`, the items from before our last change, and sets the body's binding.
+    def retraced(self, changes: Iterable[int], *, is_edited: bool) -> int:
+        """The last change, with no help from the journal. `changes` are each stage's own."""
+        return max([*changes, self._unasked_until * is_edited])
 
-    Returns the headers to send, and whether the model may lose any thinking.
-    """
-    had_any, layout = conversation.has_reasoning, conversation.layout
-    if not (had_any or layout.may_pause):
-        return {}, False
-    removed = _remove_thinking(conversation, filter(stale.__contains__, conversation.items))
-    if binding == "suspected" and not layout.thinking:
-        # Asking turns thinking on, which an older Claude would refuse. Only thinking in this very
-        # turn shows that it is on already.
-        _remove_thinking(conversation, conversation.before(conversation.user_request))
-        if not conversation.has_reasoning:
-            return {}, had_any
-    asked = _mismatch(conversation)
-    for key, value in asked.fields.items():
-        conversation.body.set(key, value)
-    if asked.outcome == "cannot ask":  # so one block that did not match would fail the request
-        _remove_thinking(conversation, conversation.visible)
-    return dict(asked.headers), removed if asked.outcome == "client wants an error" else had_any
+    def remove_stale(self, retraced: int, certain: int = 0) -> None:
+        self._remove_up_to(certain if self._past.previous else max(retraced, certain))
 
+    def make_room(self, budget: Budget, room: int) -> None:
+        """Removes the oldest until the rest fits, by retracing the earlier calls.
 
-def can_ask(conversation: Conversation) -> bool:
-    return _mismatch(conversation).outcome != "cannot ask"
+        Each time, half of what the history leaves is freed for new thinking.
+        """
+        items, size, thinking, stop = self._conversation.settled, budget.fixed_tokens, 0, 0
+        if not self.is_bound or size + sum(costs := budget.costs(items)) <= room:
+            return
+        kept = deque[tuple[int, int]]()
+        for at, plain in enumerate(budget.without_reasoning(items)):
+            size += plain.tokens
+            if thought := costs[at] - plain.tokens:
+                kept.append((items[at].answers, thought))
+                thinking += thought
+            if size + thinking > room and (plain.role != "assistant" or at == len(items) - 1):
+                while kept and thinking > (room - size) // 2:
+                    stop, thought = kept.popleft()
+                    thinking -= thought
+        self._remove_up_to(stop)
 
+    def settle(self, changes: Changes | None, *, is_edited: bool) -> Mapping[str, str]:
+        """Call it once the messages are final. Returns the headers to send."""
+        conversation, previous = self._conversation, self._past.previous
+        if not (self.is_bound and (is_edited or self.may_be_lost)):
+            return {}
+        has_changed, by_client = changes.history_since(previous) if changes and previous else (1, 1)
+        # After a change of the client's own, the provider can tell which blocks still hold.
+        if has_changed and not (by_client and self._can_ask):
+            self._remove_up_to(conversation.answers)
+        self.may_be_lost |= (
+            bool(has_changed) and self._had_any and self._mismatch.outcome == "drops"
+        )
+        if not (self._had_any or conversation.layout.may_pause):
+            return {}
+        for key, value in self._mismatch.fields.items():
+            conversation.body.set(key, value)
+        return dict(self._mismatch.headers)
 
-def _mismatch(conversation: Conversation) -> Mismatch:
-    return conversation.api.bind_loosely(
-        conversation.body, may_edit=not conversation.layout.is_thread
-    )
-
-
-def _remove_thinking(conversation: Conversation, items: Iterable[Item]) -> bool:
-    """Says whether they had any."""
-    thoughtful, emptied = [item for item in items if item.outline.has_reasoning], set()
-    for item in thoughtful:
-        if value := conversation.api.without_reasoning(item.value()):
-            conversation.replace(item, value)
-        else:
-            emptied.add(item)
-    conversation.remove(emptied)
-    return bool(thoughtful)
+    def _remove_up_to(self, answers: int) -> None:
+        conversation, emptied = self._conversation, set()
+        self.last_change = max(self.last_change, answers)
+        for item in conversation.items if self.is_bound and self.last_change else ():
+            if item.outline.has_reasoning and item.answers <= self.last_change:
+                self.may_be_lost = True
+                if value := conversation.api.without_reasoning(item.value()):
+                    conversation.replace(item, value)
+                else:
+                    emptied.add(item)
+        if emptied:
+            conversation.remove(emptied)

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 
 from msgspec import Struct
 
 from ..apis.body import JsonText, as_plain, type_name
 from ..errors import field_error
+from ..journal.keys import Whose
 from ..memories import MemoryUsed
 from ..messages import MessageEdit
 from .options import PrepareOptions
@@ -17,11 +18,29 @@ B = TypeVar("B")
 BodyForm = TypeVar("BodyForm", str, bytes, dict[str, Any])
 
 
+class Via(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What one of our gateways knows of a call, beyond its options."""
+
+    credential: str = ""
+    """A digest of the end client's."""
+    is_observed: bool = False
+    """Whether it is to go on as it came."""
+    is_summary: bool = False
+    strips_betas: bool = False
+    memories: Literal["", "fixed", "owned", "unowned"] = ""
+    """Those that the gateway gives its calls, if any: one list, or a person's, or anyone's."""
+
+
 class PrepareRequest(Struct, frozen=True, kw_only=True):
     api: str
     body: JsonText
     options: PrepareOptions = {}
+    via: Via = Via()
+    whose: Whose = Whose()
     memories_looked_up: bool = False
+    """Whether this call, or another of its conversation, has its memories from a store."""
+    lookup_failed: bool = False
+    may_be_summary: bool = True
 
     @property
     def model(self) -> str:
@@ -30,7 +49,7 @@ class PrepareRequest(Struct, frozen=True, kw_only=True):
     @property
     def memories_in_use(self) -> bool:
         given = self.options.get("memories") or self.options.get("max_memory_tokens")
-        return bool(given or self.memories_looked_up)
+        return bool(given or self.memories_looked_up or self.via.memories)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import get_args
 
 from ..apis import APIS
 from ..chat.options import PrepareOptions
-from ..client.requests import PrepareFields
+from ..client.requests import ForgetFields, PrepareFields
 from ..text import has_lone_surrogate
 
 
@@ -33,13 +33,17 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     inject = commands.add_parser("inject", help="run InjectDirective on a JSON request")
     prepare = commands.add_parser("prepare", help="run PrepareChat on a provider's request body")
     prepare.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
-    _add_prepare_options(prepare, PrepareFields)
+    _add_options(prepare, PrepareFields)
     prepare.add_argument("--explain", action="store_true", help="show the budget and the edits")
     for command in (assemble, inject, prepare):
         command.add_argument(
             "file", metavar="FILE", nargs="?", default="-", help="default: standard input"
         )
         _add_server_options(command, without_addr="run in this process", timeout=10)
+
+    forget = commands.add_parser("forget", help="erase the memories that a server's journal keeps")
+    _add_options(forget, ForgetFields)
+    _add_server_options(forget, without_addr="IBEX_CONTEXT_GRPC_ADDR", timeout=15)
 
     replay = commands.add_parser("replay", help="show from your logs what clearing would save")
     replay.add_argument(
@@ -49,7 +53,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
         help="files or folders of request bodies, or of Claude Code's, Codex's or LiteLLM's logs",
     )
     replay.add_argument("--api", choices=APIS, help="of the bodies; default: worked out")
-    _add_prepare_options(replay, PrepareOptions)
+    _add_options(replay, PrepareOptions)
     replay.add_argument("--json", action="store_true", help="print the figures for scripts")
 
     models = commands.add_parser("models", help="show what model names resolve to")
@@ -58,7 +62,7 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     return parser.parse_args(argv)
 
 
-def _add_prepare_options(parser: ArgumentParser, options: type) -> None:
+def _add_options(parser: ArgumentParser, options: type) -> None:
     for name, annotation in options.__annotations__.items():
         (kind, about), flag = get_args(annotation), f"--{name.replace('_', '-')}"
         if kind is bool:

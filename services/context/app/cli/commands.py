@@ -14,7 +14,7 @@ from ibex.context.v1 import context_pb2 as pb
 
 from ..chat.options import PrepareOptions, check_options
 from ..client.channels import TLS, Target, service_errors
-from ..client.requests import PrepareFields, prepare_request
+from ..client.requests import ForgetFields, PrepareFields, forget_request, prepare_request
 from ..errors import CommandError, ContextError
 from ..protocol import SERVICE
 from ..replay.advice import THRESHOLDS
@@ -74,6 +74,11 @@ def _prepare(args: Namespace, settings: Settings) -> None:
     _warn(notes(reply))
 
 
+def _forget(args: Namespace, settings: Settings) -> None:
+    fields: Any = {name: getattr(args, name) for name in ForgetFields.__annotations__}
+    _call(args, settings, f"{SERVICE}/Forget", forget_request(fields), pb.ForgetResponse)
+
+
 def _replay(args: Namespace, settings: Settings) -> None:
     given = {name: getattr(args, name) for name in PrepareOptions.__annotations__}
     options: Any = {name: value for name, value in given.items() if value}
@@ -105,6 +110,7 @@ COMMANDS = {
     "assemble": _assemble,
     "inject": _inject,
     "prepare": _prepare,
+    "forget": _forget,
     "replay": _replay,
 }
 

@@ -10,10 +10,12 @@ from .channels import TLS, ServiceError, Target, service_errors
 from .replies import Injected, read_injected, read_prepared
 from .requests import (
     AssembleFields,
+    ForgetFields,
     InjectOptions,
     MessageDicts,
     PrepareFields,
     assemble_request,
+    forget_request,
     inject_request,
     prepare_request,
 )
@@ -90,6 +92,11 @@ class Client(_BaseClient):
             reply = self._stub.PrepareChat(request, **self._options(timeout))
         return read_prepared(reply, body)
 
+    def forget(self, *, timeout: float | None = None, **owner: Unpack[ForgetFields]) -> None:
+        """No conversation of that user's, or agent's, keeps the memories that it has been given."""
+        with service_errors():
+            self._stub.Forget(forget_request(owner), **self._options(timeout))
+
     def close(self) -> None:
         self._channel.close()
 
@@ -142,6 +149,10 @@ class AsyncClient(_BaseClient):
         with service_errors():
             reply = await self._stub.PrepareChat(request, **self._options(timeout))
         return read_prepared(reply, body)
+
+    async def forget(self, *, timeout: float | None = None, **owner: Unpack[ForgetFields]) -> None:
+        with service_errors():
+            await self._stub.Forget(forget_request(owner), **self._options(timeout))
 
     async def close(self) -> None:
         await self._channel.close()

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict, TypeVar, cast
 
 from ibex.context.v1 import context_pb2 as pb
 
@@ -15,6 +15,8 @@ from ..memories import ScoredMemory
 from ..text import has_lone_surrogate
 from .dicts import to_proto
 from .prompts import to_prompt_message
+
+M = TypeVar("M")
 
 MessageDicts = Sequence[Any]
 """Each is a dict, or an SDK's message object."""
@@ -62,30 +64,38 @@ class PrepareFields(PrepareOptions, ServerOptions, total=False):
     """With the fields that only a server can use."""
 
 
+class ForgetFields(TypedDict, total=False):
+    org_id: Annotated[str, "as it was in their calls"]
+    user_id: Annotated[str, "the end user"]
+    agent_id: Annotated[str, "an agent whose memories are looked up"]
+
+
 def prepare_request(body: object, api: str, fields: PrepareFields) -> pb.PrepareChatRequest:
     check_keywords(fields, PrepareFields)
-    request = pb.PrepareChatRequest()
-    for name, value in {"api": api, "body": body_as_text(body), **fields}.items():
-        _set(request.options if name in _OPTIONS else request, name, value)
-    return request
+    return _filled(pb.PrepareChatRequest(), {"api": api, "body": body_as_text(body), **fields})
 
 
 def assemble_request(fields: AssembleFields) -> pb.AssembleContextRequest:
     check_keywords(fields, AssembleFields)
-    request = pb.AssembleContextRequest()
-    for name, value in fields.items():
-        _set(request.options if name in _OPTIONS else request, name, value)
-    return request
+    return _filled(pb.AssembleContextRequest(), fields)
 
 
 def inject_request(
     messages: MessageDicts, directive: str, mode: str, options: InjectOptions
 ) -> pb.InjectDirectiveRequest:
     check_keywords(options, InjectOptions)
-    request = pb.InjectDirectiveRequest()
     fields = {"messages": messages, "directive": directive, "mode": mode, **options}
+    return _filled(pb.InjectDirectiveRequest(), fields)
+
+
+def forget_request(fields: ForgetFields) -> pb.ForgetRequest:
+    check_keywords(fields, ForgetFields)
+    return _filled(pb.ForgetRequest(), fields)
+
+
+def _filled(request: M, fields: Mapping[str, object]) -> M:
     for name, value in fields.items():
-        _set(request, name, value)
+        _set(cast(Any, request).options if name in _OPTIONS else request, name, value)
     return request
 
 

@@ -12,6 +12,8 @@ from ..chat.options import PrepareOptions
 from ..chat.prepare import ChatPreparer
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason, WarningName
+from ..journal.in_memory import MemoryJournal
+from ..journal.keys import Whose
 from ..messages import MessageEdit
 from ..tokens.models import ModelTable
 from ..tokens.prices import Prices, tier_for
@@ -139,13 +141,13 @@ class Replayer:
         api, requests = recording.api, recording.requests
         prompt, prompt_tokens = self._stand_in(recording)
         plain = PromptCache(self._models, api.name)
-        runs = [(trial, plain.empty_twin(), Comparison()) for trial in trials]
+        runs = [(trial, plain.empty_twin(), MemoryJournal(), Comparison()) for trial in trials]
         if requests[0].usage and requests[0].usage.read:  # it may be from a conversation's middle
             for earlier in list(requests_up_to(requests[0], api))[-2:-1]:
                 name, sent = self._model or earlier.model, recording.body(earlier, prompt)
                 plain.send(sent, name)
-                for trial, cache, _ in runs:
-                    prepared = self._prepare(trial, recording, earlier, sent)
+                for trial, cache, journal, _ in runs:
+                    prepared = self._prepare(trial, journal, recording, earlier, sent)
                     cache.send(prepared.body if prepared else sent, name)
         for done, request in enumerate(requests):
             on_request(done, len(requests))
@@ -154,8 +156,8 @@ class Replayer:
             untouched = Charge(request.usage or before, prices)
             output = self._output_dollars(recording, request, untouched)
             needs = needs_of(api, request.answer).within(sent)
-            for trial, cache, result in runs:
-                prepared = self._prepare(trial, recording, request, sent)
+            for trial, cache, journal, result in runs:
+                prepared = self._prepare(trial, journal, recording, request, sent)
                 result.refused += prepared is None
                 body, edits, warnings = prepared or Prepared(sent)
                 after = cache.send(body, name)
@@ -171,7 +173,12 @@ class Replayer:
         return [result for *_, result in runs]
 
     def _prepare(
-        self, trial: Trial, recording: Recording, request: Request, body: bytes
+        self,
+        trial: Trial,
+        journal: MemoryJournal,
+        recording: Recording,
+        request: Request,
+        body: bytes,
     ) -> Prepared | None:
         """None if it can't be made to fit."""
         if callable(trial):
@@ -179,9 +186,10 @@ class Replayer:
         options = trial | {"model": self._model or request.model}
         if request.usage and not options.get("max_input_tokens"):
             options["on_overflow"] = "refuse"  # the provider took it, so its window is no limit
+        whose = Whose(user_id="the log's" if options.get("memories") else "")
         try:
-            asked = PrepareRequest(api=recording.api.name, body=body, options=options)
-            done = self._preparer.prepare(asked, self._cache)
+            asked = PrepareRequest(api=recording.api.name, body=body, options=options, whose=whose)
+            done = self._preparer.prepare(asked, self._cache, journal)
         except ContextError as error:
             if error.reason != Reason.BUDGET_TOO_SMALL:
                 raise

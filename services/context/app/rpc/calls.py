@@ -5,13 +5,15 @@ import math
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import grpc
+import msgspec
 
+from ..chat.values import Via
 from ..errors import ContextError, Reason
-from ..protocol import CREDENTIAL_KEY, OBSERVED_KEY, TOKEN_KEY
+from ..protocol import CREDENTIAL_KEY, TOKEN_KEY, VIA_KEY
 from ..service.calls import Call
 from ..service.service import Service
 from ..settings import Settings
@@ -85,15 +87,16 @@ def note_failure(error: Exception, record: CallRecord) -> ContextError:
 
 def _read_metadata(context: Context, call: Call) -> list[str]:
     """Notes the caller's ids, and returns the tokens that it offers."""
-    tokens, record = [], call.record
+    tokens, record, credential = [], call.record, ""
     metadata: Any = context.invocation_metadata()
     for key, value in metadata:
         if key == TOKEN_KEY:
             tokens.append(value)
         elif key == CREDENTIAL_KEY:
-            call.credential = value
-        elif key == OBSERVED_KEY:
-            record.gateway["observe_only"] = True
+            credential = value
+        elif key == VIA_KEY:
+            with suppress(ValueError):
+                call.via = msgspec.json.decode(value, type=Via)
         elif key == "x-request-id" and value:
             record.header_ids["request_id"] = as_id(value)
         elif key == "traceparent" and (trace := _TRACEPARENT.fullmatch(value)):
@@ -101,4 +104,8 @@ def _read_metadata(context: Context, call: Call) -> list[str]:
             record.headers[key] = value
         elif key == "tracestate" and value.isascii() and value.isprintable():
             record.headers[key] = value
+    if credential:
+        call.via = msgspec.structs.replace(call.via, credential=credential)
+    if call.via.is_observed:
+        record.gateway["observe_only"] = True
     return tokens

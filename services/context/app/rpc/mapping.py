@@ -13,9 +13,10 @@ from ..assembly import AssembledContext, AssembleRequest
 from ..chat.options import PrepareOptions
 from ..chat.values import PreparedChat, PrepareRequest
 from ..injection import Injection, InjectRequest, Splice
+from ..journal.keys import owners_to_forget
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, MessageEdit, ToolCall
-from ..service.calls import Codec, Envelope, Job, Parcel
+from ..service.calls import Codec, Envelope, ForgetRequest, Job, Parcel
 from ..service.job_settings import JobSettings
 from ..sources.lookups import Lookup, LookupOptions
 from ..telemetry.record import Ids, Sizes
@@ -193,11 +194,28 @@ class DirectiveOnlyCodec(GatewayCodec):
         return Parcel(reply.SerializeToString(), result.body)
 
 
+class ForgetCodec:
+    def __init__(self, payload: bytes, settings: JobSettings) -> None:
+        request = self._request = decode(pb.ForgetRequest, payload, settings.limits)
+        ids = Ids(org_id=request.org_id, agent_id=request.agent_id)
+        self.envelope = Envelope(ids=ids, counts=Sizes())
+
+    def request(self) -> ForgetRequest:
+        request = self._request
+        return ForgetRequest(owners_to_forget(request.org_id, request.user_id, request.agent_id))
+
+    def reply(self, result: None, job: Job) -> bytes:
+        return pb.ForgetResponse().SerializeToString()
+
+
 CODECS: dict[str, type[Codec]] = {
     "AssembleContext": AssembleCodec,
     "InjectDirective": InjectCodec,
     "PrepareChat": PrepareCodec,
+    "Forget": ForgetCodec,
 }
+JOURNAL_FAILED = pb.PrepareChatResponse(degraded_sources=["journal"]).SerializeToString()
+"""To append to an encoded reply, which is ready before the journal is written."""
 
 
 def read_assemble_request(

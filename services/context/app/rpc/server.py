@@ -19,6 +19,7 @@ from ..service.job_settings import JobSettings
 from ..service.service import Service
 from ..service.workers import Workers
 from ..settings import Settings
+from ..sources.journals import OwnJournal
 from ..sources.stores import open_stores
 from ..telemetry.logs import LineWriter, configure_logging, log
 from ..telemetry.metrics import Metrics
@@ -68,6 +69,8 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
         server = grpc.aio.server(options=_options(settings))
         status = _add_open_services(server)
         workers.on_change = lambda: status.set_serving(workers.any_alive)
+        if isinstance(stores.journal, OwnJournal):
+            workers.ask_journal = stores.journal.store.read
         service = Service(admission, stores, for_jobs.limits)
         calls = Calls(service, settings, reporter)
         if routes:

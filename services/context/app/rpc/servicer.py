@@ -11,7 +11,7 @@ from ..protocol import SERVICE
 from ..service.service import Service
 from ..telemetry.record import CallRecord
 from .calls import Calls, Context
-from .mapping import CODECS
+from .mapping import CODECS, JOURNAL_FAILED
 from .status import CODES, refuse
 from .wire import malformed
 
@@ -54,7 +54,9 @@ class Servicer(grpc.GenericRpcHandler):
         try:
             with self._calls.reporting(call, context):
                 if codec := CODECS.get(method):
-                    return await self._service.answer(call, codec, partial(_receive, context))
+                    reply = await self._service.answer(call, codec, partial(_receive, context))
+                    journal = call.record.journal
+                    return reply + JOURNAL_FAILED if journal and journal.outcome != "ok" else reply
                 call.record.code = "UNIMPLEMENTED"
         except ContextError as error:
             # A traceback's frames hold the request, and would keep it until the next collection.

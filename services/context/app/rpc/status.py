@@ -20,6 +20,7 @@ CODES: dict[str, grpc.StatusCode] = {
     Reason.BUDGET_TOO_SMALL: grpc.StatusCode.INVALID_ARGUMENT,
     Reason.DIRECTIVE_MISSING: grpc.StatusCode.FAILED_PRECONDITION,
     Reason.DIRECTIVE_UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
+    Reason.JOURNAL_UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
     Reason.OVERLOADED: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Reason.BAD_TOKEN: grpc.StatusCode.UNAUTHENTICATED,
     Reason.PRINCIPAL_MISMATCH: grpc.StatusCode.PERMISSION_DENIED,

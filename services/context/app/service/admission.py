@@ -78,8 +78,8 @@ class Admission:
             return await done
         if queue is self._large:
             self._workers.add_spare()
-        # Refusing a call after its lookups would waste them, so it may wait for longer.
-        seconds = left if job.lookups else patience(call)
+        # Refusing a call's second job would waste its first, so it may wait for longer.
+        seconds = left if call.record.work else patience(call)
         try:
             result: JobResult = await unless_late(done, seconds, lambda: done not in queue.waiting)
             return result
@@ -129,4 +129,4 @@ class _Queue:
 def _conversation_of(job: Job) -> int:
     """A conversation grows at its end, so its requests start alike, after their lengths."""
     data = job.payload.body if isinstance(job.payload, Parcel) else job.payload
-    return hash((job.credential, data[_LENGTH_BYTES:_ORDINARY_BYTES]))
+    return hash((job.via.credential, data[_LENGTH_BYTES:_ORDINARY_BYTES]))

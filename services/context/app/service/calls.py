@@ -2,16 +2,17 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from msgspec import Struct
 
 from ..assembly import AssembleRequest
-from ..chat.values import PrepareRequest
+from ..chat.values import PrepareRequest, Via
 from ..errors import ContextError
 from ..injection import InjectRequest
+from ..journal.keys import Answer, Question, Update
 from ..sources.lookups import Lookup, LookupKeys, LookupOptions, Source
 from ..telemetry.record import CallRecord, Facts, Ids, Sizes
 from .job_settings import JobSettings
@@ -25,8 +26,7 @@ class Call:
     deadline: float = math.inf
     peer: str = ""
     """Names the connection that it came on, unless a gateway shares that among its clients."""
-    credential: str = ""
-    """A digest of the end client's, if a gateway gives one."""
+    via: Via = field(default_factory=Via)
     size: int = 0
     """The bytes of the encoded request."""
 
@@ -57,13 +57,17 @@ class Parcel(Struct):
         return len(self.message) + len(self.body)
 
 
+class ForgetRequest(Struct):
+    owners: Sequence[str]
+
+
 class Codec(Protocol):
     """Decodes one RPC's request and encodes its reply. That is CPU work, so a worker does it."""
 
     envelope: Envelope
 
     def __init__(self, payload: Any, settings: JobSettings) -> None: ...
-    def request(self) -> AssembleRequest | InjectRequest | PrepareRequest: ...
+    def request(self) -> AssembleRequest | InjectRequest | PrepareRequest | ForgetRequest: ...
     def reply(self, result: Any, job: "Job") -> bytes | Parcel: ...
 
 
@@ -76,10 +80,17 @@ class Job(Struct):
     stores: Mapping[Source, bool] = {}
     """What may be looked up, as in `Stores.sources`. With no `lookups`, the job stops to ask."""
     lookups: Sequence[Lookup] = ()
-    credential: str = ""
+    via: Via = Via()
+    has_journal: bool = False
+    from_journal: Answer | None = None
+    """With none, the job asks as it goes, and stops if it gets no answer at once."""
 
 
 class JobResult(Struct):
     facts: Facts
-    answer: bytes | Parcel | LookupKeys | ContextError
-    """The reply, or what to look up before the job is run again, or the refusal."""
+    answer: bytes | Parcel | Question | LookupKeys | ContextError
+    """The reply, or what to find out before the job is run again, or the refusal."""
+    for_journal: Update | ForgetRequest | None = None
+
+
+AskJournal = Callable[[Question], Answer | None]

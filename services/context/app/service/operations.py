@@ -10,21 +10,24 @@ from msgspec import structs
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
 from ..cache import Cache, TenantCache
-from ..chat.prepare import ChatPreparer, add_directive_only
-from ..chat.turn import turn_of
+from ..chat.directive_only import add_directive_only, read_uncounted
+from ..chat.prepare import ChatPreparer
+from ..chat.reading import Chat, page_of
 from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
 from ..gateway.outcomes import needs_directive
 from ..injection import InjectRequest, plan_injection
+from ..journal.keys import NO_PAST
 from ..markup.memory_tags import NonceKey
-from ..sources.lookups import SEARCHES, LookupKeys, LookupResult, canonical_id, combine
+from ..sources.lookups import LookupResult, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure, fate_of
-from ..text import is_blank
+from ..text import canonical_id, is_blank
 from ..tokens.families import family_of
-from .calls import Codec, Envelope, Job, JobResult, Parcel
+from .calls import AskJournal, Codec, Envelope, ForgetRequest, Job, JobResult
 from .checks import check_envelope, check_parts, check_text
 from .job_settings import JobSettings
+from .memory_sources import lookups_for, with_its_owner
 
 
 class Operations:
@@ -33,12 +36,12 @@ class Operations:
         formatter = ContextFormatter(settings.nonce_bytes)
         self._assembler = Assembler(formatter, self.models, settings.memory_share)
         key = NonceKey(settings.nonce_key, settings.nonce_bytes)
-        self.preparer = ChatPreparer(formatter, self.models, key)
+        self.preparer = ChatPreparer(self.models, key)
 
-    def run(self, job: Job) -> JobResult:
+    def run(self, job: Job, ask_journal: AskJournal = lambda _: None) -> JobResult:
         facts = Facts()
         try:
-            return JobResult(facts, self._run(job, facts))
+            return self._run(job, facts, ask_journal)
         except ContextError as error:
             return JobResult(facts, error.with_traceback(None))
         except KeyboardInterrupt:
@@ -47,61 +50,86 @@ class Operations:
             facts.failure = describe_failure(error)
             return JobResult(facts, ContextError(Reason.INTERNAL, "internal error"))
 
-    def _run(self, job: Job, facts: Facts) -> bytes | Parcel | LookupKeys:
-        codec, limits = job.codec(job.payload, self._settings), self._settings.limits
-        envelope = codec.envelope
-        facts.note_ids(envelope.ids)
-        facts.counts = envelope.counts
-        check_envelope(envelope, limits)
-        if not job.lookups and (keys := _keys_to_look_up(codec, job)):
-            return keys
+    def _run(self, job: Job, facts: Facts, ask_journal: AskJournal) -> JobResult:
+        codec = job.codec(job.payload, self._settings)
+        facts.note_ids(codec.envelope.ids)
+        facts.counts = codec.envelope.counts
+        check_envelope(codec.envelope, self._settings.limits)
+        match request := codec.request():
+            case ForgetRequest():
+                return JobResult(facts, codec.reply(None, job), request)
+            case InjectRequest():
+                return self._inject(request, codec, job, facts)
+            case AssembleRequest():
+                return self._assemble(request, codec, job, facts)
+            case _:
+                return self._prepare(request, codec, job, facts, ask_journal)
 
-        request = codec.request()
-        if isinstance(request, InjectRequest):
-            check_parts(request.messages, "messages", limits)
-            injection = plan_injection(request)
-            facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changes)
-            facts.warnings = injection.warnings
-            facts.directive = fate_of(request.directive, is_present=injection.directive_present)
-            return codec.reply(injection, job)
+    def _inject(self, request: InjectRequest, codec: Codec, job: Job, facts: Facts) -> JobResult:
+        check_parts(request.messages, "messages", self._settings.limits)
+        injection = plan_injection(request)
+        facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changes)
+        facts.warnings = injection.warnings
+        facts.directive = fate_of(request.directive, is_present=injection.directive_present)
+        return JobResult(facts, codec.reply(injection, job))
 
-        ids = envelope.ids
-        tenant = canonical_id(ids.org_id), envelope.lookups.user_id, job.credential
-        found, cache = combine(job.lookups), TenantCache(self.cache, tenant)
-        looked_up = envelope.lookups.uses_stored_memories(ids.org_id, ids.agent_id, job.stores)
-        result: AssembledContext | PreparedChat[bytes]
-        if isinstance(request, AssembleRequest):
-            check_parts(request.recent_messages, "recent_messages", limits)
-            check_text(request, limits)
-            request = replace(request, **_fields(found, request.directive, envelope))
-            result = self._assembler.assemble(request, cache, looked_up)
-            facts.directive = fate_of(request.directive, is_present=bool(result.directive_tokens))
-        else:
-            options: Any = {
-                **request.options,
-                **_fields(found, request.options.get("directive") or "", envelope),
-                "mode": request.options.get("mode") or found.mode,
-            }
-            request = structs.replace(request, options=options, memories_looked_up=looked_up)
-            if envelope.directive_only:
-                return codec.reply(add_directive_only(request), job)
-            result = self.preparer.prepare(request, cache, limits)
-            facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
-            facts.directive = fate_of(options["directive"], is_present=result.directive_present)
-            if facts.directive == "absent" and not needs_directive(request):
-                facts.directive = "none"
+    def _assemble(
+        self, request: AssembleRequest, codec: Codec, job: Job, facts: Facts
+    ) -> JobResult:
+        envelope, limits = codec.envelope, self._settings.limits
+        asked = envelope.ids.org_id, envelope.ids.agent_id, job.stores
+        if not job.lookups and (keys := envelope.lookups.keys(*asked)):
+            return JobResult(facts, keys)
+        check_parts(request.recent_messages, "recent_messages", limits)
+        check_text(request, limits)
+        request = replace(request, **_fields(combine(job.lookups), request.directive, envelope))
+        cache, looked_up = self._cache(envelope, job), envelope.lookups.uses_stored_memories(*asked)
+        result = self._assembler.assemble(request, cache, looked_up)
+        facts.directive = fate_of(request.directive, is_present=bool(result.directive_tokens))
         facts.budget, facts.warnings = _budget_facts(result, cache), result.warnings
-        return codec.reply(result, job)
+        return JobResult(facts, codec.reply(result, job))
 
+    def _prepare(
+        self, request: PrepareRequest, codec: Codec, job: Job, facts: Facts, ask: AskJournal
+    ) -> JobResult:
+        envelope, cache = codec.envelope, self._cache(codec.envelope, job)
+        request = with_its_owner(request, envelope, job)
+        if envelope.directive_only:
+            chat, (conversation, models) = None, read_uncounted(request)
+        else:
+            chat = Chat(request, self.models, cache, self._settings.limits)
+            conversation, models = chat.conversation, chat.models
 
-def _keys_to_look_up(codec: Codec, job: Job) -> LookupKeys | None:
-    options, ids, stores = codec.envelope.lookups, codec.envelope.ids, job.stores
-    if codec.envelope.directive_only:
-        options = structs.replace(options, has_memories=True)
-    searches = any(one in SEARCHES for one in options.sources(ids.org_id, ids.agent_id, stores))
-    if searches and isinstance(request := codec.request(), PrepareRequest):
-        options = structs.replace(options, turn=turn_of(request))
-    return options.keys(ids.org_id, ids.agent_id, stores)
+        page, past = page_of(conversation, request) if job.has_journal else None, NO_PAST
+        if page:
+            if not (answer := job.from_journal or ask(page.question)):
+                return JobResult(facts, page.question)
+            past = page.read(answer)
+        if not job.lookups and (keys := lookups_for(request, conversation, past, envelope, job)):
+            return JobResult(facts, keys)
+
+        found = combine(job.lookups)
+        options: Any = {
+            **request.options,
+            **_fields(found, request.options.get("directive") or "", envelope),
+            "mode": request.options.get("mode") or found.mode,
+        }
+        failed = any(one.outcome != "ok" for one in job.lookups if one.source != "directive")
+        request = structs.replace(request, options=options, lookup_failed=failed)
+        if not chat:
+            done = add_directive_only(request, (conversation, models), was_edited=past.was_edited)
+            return JobResult(facts, codec.reply(done, job))
+        result, update = self.preparer.finish(chat, request, page, past)
+        facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
+        facts.directive = fate_of(options["directive"], is_present=result.directive_present)
+        if facts.directive == "absent" and not needs_directive(request):
+            facts.directive = "none"
+        facts.budget, facts.warnings = _budget_facts(result, cache), result.warnings
+        return JobResult(facts, codec.reply(result, job), update)
+
+    def _cache(self, envelope: Envelope, job: Job) -> TenantCache:
+        org, user = canonical_id(envelope.ids.org_id), envelope.lookups.user_id
+        return TenantCache(self.cache, (org, user, job.via.credential))
 
 
 def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str, Any]:

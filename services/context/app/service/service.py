@@ -1,4 +1,4 @@
-"""The steps of a call that wait: read it, run it on a worker, and look up what it lacks."""
+"""The steps of a call that wait: read it, run it on a worker, and ask the stores."""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import TypeVar, cast
 
 from ..errors import ContextError
+from ..journal.keys import Question, Update
 from ..limits import Limits
+from ..sources.journals import SharedJournal
 from ..sources.lookups import LookupKeys, Source
 from ..sources.stores import Stores
 from .admission import Admission
 from .buffers import Buffers
-from .calls import Call, Codec, Job, Parcel
+from .calls import Call, Codec, ForgetRequest, Job, JobResult, Parcel
 
 P = TypeVar("P", bytes, Parcel)
 
@@ -23,6 +25,7 @@ _FINISH_FACTOR = 1.5
 _REPLY_SECONDS, _REPLY_SHARE = 0.008, 0.15  # of the deadline, if that is more
 # Lookups always get this share of the deadline, however long recent work has taken.
 _LEAST_LOOKUP_SHARE = 0.25
+_JOURNAL_SHARE = 0.25  # of the time left, at most
 
 
 class Service:
@@ -67,27 +70,49 @@ class Service:
         self._buffers.release(call)
 
     async def _work(self, call: Call, codec: type[Codec], payload: P) -> P:
-        job = Job(codec, payload, call.record.started, self._stores.sources, (), call.credential)
+        job = Job(codec, payload, call.record.started, self._stores.sources, via=call.via)
+        job.has_journal = self._stores.journal.is_on
         result = await self._run(call, job)
-        if isinstance(result, LookupKeys):
-            await self._look_up(call, result)
+        if isinstance(result.answer, Question):
+            await self._read_journal(call, job, result.answer)
+            result = await self._run(call, job)
+        if isinstance(result.answer, LookupKeys):
+            await self._look_up(call, result.answer)
             job.lookups = call.record.lookups
             result = await self._run(call, job)
-        assert not isinstance(result, LookupKeys), "a job that has its lookups asks for no more"
-        self._limits.check("max_message_bytes", len(result), "reply")
-        self._buffers.hold_reply(call, len(result))
-        return cast(P, result)
+        reply = cast(P, result.answer)
+        self._limits.check("max_message_bytes", len(reply), "reply")
+        self._buffers.hold_reply(call, len(reply))
+        if result.for_journal:
+            await self._write_journal(call, result.for_journal)
+        return reply
 
-    async def _run(self, call: Call, job: Job) -> bytes | Parcel | LookupKeys:
+    async def _run(self, call: Call, job: Job) -> JobResult:
         began = time.monotonic()
         try:
-            outcome = await self._admission.run(call, job)
+            result = await self._admission.run(call, job)
         finally:
             call.record.work.append((began, time.monotonic()))
-        call.record.facts = outcome.facts
-        if isinstance(outcome.answer, ContextError):
-            raise copy(outcome.answer)  # the original would make a cycle that holds the request
-        return outcome.answer
+        call.record.facts = result.facts
+        if isinstance(result.answer, ContextError):
+            raise copy(result.answer)  # the original would make a cycle that holds the request
+        return result
+
+    async def _read_journal(self, call: Call, job: Job, question: Question) -> None:
+        """If that fails, the job writes nothing either, and the entries stay as they were."""
+        journal, seconds = self._stores.journal, _JOURNAL_SHARE * call.time_left()
+        assert isinstance(journal, SharedJournal), "our own answers in the middle of the job"
+        job.from_journal, call.record.journal = await journal.read(question, seconds)
+        job.has_journal = bool(job.from_journal)
+
+    async def _write_journal(self, call: Call, change: Update | ForgetRequest) -> None:
+        journal = self._stores.journal
+        if isinstance(change, ForgetRequest):
+            await journal.forget(change.owners)
+        elif isinstance(journal, SharedJournal):
+            call.record.journal = await journal.write(change, _JOURNAL_SHARE * call.time_left())
+        else:
+            journal.store.write(change)
 
     async def _look_up(self, call: Call, keys: LookupKeys) -> None:
         left = call.time_left()

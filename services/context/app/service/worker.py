@@ -11,6 +11,7 @@ import sys
 import threading
 
 from ..errors import CommandError
+from ..journal.keys import Answer, Question
 from .allocator import return_free_memory, unmap_large_blocks_when_freed
 from .operations import Operations
 
@@ -31,6 +32,11 @@ def main(descriptor: int) -> None:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         connection.sendall(LENGTH.pack(len(data)) + data)
 
+    def ask_journal(question: Question) -> Answer | None:
+        send(question)
+        answer: Answer | None = pickle.load(incoming)
+        return answer
+
     settings, _codecs = pickle.load(incoming)  # unpickling the codecs imports them
     try:
         operations = Operations(settings)
@@ -44,7 +50,7 @@ def main(descriptor: int) -> None:
     send("")  # no problem to report
     while True:
         job = pickle.load(incoming)
-        send(job and operations.run(job))  # None only asks for a sign of life
+        send(job and operations.run(job, ask_journal))  # None only asks for a sign of life
         if job is None:
             return_free_memory()
         del job

@@ -1,7 +1,8 @@
 """The worker processes, as the event loop sees them. `worker.py` is the other end.
 
 Each is started fresh, since a fork of a process that runs gRPC is not safe. It does one job at a
-time. Jobs and outcomes cross a socket pair as pickles, each outcome after its length.
+time. Jobs and outcomes cross a socket pair as pickles, each outcome after its length. In the middle
+of a job it may ask the journal a question, which saves reading the body twice.
 
 Every message to a worker must be answered in time, or the worker is killed. An idle one is sent an
 empty message now and then, so that one which is stuck is found before it is given a call, and so
@@ -21,11 +22,12 @@ from functools import partial
 from typing import Any
 
 from ..errors import CommandError, ContextError, Reason
+from ..journal.keys import Question
 from ..settings import Settings
 from ..telemetry.logs import log
 from ..telemetry.record import Facts, Failure
 from .allocator import return_free_memory
-from .calls import Codec, Job, JobResult
+from .calls import AskJournal, Codec, Job, JobResult
 from .job_settings import JobSettings
 from .worker import LENGTH
 
@@ -45,6 +47,7 @@ class Worker(asyncio.Protocol):
         self._process: subprocess.Popen[bytes] | None = None
         self._received = bytearray()
         self._on_message: Callable[[object], None] | None = None
+        self._job: Job | None = None
         self._timed_out = False
         self.alive = False
         self.silent = False
@@ -63,6 +66,7 @@ class Worker(asyncio.Protocol):
             timed(time.monotonic() - began)
             _resolve(done, outcome or _lost(timed_out=self._timed_out))
 
+        self._job = job
         self._send(job, finish, self._pool.job_seconds)
 
     async def keep_running(self, first_start: "asyncio.Future[None]") -> None:
@@ -96,7 +100,13 @@ class Worker(asyncio.Protocol):
         header, body = self._received[: LENGTH.size], len(self._received) - LENGTH.size
         if body >= 0 and LENGTH.unpack(header) == (body,):
             received, self._received = self._received, bytearray()
-            self._deliver(pickle.loads(memoryview(received)[LENGTH.size :]))
+            message = pickle.loads(memoryview(received)[LENGTH.size :])
+            if isinstance(message, Question) and self._job:
+                # The job keeps the answer, so that a second run can't miss a `Forget` since.
+                self._job.from_journal = answer = self._pool.ask_journal(message)
+                pickle.dump(answer, self._transport, pickle.HIGHEST_PROTOCOL)
+            else:
+                self._deliver(message)
 
     def connection_lost(self, _: Exception | None) -> None:
         self.alive = False
@@ -150,7 +160,7 @@ class Worker(asyncio.Protocol):
         pickle.dump(message, self._transport, pickle.HIGHEST_PROTOCOL)  # with no copy of a payload
 
     def _deliver(self, message: object) -> None:
-        on_message, self._on_message, self.silent = self._on_message, None, False
+        on_message, self._on_message, self.silent, self._job = self._on_message, None, False, None
         if on_message:
             self._timer.cancel()
             on_message(message)
@@ -186,6 +196,7 @@ class Workers:
         self.job_seconds = settings.job_timeout_seconds
         self._wanted = settings.workers
         self.all = [Worker(self) for _ in range(settings.workers)]
+        self.ask_journal: AskJournal = lambda _: None
         self.on_idle: Callable[[], None] = lambda: None
         self.on_death: Callable[[], None] = lambda: None
         self.on_timeout: Callable[[], None] = lambda: None

@@ -21,6 +21,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..assembly import DEFAULT_MEMORY_SHARE
 from ..errors import CommandError
+from ..journal.in_memory import DEFAULT_HOURS
 from ..limits import PREFIX
 from ..markup.memory_tags import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
 from .addresses import Address
@@ -90,6 +91,9 @@ class Settings(BaseSettings):
     metrics_addr: Annotated[HostPort | None, NoDecode] = None
     drain_seconds: float | None = Field(default=None, ge=0, le=3600)  # see drain
     max_connection_age_seconds: int = Field(default=300, ge=1, le=1_000_000)
+
+    journal_url: SecretStr | None = None
+    journal_hours: float = Field(default=DEFAULT_HOURS, ge=0, le=24 * 366)
 
     redis_url: SecretStr | None = None
     memory_base_url: HttpUrl | None = None

@@ -1,1 +1,1 @@
-"""The IBEX stores: a directive in Redis, and memories from the memory service."""
+"""What the server asks of other programs: directives, memories and a shared journal."""

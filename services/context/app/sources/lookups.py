@@ -1,6 +1,5 @@
 """Which lookups a request needs, how each one ended, and what they found together."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,16 +7,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ..chat.turn import NO_TURN, Turn
 from ..errors import field_error
 from ..memories import StoredMemory
-from ..text import is_blank
+from ..text import UUID, canonical_id, is_blank
 
-Source = Literal["directive", "hot_memories", "cold_memories", "memory_search"]
+Source = Literal["directive", "hot_memories", "cold_memories", "memory_search", "journal"]
 Outcome = Literal["ok", "timeout", "error", "bad_reply", "miss", "wrong_version"]
 
 SEARCHES = ("cold_memories", "memory_search")
-_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +27,6 @@ class LookupKeys:
     query: str
     directive_version_id: str
     user_id: str = ""
-    turn: Turn = NO_TURN
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -42,8 +38,6 @@ class LookupOptions(Struct, frozen=True, kw_only=True):
     skip_hot_memories: bool = False
     skip_cold_memories: bool = False
     query: str = ""
-    turn: Turn = NO_TURN
-    """Its words stand in for a blank `query`."""
     user_id: str = ""
     directive_version_id: str = ""
 
@@ -66,18 +60,20 @@ class LookupOptions(Struct, frozen=True, kw_only=True):
         """Even if this call has nothing to search by, or is a fallback, others have had them."""
         return any(source != "directive" for source in self.sources(org_id, agent_id, stores))
 
-    def keys(self, org_id: str, agent_id: str, stores: Mapping[Source, bool]) -> LookupKeys | None:
-        """`stores` says which are optional."""
-        query = self.turn.words if is_blank(self.query) else self.query
+    def keys(
+        self, org_id: str, agent_id: str, stores: Mapping[Source, bool], words: str = ""
+    ) -> LookupKeys | None:
+        """`stores` says which are optional. `words` stand in for a blank `query`."""
+        query = words if is_blank(self.query) else self.query
         sources = self.sources(org_id, agent_id, stores)
         sources = [source for source in sources if source not in SEARCHES or not is_blank(query)]
         for name, value in (("org_id", org_id), ("agent_id", agent_id)):
-            if not _UUID.fullmatch(value):
+            if not UUID.fullmatch(value):
                 if not all(stores[source] for source in sources if source != "memory_search"):
                     raise field_error(name, "must be a UUID to be looked up")
                 sources = [source for source in sources if source == "memory_search"]
         ids = canonical_id(org_id), canonical_id(agent_id)
-        keys = LookupKeys(sources, *ids, query, self.directive_version_id, self.user_id, self.turn)
+        keys = LookupKeys(sources, *ids, query, self.directive_version_id, self.user_id)
         return keys if sources else None
 
 
@@ -108,8 +104,6 @@ class Lookup:
     seconds: float
     detail: str = ""
     result: LookupResult = field(default_factory=LookupResult, repr=False)
-    is_reused: bool = False
-    """Whether it is the outcome of an earlier step's."""
 
 
 class StoreError(Exception):
@@ -118,11 +112,6 @@ class StoreError(Exception):
     def __init__(self, outcome: Outcome, detail: str = "") -> None:
         super().__init__(outcome, detail)
         self.outcome, self.detail = outcome, detail
-
-
-def canonical_id(value: str) -> str:
-    """Only a UUID is known to be the same id in any case."""
-    return value.lower() if _UUID.fullmatch(value) else value
 
 
 def combine(lookups: Sequence[Lookup]) -> LookupResult:

@@ -6,8 +6,9 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from ..memories import StoredMemory
+from ..text import canonical_id
 from .http_store import MAX_QUERY_CHARACTERS, HttpStore, Text, memories_in
-from .lookups import LookupKeys, LookupResult, canonical_id
+from .lookups import LookupKeys, LookupResult
 
 _LIMIT = 20
 

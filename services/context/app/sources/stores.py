@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from ..errors import CommandError, ContextError, FinalError, Reason
 from ..limits import PREFIX
 from ..settings import Settings
+from .journals import Journal, OwnJournal, SharedJournal
 from .lookups import Lookup, LookupKeys, LookupResult, Source, StoreError
-from .turns import TurnOutcomes
 
 if TYPE_CHECKING:
     from .directives import DirectiveStore
@@ -69,27 +69,11 @@ class TimedSource:
         asyncio.get_running_loop().call_later(_STRAGGLER_SECONDS, attempt.cancel)
 
 
-class OncePerTurn(TimedSource):
-    """A turn's later steps get its first step's outcome, a failure too."""
-
-    def __init__(self, source: Source, fetch: Fetch, limit: float) -> None:
-        super().__init__(source, fetch, limit)
-        self._outcomes = TurnOutcomes()
-        self._sweeping = asyncio.create_task(self._outcomes.sweep())
-
-    async def look_up(self, keys: LookupKeys, seconds: float) -> Lookup:
-        lookup = self._outcomes.find(keys) or await super().look_up(keys, seconds)
-        self._outcomes.keep(keys, lookup)
-        return lookup
-
-    async def close(self) -> None:
-        self._sweeping.cancel()
-        await super().close()
-
-
 class Stores:
-    def __init__(self, sources: dict[Source, TimedSource], settings: Settings) -> None:
-        self._sources = sources
+    def __init__(
+        self, sources: dict[Source, TimedSource], journal: Journal, settings: Settings
+    ) -> None:
+        self._sources, self.journal = sources, journal
         self.sources = {name: name == "directive" and not settings.redis_url for name in sources}
         """Whether each is optional, as a plain REDIS_URL is: it may be meant for others."""
 
@@ -153,11 +137,27 @@ async def open_stores(settings: Settings, warn: Callable[..., None]) -> AsyncIte
             own = MemorySearch(url.get_secret_value(), token)
             stack.push_async_callback(own.close)
             seconds = settings.memory_search_timeout_ms / 1000
-            sources["memory_search"] = OncePerTurn("memory_search", own.search, seconds)
+            sources["memory_search"] = TimedSource("memory_search", own.search, seconds)
 
-        for source in sources.values():
-            stack.push_async_callback(source.close)
-        yield Stores(sources, settings)
+        journal = await _journal(settings, warn)
+        for one in (journal, *sources.values()):
+            stack.push_async_callback(one.close)
+        yield Stores(sources, journal, settings)
+
+
+async def _journal(settings: Settings, warn: Callable[..., None]) -> Journal:
+    if not (url := settings.journal_url):
+        return OwnJournal(settings.journal_hours)
+    with _starting("JOURNAL_URL"):
+        from ..journal.in_redis import RedisJournal
+        from .redis_client import redis_at
+
+        store = RedisJournal(redis_at(url.get_secret_value().strip()), settings.journal_hours)
+    try:
+        await asyncio.wait_for(store.ping(), _CONNECT_SECONDS)
+    except Exception as error:
+        warn("the journal's store is not answering yet", error=type(error).__name__)
+    return SharedJournal(store, is_on=bool(settings.journal_hours))
 
 
 def _directive_store(settings: Settings, warn: Callable[..., None]) -> "DirectiveStore | None":

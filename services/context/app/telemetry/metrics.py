@@ -98,7 +98,7 @@ class Metrics:
         self._add_by_route(record)
         for warning in record.facts.warnings:
             _series(self._warnings, warning).inc()
-        for lookup in (one for one in record.lookups if not one.is_reused):
+        for lookup in record.all_lookups:
             _series(self._lookups, lookup.source, lookup.outcome).inc()
             _series(self._lookup_seconds, lookup.source).observe(lookup.seconds)
             _series(self._rejected, lookup.source).inc(lookup.result.rejected)

@@ -106,9 +106,15 @@ class CallRecord:
     """When each of its jobs was queued, and when it ended."""
     lookups: list[Lookup] = field(default_factory=list)
     lookups_began: float = 0
+    journal: Lookup | None = None
+    """The last thing asked of a shared one."""
     refusal: Refusal | None = None
     gateway: dict[str, str | int] = field(default_factory=dict)
     """What became of an HTTP request, and its route's name from the operator's file."""
+
+    @property
+    def all_lookups(self) -> list[Lookup]:
+        return [*self.lookups, self.journal] if self.journal else self.lookups
 
     def passed_on(self) -> dict[str, str]:
         """The headers that let a store's log and spans be matched with this call."""
@@ -127,9 +133,8 @@ class CallRecord:
             fields["warnings"] = list(facts.warnings)
         if self.refusal:
             fields |= {"reason": self.refusal.reason, **self.refusal.details}
-        for lookup in self.lookups:
-            why = "reused" if lookup.is_reused else lookup.detail
-            detail = f" ({why})" if why else ""
+        for lookup in self.all_lookups:
+            detail = f" ({lookup.detail})" if lookup.detail else ""
             fields[f"{lookup.source}_lookup"] = lookup.outcome + detail
         return fields
 

@@ -86,6 +86,10 @@ class Outline(Struct, frozen=True, kw_only=True):
     # Trimming ignores the rest. They spare PrepareChat's other stages from decoding the message.
     end: Literal["own text", "in a result", "after results"] | None = None
     """Where text can be added to it."""
+    said: bytes = b""
+    """A digest of what a client never changes: users' and the model's words, and calls' ids."""
+    exact: bytes = b""
+    """A digest of all that the model reads but thinking. Either is empty if there is none."""
     parts: int = 0
     text_bytes: int = 0
     images: int = 0

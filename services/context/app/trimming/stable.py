@@ -24,7 +24,7 @@ so nothing here can take from them or from the directive.
 
 Two things outlast their turn to go. A user's short message is quoted when its step is dropped, in
 up to a tenth of the limit. And while a result may only say that an earlier one still holds, that
-one is kept, and comes back if it has gone. Together, older such results take an eighth of the limit.
+one is kept, and comes back if it has gone. The older of those share an eighth of the limit.
 
 If the whole conversation is still too large, it gets the last resorts. The next call knows nothing
 of those, so whatever fits again comes back.

@@ -24,7 +24,7 @@ def session(prepare, requests, steps, *, answer=lambda _: words(300), fields=(),
             messages.append(say("user", f"Request {request}."))
         body = {"model": MODEL, "max_tokens": 1024, "messages": messages, **dict(fields)}
         given = {name: one(request) if callable(one) else one for name, one in options.items()}
-        done = prepare(body, API, directive="Be brief.", nonce=None, **given)
+        done = prepare(body, API, **{"directive": "Be brief.", "nonce": None} | given)
         sent = json.dumps(done.body | {"model": MODEL}).encode()
         status, _, reply = provider.answer("/v1/messages", done.headers, sent)
         assert status == 200, reply
@@ -56,6 +56,35 @@ def changing(request):
 def test_memories_that_move_cost_only_the_earlier_turns_thinking(prepare):
     calls = session(prepare, 3, 4, memories=changing)
     assert [kept for _, kept in calls] == [0, 1, 2, 3] * 3
+
+
+def new_each_turn(request):
+    return [ScoredMemory(f"m{request}", f"Memory {request}.")] * (request % 3 != 1)
+
+
+@pytest.mark.parametrize("directive", ["", "Be brief."])
+@pytest.mark.parametrize("thinking", ["adaptive", "between_tools"])
+def test_with_an_owner_every_earlier_thought_is_read_through_ten_turns(
+    prepare, directive, thinking
+):
+    options = {"user_id": "ana", "directive": directive, "memories": new_each_turn}
+    calls = session(prepare, 10, 3, fields={"thinking": {"type": thinking}}, **options)
+    assert calls == [(False, number) for number in range(30)]
+
+
+@pytest.mark.parametrize("thinking", ["adaptive", "between_tools"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"directive": lambda request: "D" * (request == 0)},
+        {"directive": lambda request: "D" * (request > 0)},
+        {"directive": "", "memories": lambda request: MEMORIES * (request == 0)},
+    ],
+    ids=["directive goes", "directive comes", "memories of no owner go"],
+)
+def test_a_change_of_ours_costs_only_the_thinking_before_it(prepare, options, thinking):
+    calls = session(prepare, 3, 2, fields={"thinking": {"type": thinking}}, **options)
+    assert [kept for _, kept in calls] == [0, 1, 0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("memories", [(), changing], ids=["no memories", "changing memories"])

@@ -5,7 +5,6 @@ from unittest.mock import Mock
 
 import pytest
 
-from ibex_context import ContextFormatter
 from ibex_context.apis import shortening
 from ibex_context.cache import Cache, TenantCache
 from ibex_context.chat.prepare import ChatPreparer
@@ -15,7 +14,7 @@ from ibex_context.tokens.models import ModelTable
 from tests.support.conversations import Call, Step, body_of
 from tests.support.provider_rules import APIS
 
-PREPARER = ChatPreparer(ContextFormatter(), ModelTable(), NonceKey("key", 16))
+PREPARER = ChatPreparer(ModelTable(), NonceKey("key", 16))
 REMINDER = "<system-reminder>Keep going — don’t stop.</system-reminder>"
 ENCODERS = {
     "Python": json.dumps,

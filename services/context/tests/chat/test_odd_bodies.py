@@ -56,7 +56,7 @@ def test_items_of_the_sdks_types_stay_of_those_types(prepare, api):
         )
         assert [item for item in items if not conforms(item, ITEM_TYPES[api])] == [], seed
         is_paused = [item.get("role") for item in items[-1:]] == ["assistant"]
-        is_over = "over_limit" in result.warnings and is_paused
+        is_over = "over_limit" in result.warnings and (is_paused or "compaction" in str(body))
         assert result.tokens_used <= result.token_limit or is_over
     too_small = refused.pop(("BUDGET_TOO_SMALL", "max_input_tokens"))
     cannot_merge = {("INVALID_FIELD", f"messages[].{field}") for field in ("name", "extra_json")}

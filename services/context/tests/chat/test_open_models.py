@@ -6,7 +6,7 @@ import json
 import pytest
 
 from ibex_context import ScoredMemory
-from ibex_context.chat.prepare import add_directive_only
+from ibex_context.chat.directive_only import add_directive_only
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.gateway.outcomes import Refused, check_directive_arrives
 from tests.support.blocks import MEMORIES, M, say, text

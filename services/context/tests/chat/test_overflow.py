@@ -5,6 +5,7 @@ import pytest
 from ibex_context import ContextError
 from tests.support.blocks import MEMORIES, say, words
 from tests.support.conversations import Call, Step, body_of
+from tests.support.provider_rules import unmarked
 
 CHAT, RESPONSES, ANTHROPIC = "openai_chat", "openai_responses", "anthropic_messages"
 CLEAR_THINKING = {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}
@@ -63,12 +64,19 @@ def test_claude_from_4_5_needs_no_room_for_its_reply(prepare):
     ],
 )
 @pytest.mark.parametrize("on_overflow", ["trim", "refuse"])
-def test_a_request_for_a_summary_gets_only_the_directive(prepare, api, last, fields, on_overflow):
-    body = body_of(api, "Go.", reads(12), **fields)
-    body["input" if api == RESPONSES else "messages"] += last
-    options = {"max_input_tokens": 5000, "clear_above_tokens": 1, "on_overflow": on_overflow}
-    result = prepare(body, api, directive="D", memories=MEMORIES, **options)
-    assert result.body == body | {"instructions" if api == RESPONSES else "system": "D"}
+def test_a_request_for_a_summary_extends_the_last_call_and_is_never_refused(
+    prepare, api, last, fields, on_overflow
+):
+    options = {"directive": "D", "clear_above_tokens": 1, "on_overflow": on_overflow}
+    array, limit = "input" if api == RESPONSES else "messages", 5000 * (on_overflow == "trim")
+    before = prepare(body_of(api, "Go.", reads(30)), api, max_input_tokens=limit, **options)
+    body = body_of(api, "Go.", [*reads(30), Step("Read.", [Call("more", words(6000))])], **fields)
+    body[array] += last
+    result = prepare(body, api, max_input_tokens=5000, **options)
+    count = len(before.body[array])
+    assert result.edits == before.edits != []
+    assert unmarked(result.body[array][:count]) == unmarked(before.body[array])
+    assert words(6000) in str(result.body)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +88,8 @@ def test_a_request_for_a_summary_gets_only_the_directive(prepare, api, last, fie
     ],
 )
 def test_but_one_that_the_provider_may_refuse_is_trimmed(prepare, fields, options):
-    body = body_of(CHAT, "Go.", [*reads(7), Step("Done.", user=COMPACT)], model="gpt-4")
+    body = body_of(CHAT, "Go.", reads(7), model="gpt-4")
+    body["messages"].append(say("user", COMPACT))
     assert not prepare(body).changed
     assert prepare(body | fields, **options).edits
 

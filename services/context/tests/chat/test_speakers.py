@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ibex_context.chat.turn import turn_of
+from ibex_context.chat.directive_only import read_uncounted
 from ibex_context.chat.values import PrepareRequest
 from tests.support.blocks import MEMORIES, say, text, words
 from tests.support.conversations import Call, Step, body_of, png
@@ -20,7 +20,7 @@ def work(count, size=800, **after):
 
 
 def query(api, body):
-    return turn_of(PrepareRequest(api=api, body=json.dumps(body))).words
+    return read_uncounted(PrepareRequest(api=api, body=json.dumps(body)))[0].words
 
 
 @pytest.mark.parametrize("api", APIS)

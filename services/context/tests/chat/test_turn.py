@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ibex_context import ContextAssembler, ScoredMemory
-from ibex_context.chat.turn import turn_of
+from ibex_context.chat.directive_only import read_uncounted
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.client import Client
 from tests.support.blocks import LONG_MARK, MARK, MEMORIES, M, exchange, say, text, words
@@ -127,7 +127,7 @@ def test_marks_that_are_added_live_as_long_as_the_later_ones(prepare):
 )
 def test_the_search_query_is_the_newest_requests_own_text(messages):
     request = PrepareRequest(api=ANTHROPIC, body=json.dumps({"messages": messages}))
-    assert turn_of(request).words == "Why?"
+    assert read_uncounted(request)[0].words == "Why?"
 
 
 def test_after_a_compaction_the_memories_still_stay_put(prepare):

@@ -40,6 +40,7 @@ def test_a_body_that_just_fits_is_never_cut_and_its_text_arrives_unchanged(prepa
         body = json.loads(body)
         options = seeded_options(rng) | {"model": rng.choice(MODELS), "max_memory_tokens": 600}
         options["memory_placement"] = rng.choice(["turn", "turn", "end", "system"])
+        options["session_id"] = f"{api} {seed}"
         whole = prepare(body, api, max_input_tokens=10**7, **options)
         limit = whole.tokens_used + rng.choice([0, 0, 1, 50])
         tight = prepare(body, api, max_input_tokens=limit, **options)

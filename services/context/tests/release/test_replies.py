@@ -118,7 +118,14 @@ def test_agents_conversations_are_assembled_as_before(servers, trimming):
         }
         old, new = (answer(server.assemble, fields) for server in servers)
         if trimming == "stable" and old.keys() & {"edits", "refused"}:  # the cut may differ
-            assert "refused" in old or new["tokens_used"] <= old["token_limit"], f"seed {seed}"
+            # Words beside a result no longer let the request before them go: see the changelog.
+            keeps_more = (
+                "refused" in new
+                and "tool_result" in str(items[-1])
+                and len(items[-1]["content"]) > 1
+            )
+            is_refused = "refused" in old or keeps_more
+            assert is_refused or new["tokens_used"] <= old["token_limit"], f"seed {seed}"
         else:
             assert new == old, f"seed {seed}"
         trimmed += "edits" in old

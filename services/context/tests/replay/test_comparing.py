@@ -2,7 +2,6 @@
 
 import pytest
 
-from ibex_context import ContextFormatter
 from ibex_context.chat.prepare import ChatPreparer
 from ibex_context.markup.memory_tags import NonceKey
 from ibex_context.replay.comparing import Replayer
@@ -14,7 +13,7 @@ from tests.support.conversations import Call, Step, body_of
 from tests.support.logs import ClaudeLog, as_lines, claudes_usage, codex_rows, reading_session
 
 MODELS, EARLY = ModelTable(), {"clear_above_tokens": 20_000}
-REPLAYER = Replayer(ChatPreparer(ContextFormatter(), MODELS, NonceKey("key", 16)), MODELS)
+REPLAYER = Replayer(ChatPreparer(MODELS, NonceKey("key", 16)), MODELS)
 
 
 def compare(rows, options):

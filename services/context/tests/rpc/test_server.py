@@ -37,7 +37,8 @@ def test_reflection_describes_every_rpc(server):
         [program("grpcurl"), "-plaintext", server.addr, "list", SERVICE], text=True
     )
     assert listed.split() == [
-        f"{SERVICE}.{name}" for name in ("AssembleContext", "InjectDirective", "PrepareChat")
+        f"{SERVICE}.{name}"
+        for name in ("AssembleContext", "Forget", "InjectDirective", "PrepareChat")
     ]
 
 

@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import pytest
 
 from ibex_context import ContextError
+from ibex_context.chat.values import Via
 from ibex_context.service import buffers as module
 from ibex_context.service.admission import Admission
 from ibex_context.service.buffers import Buffers
@@ -49,7 +50,9 @@ class Rig:
             with self.admission.admitted(call):
                 await self.buffers.read(call, receive)
                 if not unread:
-                    return await self.admission.run(call, Job(name, b"", 0, credential=peer or ""))
+                    return await self.admission.run(
+                        call, Job(name, b"", 0, via=Via(credential=peer or ""))
+                    )
             self.buffers.hold_reply(call, unread)
             return await asyncio.sleep(math.inf)
 

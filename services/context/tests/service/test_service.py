@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,6 +23,7 @@ class Surroundings:
     def __init__(self, expected_work):
         self.expected_seconds = lambda _: expected_work
         self.admitted, self.sources = nullcontext, {"hot_memories": False}
+        self.journal = SimpleNamespace(is_on=False)
 
     async def run(self, _, job):
         return Operations(JobSettings.of(Settings())).run(job)

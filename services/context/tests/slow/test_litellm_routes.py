@@ -11,7 +11,7 @@ from tests.support.http_server import post
 from tests.support.litellm_proxy import DIRECTIVE, OFFLINE, PYTHON, deployment, litellm
 from tests.support.prompt_caches import PromptCache
 from tests.support.provider import Provider
-from tests.support.provider_rules import APIS
+from tests.support.provider_rules import APIS, unmarked
 from tests.support.servers import Server, environment, program, wait_for
 
 pytestmark = pytest.mark.slow
@@ -112,15 +112,16 @@ def test_an_agent_that_compacts_is_told_that_its_prompt_is_too_long(url):
     assert (status, "prompt is too long: " in text) == (400, True)
 
 
-def test_a_call_to_compact_gets_the_directive_and_nothing_else(url, provider):
-    body = body_of(RESPONSES, "TASK", work(9), model="openai")
-    post(url, "/v1/responses/compact", body, [("x-test-options", '{"max_input_tokens": 5000}')])
+def test_a_call_to_compact_extends_the_last_call(url, provider):
+    options = [("x-test-options", '{"max_input_tokens": 5000}')]
+    post(url, "/v1/responses", body_of(RESPONSES, "TASK", work(8), model="openai"), options)
+    last = provider.requests[-1][1]["input"]
+    body = body_of(RESPONSES, "TASK", [*work(8), Step("Read.", [Call("c", words(9000))])])
+    post(url, "/v1/responses/compact", body | {"model": "openai"}, options)
     path, sent = provider.other_calls.pop()
     assert path.endswith("/responses/compact")
-    assert [json.loads(sent)[key] for key in ("instructions", "input")] == [
-        DIRECTIVE,
-        body["input"],
-    ]
+    assert json.loads(sent)["instructions"] == DIRECTIVE
+    assert unmarked(json.loads(sent)["input"]) == unmarked(last) + body["input"][-3:]
 
 
 def work(count, size=1000):

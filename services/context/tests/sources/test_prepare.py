@@ -11,10 +11,10 @@ from tests.support.stores import AGENT, KEY, METADATA, ORG, VERSION, envelope
 
 
 @pytest.fixture
-def prepare(server):
+def prepare(server, request):
     def call(api="openai_chat", **fields):
         body = body_of(api, "First.", [Step("Yes?", user="Newest."), Step(calls=[Call("c", "4")])])
-        ids = {"org_id": ORG, "agent_id": AGENT}
+        ids = {"org_id": ORG, "agent_id": AGENT, "session_id": request.node.name}
         return server.prepare(api=api, body=json.dumps(body), metadata=METADATA, **ids | fields)
 
     return call

@@ -105,8 +105,8 @@ def test_it_fails_open_and_the_turn_stays_without(ask, store, reply):
     store.reply = reply
     first = ask()
     store.reply = None
-    for one in (first, ask(STEPS[:1])):
-        assert (one.degraded_sources, "note" in one.body) == (["memory_search"], False)
+    assert (first.degraded_sources, "note" in first.body) == (["memory_search"], False)
+    assert ("note" in ask(STEPS[:1]).body, len(store.asked)) == (False, 1)
 
 
 def test_a_stalled_store_is_given_up_within_the_deadline_and_counted_once(ask, store, pair):
@@ -116,7 +116,7 @@ def test_a_stalled_store_is_given_up_within_the_deadline_and_counted_once(ask, s
     finally:
         store.go.set()
     ask(STEPS[:1])
-    assert pair[0].logged(memory_search_lookup="timeout (reused)")
+    assert pair[0].logged(memory_search_lookup="timeout")
     name = 'ibex_context_lookups_total{outcome="timeout",source="memory_search"}'
     assert wait_for(lambda: scrape(pair[0])[name]) == 1
 

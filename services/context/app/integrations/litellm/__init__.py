@@ -5,12 +5,13 @@ Name `ibex_context.integrations.litellm.handler` under `litellm_settings.callbac
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from http import HTTPStatus
+from inspect import isawaitable
 from types import SimpleNamespace
 from typing import Any, cast
 from uuid import uuid4
@@ -19,10 +20,11 @@ from fastapi import HTTPException
 from litellm import ContextWindowExceededError
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.redact_messages import should_redact_message_logging
+from msgspec import structs
 
 from ...apis import APIS
-from ...apis.body import Json
-from ...chat.values import PreparedChat
+from ...apis.body import Json, encode
+from ...chat.values import PreparedChat, Via
 from ...client import TLS
 from ...client.gateways import GatewayClient
 from ...errors import ContextError
@@ -30,7 +32,7 @@ from ...gateway.options import OPTION_TYPES, GatewayOptions
 from ...gateway.outcomes import Refused
 from ...gateway.paths import chat_path, is_harmless
 from ...memories import ScoredMemory
-from ...protocol import CREDENTIAL_KEY, OBSERVED_KEY
+from ...protocol import CREDENTIAL_KEY, VIA_KEY
 from .call_types import API_OF_CALL, BY_PATH, COMPACT, HARMLESS, RAW
 from .overrides import check_request
 from .requests import ProxyRequest, log
@@ -39,11 +41,6 @@ __all__ = ["ContextHandler", "handler"]
 
 # No field of a request can reach this, as it could anything that we kept in the request itself.
 _CALL: ContextVar[ProxyRequest | None] = ContextVar("call", default=None)
-_FOR_A_SUMMARY = {
-    **dict.fromkeys(["memories", "max_memory_tokens", "max_input_tokens", "clear_above_tokens"]),
-    **dict.fromkeys(["skip_hot_memories", "skip_cold_memories"], True),
-    "on_overflow": "refuse",
-}
 _HOOKS = (
     "async_pre_call_hook",
     "async_post_call_failure_hook",
@@ -86,6 +83,13 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
     async def memories(self, key: Any, data: Mapping[str, Any]) -> Sequence[ScoredMemory]:
         """Override this to supply memories. `key` is LiteLLM's `UserAPIKeyAuth`."""
         return ()
+
+    def owner(self, key: Any, data: Mapping[str, Any]) -> str | Awaitable[str | None] | None:
+        """Override this, with `def` or `async def`, to say which user a call's memories are for.
+
+        Only then do they stay in the conversation, since a key may serve many people.
+        """
+        return None
 
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
@@ -144,11 +148,9 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         except ContextError as error:
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"ibex_context.{error}") from None
         credential = sha256(str(getattr(key, "api_key", None) or uuid4()).encode()).hexdigest()
-        metadata = {CREDENTIAL_KEY: credential} | (
-            {OBSERVED_KEY: "1"} if options.observe_only else {}
-        )
-        prepare = partial(self._prepare, metadata)
-        call = ProxyRequest(call_type, data.get("litellm_call_id"), key, options, prepare)
+        via = Via(is_observed=options.observe_only, is_summary=call_type == COMPACT)
+        prepare = partial(self._prepare, credential)
+        call = ProxyRequest(call_type, data.get("litellm_call_id"), key, options, via, prepare)
         if call_type not in API_OF_CALL and call_type != BY_PATH:
             if not (call_type == RAW and _may_be_forwarded(key.request_route or "", data)):
                 with call.refusing():
@@ -158,26 +160,33 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         if options.expects_directive and call_type != BY_PATH:
             with call.refusing():
                 check_request(APIS[API_OF_CALL[call_type]], data)
-        memories = await self._memories(key, data)
-        supplies_memories = type(self).memories is not ContextHandler.memories
-        if supplies_memories and not (memories or options.fields.get("agent_id")):
-            memories = [ScoredMemory("", "")]  # which says that an earlier turn may have had some
+        memories = await self._from_hook(self.memories, key, data, list)
+        owner = await self._from_hook(self.owner, key, data, str)
+        if options.fields.get("memories"):
+            call.via = structs.replace(via, memories="fixed")
+        elif type(self).memories is not ContextHandler.memories:
+            call.via = structs.replace(via, memories="owned" if owner else "unowned")
         fields = {"request_id": call.call_id, "memories": memories, **options.fields}
-        fields["user_id"] = getattr(key, "user_id", None)  # users may write their keys' metadata
-        fields |= _FOR_A_SUMMARY if call_type == COMPACT else {}
+        # No option names the user, since users may write their keys' metadata.
+        fields["user_id"] = owner or getattr(key, "user_id", None)
         call.options = replace(options, fields=fields)
         _CALL.set(call)
         return call
 
-    async def _memories(self, key: Any, data: Mapping[str, Any]) -> Sequence[ScoredMemory]:
+    async def _from_hook(
+        self, hook: Callable[..., Any], key: Any, data: Mapping[str, Any], kind: type
+    ) -> Any:
         try:
-            return list(await asyncio.wait_for(self.memories(key, data), self._timeout) or ())
+            result = hook(key, data)
+            if isawaitable(result):
+                result = await asyncio.wait_for(result, self._timeout)
+            return kind(result) if result else None
         except Exception as error:  # memories fail open, as the stores' do
-            log.warning("ibex-context got no memories: %s", type(error).__name__)
-            return ()
+            log.warning("ibex-context got no %s: %s", hook.__name__, type(error).__name__)
+            return None
 
     async def _prepare(
-        self, metadata: Mapping[str, str], body: Json, api: str, **fields: Any
+        self, credential: str, via: Via, body: Json, api: str, **fields: Any
     ) -> PreparedChat[Json]:
         # A gRPC channel belongs to the event loop that it is made in.
         self._client = self._client or GatewayClient(
@@ -187,6 +196,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
             tls=self._tls,
             round_robin=self._round_robin,
         )
+        metadata = {CREDENTIAL_KEY: credential, VIA_KEY: encode(via).decode()}
         return await self._client.prepare_for(metadata, body, api, cast(Any, fields))
 
     def _options(self, key: Any) -> GatewayOptions:

@@ -59,6 +59,6 @@ class Deployment:
         provider = litellm.LlmProviders(self.provider)
         return _NATIVE_CONFIGS[api](model=self.bare_name, provider=provider) is None
 
-    def passes_on(self, headers: Mapping[str, str]) -> bool:
+    def passes_on(self, beta: str) -> bool:
         """LiteLLM strips the betas that it does not know a provider to take."""
-        return all(is_beta_header_supported(beta, self.provider) for beta in headers.values())
+        return bool(is_beta_header_supported(beta, self.provider))

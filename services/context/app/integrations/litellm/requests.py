@@ -13,12 +13,14 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
+from msgspec import structs
+
 from ...apis import APIS, read_body
-from ...apis.body import Json, objects
-from ...apis.claude import THINKING
+from ...apis.body import Json
+from ...apis.claude import BINDING_BETA
+from ...chat.directive_only import add_directive_only
 from ...chat.options import refuses_overflow
-from ...chat.prepare import add_directive_only
-from ...chat.values import PreparedChat, PrepareRequest, body_as_text, body_like
+from ...chat.values import PreparedChat, PrepareRequest, Via, body_as_text, body_like
 from ...errors import ContextError
 from ...gateway.error_formats import in_words_of
 from ...gateway.options import GatewayOptions
@@ -51,6 +53,7 @@ class ProxyRequest:
     call_id: object
     key: Any
     options: GatewayOptions
+    via: Via
     prepare: Prepare
     headers: Mapping[str, str] = field(default_factory=dict)
     """For the response."""
@@ -82,6 +85,7 @@ class ProxyRequest:
         if self.refusal and self.refusal.status == HTTPStatus.SERVICE_UNAVAILABLE:
             raise self.refusal  # any other may not hold for this deployment
         self.refusal = None
+        to_send = kwargs
         if self.options.observe_only:
             kwargs = dict(kwargs)  # every edit replaces a keyword, and changes no value in place
         attempt, deployment = (
@@ -94,7 +98,7 @@ class ProxyRequest:
         # LiteLLM's own tool loops call again with what we have prepared.
         earlier = (body for name, body in self._prepared if name == deployment.name)
         if not any(map(attempt.extends, earlier)):
-            await self._prepare(attempt, deployment)
+            await self._prepare(attempt, deployment, to_send)
 
     def _by_keywords(
         self, kwargs: dict[str, Any], api: str | None
@@ -122,29 +126,36 @@ class ProxyRequest:
             self.check_other_route()
         return None
 
-    async def _prepare(self, attempt: Attempt, deployment: Deployment) -> None:
-        attempt.take_trailing_points(deployment)
+    async def _prepare(
+        self, attempt: Attempt, deployment: Deployment, to_send: dict[str, Any]
+    ) -> None:
+        if not self.options.observe_only:
+            attempt.take_trailing_points(deployment)
+        via = structs.replace(self.via, strips_betas=not deployment.passes_on(BINDING_BETA))
         api, has_memories = attempt.api.name, False
         fields = {"model": deployment.name, **self.options.fields, **attempt.hints(deployment)}
         try:
             # That is the model's own window, at which a client that compacts hears the provider.
             if not refuses_overflow(fields) and (limit := _own_limit(attempt, deployment)):
                 fields["max_input_tokens"] = min(limit, fields.get("max_input_tokens") or limit)
-            result = await self.prepare(attempt.body, api=api, **fields)
+            result = await self.prepare(via, attempt.body, api=api, **fields)
             body, headers, present = result.body, result.headers, result.directive_present
             self.headers, has_memories = response_headers(result), bool(result.memory_tokens)
         except ContextError as error:
             log.warning("ibex-context did not prepare a request: %s", error)
             self._check_fallback(error)
-            if not (fallback := _with_directive_alone(attempt.body, api, fields)):
+            if not (fallback := _with_directive_alone(attempt.body, api, fields, via)):
                 return
             body, headers, present = fallback
         if self.options.expects_directive and not present:
             model: Any = {"model": fields["model"]}
             check_directive_arrives(PrepareRequest(api=api, body=body_as_text(body), options=model))
-        if not deployment.passes_on(headers):
-            body, headers = _without_thinking(attempt, body), {}
-        if has_memories and not self.options.observe_only:
+        if self.options.observe_only:
+            if body != attempt.body:  # its thinking was made beside our edits
+                attempt.kwargs = to_send
+                attempt.write(body, headers)
+            return
+        if has_memories:
             delimiters = deployment.model.delimiters
             body = await with_memories_checked(body, self.key, attempt.kwargs, delimiters)
         attempt.write(body, headers)
@@ -168,30 +179,19 @@ def _own_limit(attempt: Attempt, deployment: Deployment) -> int:
 
 
 def _with_directive_alone(
-    body: Json, api: str, fields: Mapping[str, Any]
+    body: Json, api: str, fields: Mapping[str, Any], via: Via
 ) -> tuple[Json, Mapping[str, str], bool] | None:
     """None if it goes as it came. With no directive, thinking may still be bound to memories."""
     options: Any = {name: value for name, value in fields.items() if value}
     has_directive = "directive" in options
-    may_have_store = bool(options.keys() & {"user_id", "agent_id"})
+    may_have_store = bool(options.keys() & {"user_id", "agent_id"}) and not via.is_observed
     try:
-        request = PrepareRequest(api=api, body=body_as_text(body), options=options)
+        request = PrepareRequest(api=api, body=body_as_text(body), options=options, via=via)
         if not (has_directive or may_have_store or request.memories_in_use):
             return None
-        done = add_directive_only(request, may_have_store=may_have_store)
+        done = add_directive_only(request, was_edited=may_have_store)
     except ContextError as error:
         if has_directive:
             raise no_directive(error) from None
         return None
     return body_like(body, done.body.decode()), done.headers, done.directive_present
-
-
-def _without_thinking(attempt: Attempt, body: Json) -> Json:
-    """The provider can't be asked to drop what no longer matches, so we take it all out."""
-    api, sent = attempt.api, attempt.body.get(THINKING)
-    items = (
-        api.without_reasoning(item) if api.role_of(item) == "assistant" else item
-        for item in objects(body[api.items_key])
-    )
-    rest = {key: value for key, value in body.items() if key != THINKING}
-    return rest | {api.items_key: list(filter(None, items))} | ({THINKING: sent} if sent else {})

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ibex.context.v1 import context_pb2 as pb
 
-from ...chat.prepare import add_directive_only
+from ...chat.directive_only import add_directive_only
 from ...errors import ContextError, Reason
 from ...gateway.counting import request_to_count
 from ...gateway.outcomes import (
@@ -80,9 +80,9 @@ class Preparation:
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway gave an agent, but no org")
         record = self._call.record
         self._allow(SECONDS, body)
+        self._call.via = replace(self._call.via, is_summary=path.is_summary)
         try:
-            codec = DirectiveOnlyCodec if path.is_summary else GatewayCodec
-            prepared = await self._ask(codec, request, body)
+            prepared = await self._ask(GatewayCodec, request, body)
             record.gateway["outcome"] = "prepared"
         except ContextError as error:
             note_failure(error, record)
@@ -143,7 +143,8 @@ class Preparation:
         looked_up = read_lookup_options(request).uses_stored_memories(
             request.org_id, request.agent_id, self._service.sources
         )
-        plain = replace(read_prepare_request(request), body=body, memories_looked_up=looked_up)
+        plain = replace(read_prepare_request(request), body=body, via=self._call.via)
+        plain = replace(plain, memories_looked_up=looked_up)
         if not (request.directive or plain.memories_in_use):  # thinking may be bound to those
             return Prepared(body, {}, directive_present=False)
         self._allow(_FALLBACK_SECONDS, body)

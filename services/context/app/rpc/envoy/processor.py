@@ -14,6 +14,7 @@ import grpc
 
 from ibex.extproc.v1 import ext_proc_pb2 as envoy
 
+from ...chat.values import Via
 from ...errors import ContextError
 from ...gateway.compression import ENCODINGS, decompressed
 from ...gateway.counting import counts_tokens
@@ -76,7 +77,6 @@ class Processor(grpc.GenericRpcHandler):
             await stream.open()
             if request_id := stream.header("x-request-id"):
                 call.record.header_ids.setdefault("request_id", as_id(request_id))
-            call.credential = _credential(stream)
             rest: _Rest | None = await self._forward(call, stream, dict(metadata))
         except Refused as refusal:
             call.record.gateway |= {"outcome": "refused", "http_status": int(refusal.status)}
@@ -98,6 +98,11 @@ class Processor(grpc.GenericRpcHandler):
         call.record.gateway |= {"route": route.name, "outcome": "passed"}
         if route.options.observe_only:
             stream.is_observed = call.record.gateway["observe_only"] = True
+        call.via = Via(
+            credential=_credential(stream),
+            is_observed=stream.is_observed,
+            memories="fixed" if route.template.memories else "",
+        )
         if name and not listed:
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway named an unknown route")
         ids = {field: metadata[key] for field, key in _IDS.items() if metadata.get(key)}
@@ -106,7 +111,8 @@ class Processor(grpc.GenericRpcHandler):
         path, is_post = stream.header(":path"), stream.header(":method") == "POST"
         if is_post and is_harmless(path) and counts_tokens(path) and stream.has_readable_body:
             body = await self._read_body(call, stream)
-            await stream.send_body(*await preparation.run_for_count(path, body))
+            counted, headers = await preparation.run_for_count(path, body)
+            await stream.send_body(counted, headers, is_same=counted == body)
             return partial(stream.follow, {}, self._calls.closing)
         if stream.header("upgrade") and chat_path(path):  # told so, an agent falls back at once
             raise Refused(HTTPStatus.UPGRADE_REQUIRED, "this gateway takes HTTP, and no WebSocket")
@@ -129,12 +135,13 @@ class Processor(grpc.GenericRpcHandler):
         body = await self._read_body(call, stream)
         if not chat.takes(body):
             preparation.check_other_route()
-            await stream.send_body(body, {})
+            await stream.send_body(body, {}, is_same=True)
             return {}
         prepared = await preparation.run(chat, body)
+        is_observed, is_same = stream.is_observed, prepared.body == body
         del body  # the reply has taken its place in the bound on memory
-        await stream.send_body(prepared.body, prepared.headers)
-        return prepared.response_headers
+        await stream.send_body(prepared.body, prepared.headers, is_same=is_same)
+        return {} if is_observed else prepared.response_headers
 
     async def _read_body(self, call: Call, stream: Stream) -> bytes:
         service, body, size = self._service, b"", stream.body_size

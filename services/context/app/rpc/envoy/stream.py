@@ -106,10 +106,14 @@ class Stream:
             if self._mode == _BUFFERED or self._has_trailers or event.request_body.end_of_stream:
                 return b"".join(chunks)
 
-    async def send_body(self, body: bytes, headers: Mapping[str, str]) -> None:
-        """It is not compressed. `headers` are joined to the request's own."""
-        if self.is_observed:
+    async def send_body(self, body: bytes, headers: Mapping[str, str], *, is_same: bool) -> None:
+        """It is not compressed. `headers` are joined to the request's own.
+
+        An observed body differs only if its thinking was made beside our edits, and needs that.
+        """
+        if self.is_observed and is_same:
             return
+        self.is_observed = False
         whole = {name: joined(self.header(name), value) for name, value in headers.items()}
         if self._mode == _BUFFERED:
             edits = _setting(whole | {"content-length": str(len(body))}, but=_ENCODED)

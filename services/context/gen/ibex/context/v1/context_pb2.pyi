@@ -348,7 +348,8 @@ class MemoryUsed(_message.Message):
     """Trimmed and in lower case."""
     exclusion: _builtins.str
     """included; budget, for lack of room; or filter, for one that is blank, the lower-scored copy
-    of an id or a text, beyond max_memories, or the loser of a conflict.
+    of an id or a text, beyond max_memories, or the loser of a conflict. In PrepareChat, also
+    next_turn, for one that came after its turn's first step.
     """
     similarity: _builtins.float
     """From the memory service, -1 to 1; 0 for a caller's own memory."""
@@ -735,8 +736,8 @@ class PrepareChatRequest(_message.Message):
     limit. With system, up to half. With end, no cap, and a room of a tenth of the limit, up to 2,000.
     """
     memory_placement: _builtins.str
-    """turn, the default, for after the newest request, through its tool loop; end, for after the
-    history; or system, for after the directive.
+    """turn, the default, for after the newest request, where they stay if they have an owner; end,
+    for after the history; or system, for after the directive.
     """
     nonce: _builtins.str
     """As in AssembleContextRequest, but if empty it is derived, so that a request always gives the
@@ -755,7 +756,7 @@ class PrepareChatRequest(_message.Message):
     agent_id: _builtins.str
     """As in AssembleContextRequest."""
     session_id: _builtins.str
-    """The conversation. Logged."""
+    """Tells one user's conversations apart, where they have the same words. Logged."""
     query: _builtins.str
     """What to search memories for. Blank: the newest request's own text."""
     directive_version_id: _builtins.str
@@ -773,8 +774,9 @@ class PrepareChatRequest(_message.Message):
     enough, answer with the smallest valid body and the over_limit warning.
     """
     user_id: _builtins.str
-    """The end user, as any text of up to 256 bytes: whose memories to search for, if the server has a
-    MEMORY_SEARCH_URL. Cached work is shared only within one org_id and user_id. Never logged.
+    """The end user, as any text of up to 256 bytes: whose memories these are, or whose to search for.
+    With one, memories stay in the conversation. Cached work is shared only within one org_id and
+    user_id. Never logged.
     """
     on_overflow: _builtins.str
     """trim, the default. Or refuse, for a client that compacts its own history: past max_input_tokens
@@ -916,7 +918,7 @@ class PrepareChatResponse(_message.Message):
     history_tokens: _builtins.int
     """The messages, the body's own system prompt included."""
     memory_tokens: _builtins.int
-    """The memories and their notice."""
+    """The memories of all turns, and their notice."""
     tool_tokens: _builtins.int
     """The tools and the output schema."""
     @_builtins.property
@@ -933,8 +935,8 @@ class PrepareChatResponse(_message.Message):
 
     @_builtins.property
     def degraded_sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The lookups that failed or ran out of time: memory_search, hot_memories, cold_memories, and
-        directive if its store is only a plain REDIS_URL.
+        """The lookups that failed or ran out of time: memory_search, hot_memories, cold_memories,
+        journal, and directive if its store is only a plain REDIS_URL.
         """
 
     @_builtins.property
@@ -972,6 +974,53 @@ class PrepareChatResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PrepareChatResponse: _TypeAlias = PrepareChatResponse  # noqa: Y015
+
+@_typing.final
+class ForgetRequest(_message.Message):
+    """Whom to forget: a user, an agent, or each of the two."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ORG_ID_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    org_id: _builtins.str
+    """As it was in their PrepareChat calls."""
+    user_id: _builtins.str
+    """The end user."""
+    agent_id: _builtins.str
+    """An agent whose memories are looked up. The entries of all of its users go."""
+    def __init__(
+        self,
+        *,
+        org_id: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "org_id", b"org_id", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetRequest: _TypeAlias = ForgetRequest  # noqa: Y015
+
+@_typing.final
+class ForgetResponse(_message.Message):
+    """They are gone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetResponse: _TypeAlias = ForgetResponse  # noqa: Y015
 
 @_typing.final
 class MessageEdit(_message.Message):

@@ -56,6 +56,11 @@ class ContextAssemblyServiceStub:
                 request_serializer=ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatRequest.SerializeToString,
                 response_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatResponse.FromString,
                 _registered_method=True)
+        self.Forget = channel.unary_unary(
+                '/ibex.context.v1.ContextAssemblyService/Forget',
+                request_serializer=ibex_dot_context_dot_v1_dot_context__pb2.ForgetRequest.SerializeToString,
+                response_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.ForgetResponse.FromString,
+                _registered_method=True)
 
 
 class ContextAssemblyServiceServicer:
@@ -90,6 +95,14 @@ class ContextAssemblyServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Forget(self, request, context):
+        """Erases an owner's entries from the journal, so that no conversation keeps the memories that it
+        was given. It fails with JOURNAL_UNAVAILABLE if that can't be confirmed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ContextAssemblyServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -107,6 +120,11 @@ def add_ContextAssemblyServiceServicer_to_server(servicer, server):
                     servicer.PrepareChat,
                     request_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatRequest.FromString,
                     response_serializer=ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatResponse.SerializeToString,
+            ),
+            'Forget': grpc.unary_unary_rpc_method_handler(
+                    servicer.Forget,
+                    request_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.ForgetRequest.FromString,
+                    response_serializer=ibex_dot_context_dot_v1_dot_context__pb2.ForgetResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -197,6 +215,33 @@ class ContextAssemblyService:
             '/ibex.context.v1.ContextAssemblyService/PrepareChat',
             ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatRequest.SerializeToString,
             ibex_dot_context_dot_v1_dot_context__pb2.PrepareChatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Forget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ibex.context.v1.ContextAssemblyService/Forget',
+            ibex_dot_context_dot_v1_dot_context__pb2.ForgetRequest.SerializeToString,
+            ibex_dot_context_dot_v1_dot_context__pb2.ForgetResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,10 @@ class ContextAssemblyServiceStub:
     """Takes a provider's request body, and returns the body to send instead: with the directive,
     with history fitted to the model's window, and with memories after it.
     """
+    Forget: _grpc.UnaryUnaryMultiCallable[_context_pb2.ForgetRequest, _context_pb2.ForgetResponse]
+    """Erases an owner's entries from the journal, so that no conversation keeps the memories that it
+    was given. It fails with JOURNAL_UNAVAILABLE if that can't be confirmed.
+    """
 
 @_typing.type_check_only
 class ContextAssemblyServiceAsyncStub(ContextAssemblyServiceStub):
@@ -68,6 +72,10 @@ class ContextAssemblyServiceAsyncStub(ContextAssemblyServiceStub):
     PrepareChat: _aio.UnaryUnaryMultiCallable[_context_pb2.PrepareChatRequest, _context_pb2.PrepareChatResponse]  # type: ignore[assignment]
     """Takes a provider's request body, and returns the body to send instead: with the directive,
     with history fitted to the model's window, and with memories after it.
+    """
+    Forget: _aio.UnaryUnaryMultiCallable[_context_pb2.ForgetRequest, _context_pb2.ForgetResponse]  # type: ignore[assignment]
+    """Erases an owner's entries from the journal, so that no conversation keeps the memories that it
+    was given. It fails with JOURNAL_UNAVAILABLE if that can't be confirmed.
     """
 
 class ContextAssemblyServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -104,6 +112,16 @@ class ContextAssemblyServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_context_pb2.PrepareChatResponse, _abc.Awaitable[_context_pb2.PrepareChatResponse]]:
         """Takes a provider's request body, and returns the body to send instead: with the directive,
         with history fitted to the model's window, and with memories after it.
+        """
+
+    @_abc_1.abstractmethod
+    def Forget(
+        self,
+        request: _context_pb2.ForgetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_context_pb2.ForgetResponse, _abc.Awaitable[_context_pb2.ForgetResponse]]:
+        """Erases an owner's entries from the journal, so that no conversation keeps the memories that it
+        was given. It fails with JOURNAL_UNAVAILABLE if that can't be confirmed.
         """
 
 def add_ContextAssemblyServiceServicer_to_server(servicer: ContextAssemblyServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,209 @@
+"""Finds a conversation's entries, and says where its next one goes.
+
+Clients move cache marks, strip thinking, shorten results and change their system prompt. So a turn
+is known by what was said up to it: users' words, the model's words, and the ids of its calls. A
+turn has two keys. Its first step writes under the request, and its later steps under the model's
+first answer too, where a new conversation with the same opening can't replace it.
+
+Two conversations may differ only in their setup, which is the model and the system prompt. The
+newer then takes the key, and moves the other's entry to a key that includes its setup.
+
+A client that sends only its newest messages changes every key as it goes. So the result of a turn's
+search is also kept under keys that cover no more than the turn's start.
+
+Two people's conversations can be the same, word for word, so every key includes whose it is.
+"""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..errors import field_error
+from ..text import canonical_id, digest
+from .entries import Block, Call, Entry, Memory, decoded, encoded
+
+_TURNS_BACK = (0, 1, 2, 4, 8, 16)  # in case the calls in between did not reach us
+
+
+class Whose(Struct, frozen=True, kw_only=True):
+    org_id: str = ""
+    user_id: str = ""
+    agent_id: str = ""
+    """Only if its memories are looked up."""
+    session_id: str = ""
+    credential: str = ""
+    fixed_memories: str = ""
+    """All of a route's own, which stay for as long as its list is the same."""
+
+    @property
+    def owners(self) -> list[str]:
+        """Those whom `Forget` can name."""
+        ids = {"user": self.user_id, "agent": canonical_id(self.agent_id)}
+        return [_key(canonical_id(self.org_id), kind, one) for kind, one in ids.items() if one]
+
+    @property
+    def keeps_memories(self) -> bool:
+        return bool(self.user_id or self.agent_id or self.fixed_memories)
+
+
+def owners_to_forget(org_id: str, user_id: str, agent_id: str) -> list[str]:
+    if not (owners := Whose(org_id=org_id, user_id=user_id, agent_id=agent_id).owners):
+        raise field_error("user_id", "must be given, or else agent_id")
+    return owners
+
+
+class Turn(Struct, frozen=True):
+    request: int
+    first_answer: int
+    """Where each of them ends, in `Position.said`."""
+    answers: int
+
+
+class Position(Struct, frozen=True):
+    """Where a call stands in its conversation."""
+
+    said: Sequence[bytes]
+    turns: Sequence[Turn]
+    answers: int
+    setup: bytes
+
+
+class Question(Struct, frozen=True):
+    owners: Sequence[str]
+    keys: Sequence[str]
+
+
+class Answer(Struct, frozen=True):
+    values: dict[str, bytes]
+    forgotten: bytes = b""
+    """Changes whenever one of the owners is forgotten."""
+
+
+class Update(Struct, frozen=True):
+    owners: Sequence[str]
+    values: dict[str, bytes]
+    forgotten: bytes
+    """As it was read. If it has changed since, the update holds what should have gone."""
+
+
+class Past(Struct, frozen=True, kw_only=True):
+    """What the journal knows of the calls before this one."""
+
+    is_kept: bool = True
+    """Whether the journal was read, and so will have this call too."""
+    last: Call | None = None
+    """The newest that was found, however long ago."""
+    previous: Call | None = None
+    """The one that got this call's newest answer."""
+    blocks: Sequence[Block] = ()
+    chosen: Sequence[Memory] | None = None
+    """This turn's memories, if an earlier step has chosen them."""
+    tried: Sequence[Memory] = ()
+    """On a turn's first step, those of the same call, if it has come before."""
+    was_edited: bool = False
+    last_change: int = 0
+
+
+NO_PAST = Past(is_kept=False)
+
+
+class Page:
+    """One call's view of the journal."""
+
+    def __init__(
+        self, whose: Whose, position: Position, *, is_observed: bool, is_searched: bool
+    ) -> None:
+        self._position, self._is_observed, self._owners = position, is_observed, whose.owners
+        # A credential may be renewed in mid-conversation, so it is left out if an owner will do.
+        scope = _key(self._owners or whose.credential, whose.session_id, whose.fixed_memories)
+        newest, said, self._keys = len(position.turns) - 1, position.said, dict[int, list[str]]()
+        for number in sorted({max(0, newest - back) for back in _TURNS_BACK} | {0}, reverse=True):
+            turn = position.turns[number]
+            self._keys[number] = _keys(scope, turn, said[: turn.request], said[: turn.first_answer])
+        turn = position.turns[newest]
+        around = said[: turn.request][-2:], said[turn.request - 1 : turn.first_answer]
+        self._search_keys = _keys(f"{scope} search", turn, *around) if is_searched else []
+        keys = [key for each in (*self._keys.values(), self._search_keys) for key in each]
+        self.question = Question(self._owners, keys + [_key(key, position.setup) for key in keys])
+
+    def read(self, answer: Answer) -> Past:
+        self._answer, position = answer, self._position
+        past = self._past()
+        if past.chosen is None and position.turns[-1].answers:
+            searches = filter(None, map(self._entry, self._search_keys))
+            return replace(past, chosen=next((one.chosen for one in searches), None))
+        return past
+
+    def _past(self) -> Past:
+        answer, position = self._answer, self._position
+        found = (next(filter(None, map(self._entry, keys)), None) for keys in self._keys.values())
+        entries, turn = filter(None, found), len(position.turns) - 1
+        if not (nearest := next(entries, None)):
+            return Past(was_edited=bool(answer.forgotten))
+        is_repeat = nearest.turn == turn and not position.turns[turn].answers
+        base = next(entries, nearest) if is_repeat else nearest
+        calls = [call for one in (nearest, base) for call in (one.last, one.before) if call]
+        calls = [call for call in calls if call.answers < position.answers]
+        earlier = max(calls, key=attrgetter("answers", "time"), default=None)
+        was_sent = self._is_observed or not base.is_observed
+        return Past(
+            last=nearest.last,
+            previous=earlier if earlier and earlier.answers == position.answers - 1 else None,
+            blocks=[one for one in base.blocks if was_sent and one.turn < turn + (not is_repeat)],
+            chosen=base.chosen if was_sent and base.turn == turn and not is_repeat else None,
+            tried=nearest.chosen or () if is_repeat and nearest.setup == position.setup else (),
+            was_edited=earlier.is_edited
+            if earlier
+            else nearest.was_edited and position.answers > 0,
+            last_change=earlier.last_change if earlier else 0,
+        )
+
+    def write(
+        self, past: Past, call: Call, blocks: Sequence[Block], chosen: Sequence[Memory] | None
+    ) -> Update:
+        position = self._position
+        # Only a turn's second step looks for its first step's entry before its own.
+        own = -1 if position.turns[-1].answers == 1 else 0
+        key = self._keys[len(position.turns) - 1][own]
+        entry = Entry(
+            setup=position.setup,
+            turn=len(position.turns) - 1,
+            last=call,
+            before=past.previous,
+            was_edited=past.was_edited,
+            blocks=blocks,
+            chosen=chosen,
+            is_observed=self._is_observed,
+        )
+        values = self._put(key, entry)
+        if self._search_keys and chosen is not None:
+            search = Entry(
+                setup=position.setup, turn=0, last=Call(answers=0, time=0), chosen=chosen
+            )
+            values |= self._put(self._search_keys[own], search)
+        return Update(self._owners, values, self._answer.forgotten)
+
+    def _put(self, key: str, entry: Entry) -> dict[str, bytes]:
+        values, other = {key: encoded(entry)}, decoded(self._answer.values.get(key))
+        if other and other.setup != entry.setup:
+            values[_key(key, other.setup)] = self._answer.values[key]
+        return values
+
+    def _entry(self, key: str) -> Entry | None:
+        values, setup = self._answer.values, self._position.setup
+        if (entry := decoded(values.get(key))) and entry.setup == setup:
+            return entry
+        return decoded(values.get(_key(key, setup))) or entry
+
+
+def _keys(scope: str, turn: Turn, request: Sequence[bytes], answer: Sequence[bytes]) -> list[str]:
+    """A turn's, in the order to look in."""
+    starts = [request, answer][: 1 + bool(turn.answers)]
+    keys = [_key(scope, digest(b"".join(start), 16)) for start in starts]
+    return keys[::-1] if turn.answers > 1 else keys
+
+
+def _key(*parts: object) -> str:
+    return digest(ascii(parts).encode(), 16).hex()

@@ -1,0 +1,129 @@
+"""Two real servers that share a real Redis, well and ill."""
+
+import json
+import re
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import count, pairwise
+
+import pytest
+
+from ibex_context import ScoredMemory
+from ibex_context.client import Client, ServiceError
+from tests.support.conversations import Call, Step, body_of
+from tests.support.servers import PATIENCE, Server, run_cli, scrape, wait_for
+from tests.support.stores import PASSWORD, Redis
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def parts():
+    with ExitStack() as stack:
+        redis = stack.enter_context(Redis())
+        settings = {"journal_url": redis.url, "metrics_addr": "127.0.0.1:0"}
+        servers = [stack.enter_context(Server(**settings)) for _ in range(2)]
+        yield (
+            redis,
+            servers,
+            [stack.enter_context(Client(s.addr, timeout=PATIENCE)) for s in servers],
+        )
+        assert not any(PASSWORD in server.output() for server in servers)
+
+
+def steps(number):
+    """Each turn has two steps."""
+    return [
+        Step("Done.", user=f"Request {n}.") if n % 2 else Step("On.", [Call(f"c{n}", "ok")])
+        for n in range(number)
+    ]
+
+
+def ask(client, user, number, task="Go."):
+    memories = [ScoredMemory("", f"Note {user} {number // 2}.")]
+    result = client.prepare(
+        body_of("openai_chat", task, steps(number)), user_id=user, memories=memories
+    )
+    return result, re.findall(r"Note (\w+) (\d+)", json.dumps(result.body))
+
+
+def test_alternate_calls_extend_each_other_until_either_forgets(parts):
+    redis, servers, clients = parts
+    bodies = [ask(clients[n % 2], "secret", n)[0].body["messages"] for n in range(12)]
+    assert all(new[: len(old)] == old for old, new in pairwise(bodies))
+    assert str(bodies[-1]).count("Note") == 6
+    assert not any(b"secret" in key for key in redis.client.scan_iter())
+    assert run_cli("forget", "--user-id", "secret", "--addr", servers[0].addr).returncode == 0
+    assert [key.split(b":")[2] for key in redis.client.scan_iter()] == [b"forgotten"]
+    assert ask(clients[1], "secret", 12)[1] == [("secret", "6")]
+
+
+def test_a_call_with_1000_turns_takes_two_round_trips(parts):
+    redis, _, (client, _) = parts
+    ask(client, "ana", 1998)
+    with redis.client.monitor() as monitor:
+        _, notes = ask(client, "ana", 2000)
+        redis.client.echo("end")
+        sent = []
+        while (one := monitor.next_command())["command"] != "ECHO end":
+            sent += [one["command"].split()[0]] * (one["client_type"] != "lua")
+    assert (sent.count("EVAL"), len(notes)) == (2, 2)
+    assert set(sent) <= {"EVAL", "HELLO", "AUTH", "CLIENT"}  # those are the test's own
+
+
+def test_no_call_fails_while_redis_is_stalled_killed_emptied_and_full(parts):
+    redis, servers, clients = parts
+    stop, outcomes = threading.Event(), []
+
+    def converse(user):
+        for task in count():
+            for number in range(8):
+                result, notes = ask(clients[number % 2], user, number, f"Task {task}.")
+                assert (user, str(number // 2)) in notes
+                assert {name for name, _ in notes} == {user}
+                outcomes.append((list(result.degraded_sources), len(notes) > 1))
+                if stop.is_set():
+                    return
+
+    def wait_for_many(outcome):
+        start = len(outcomes)
+        wait_for(lambda: outcomes[start:].count(outcome) > 30 or any(t.done() for t in talks))
+
+    well, ill = ([], True), (["journal"], False)
+    with ThreadPoolExecutor(6) as pool:
+        talks = [pool.submit(converse, f"user{n}") for n in range(6)]
+        try:
+            for event, outcome in [
+                (int, well),
+                (lambda: redis.process.send_signal(signal.SIGSTOP), ill),
+                (lambda: redis.process.send_signal(signal.SIGCONT), well),
+                (redis.stop, ill),
+                (redis.start, well),
+                (lambda: redis.client.flushall(), well),
+                (lambda: redis.client.config_set("maxmemory", 1), ill),
+            ]:
+                event()
+                wait_for_many(outcome)
+        finally:
+            stop.set()
+        assert [talk.result() for talk in talks] == [None] * 6
+    assert scrape(servers[0])['ibex_context_lookups_total{outcome="timeout",source="journal"}']
+    clients[0].forget(user_id="user0")  # even when it is full
+
+
+def test_forget_fails_if_redis_cannot_confirm_it(parts):
+    parts[0].process.kill()
+    with pytest.raises(ServiceError, match="UNAVAILABLE: JOURNAL_UNAVAILABLE"):
+        parts[2][0].forget(user_id="ana")
+
+
+def test_with_no_hours_nothing_is_stored():
+    with (
+        Redis() as redis,
+        Server(journal_url=redis.url, journal_hours=0) as server,
+        Client(server.addr, timeout=PATIENCE) as client,
+    ):
+        assert [len(ask(client, "ana", number)[1]) for number in range(4)] == [1] * 4
+        assert redis.client.keys() == []
