@@ -10,6 +10,9 @@ services:
       IBEX_CONTEXT_WORKERS: "2" # mem_limit is for two
       IBEX_CONTEXT_METRICS_ADDR: 0.0.0.0:9093
       IBEX_CONTEXT_ROUTES_FILE: /etc/ibex-context/routes.toml
+      IBEX_CONTEXT_JOURNAL_URL: redis://journal:6379
+    networks: [default, journal]
+    depends_on: [journal]
     volumes:
       - ./envoy:/etc/ibex-context:ro # the folder, since an editor may replace the file
     ports:
@@ -21,6 +24,16 @@ services:
     mem_limit: 1536m
     restart: unless-stopped
     stop_grace_period: 15s
+  journal: # it holds users' memories, so only the server can reach it, and it saves nothing
+    image: valkey/valkey:9-alpine
+    command: [valkey-server, --save, "", --maxmemory, 256mb, --maxmemory-policy, allkeys-lru]
+    networks: [journal]
+    user: valkey
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: [no-new-privileges:true]
+    mem_limit: 384m
+    restart: unless-stopped
   envoy:
     image: envoyproxy/envoy:v1.40-latest
     entrypoint: # Envoy sends the first of the tokens, without the white space around it
@@ -42,3 +55,5 @@ services:
     cap_drop: [ALL]
     security_opt: [no-new-privileges:true]
     restart: unless-stopped
+networks:
+  journal: { internal: true }

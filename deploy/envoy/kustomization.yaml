@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - ../kubernetes
   - kubernetes/service.yaml
+  - kubernetes/journal.yaml
 patches:
   - path: kubernetes/deployment.yaml
   - path: kubernetes/autoscaler.yaml

@@ -3,13 +3,17 @@
     pip install -r requirements.txt
     python store.py FOLDER [PORT]
 
-POST /memories takes {"user_id": …, "content": …}, with an "org_id" if your calls have one. POST
-/search is what ibex-context calls. It listens on loopback, and wants IBEX_CONTEXT_MEMORY_API_TOKEN
-as a bearer token if that is set.
+POST /memories takes {"user_id": …, "content": …}, and POST /delete a "memory_id" in place of the
+content. Add an "org_id" if your calls have one. POST /search is what ibex-context calls. It listens
+on loopback, and wants IBEX_CONTEXT_MEMORY_API_TOKEN as a bearer token if that is set.
+
+A deleted memory would stay in the conversations that have it, so /delete also calls `Forget`, with
+the `ibex-context` command. That reads IBEX_CONTEXT_GRPC_ADDR and IBEX_CONTEXT_GRPC_SERVICE_TOKEN.
 """
 
 import json
 import os
+import subprocess
 import sys
 from hashlib import sha256
 from hmac import compare_digest
@@ -49,6 +53,15 @@ class Store:
         with self._lock:
             return self._mem0.add(content, user_id=_as_mem0s(org_id, user_id), infer=False)
 
+    def delete(self, user_id: str, memory_id: str, org_id: str = "") -> dict[str, Any]:
+        """It is safe to repeat, as a caller should if `Forget` fails."""
+        with self._lock:
+            if (self._mem0.get(memory_id) or {}).get("user_id") == _as_mem0s(org_id, user_id):
+                self._mem0.delete(memory_id)
+        owner = [f"--org-id={org_id}", f"--user-id={user_id}"]
+        subprocess.run(["ibex-context", "forget", *owner], check=True)
+        return {}
+
     def search(self, user_id: str, query: str, limit: int, org_id: str = "") -> dict[str, Any]:
         whose = {"user_id": _as_mem0s(org_id, user_id)}
         with self._lock:
@@ -66,7 +79,9 @@ class Handler(BaseHTTPRequestHandler):
     store: Store
 
     def do_POST(self) -> None:
-        action = {"/memories": self.store.add, "/search": self.store.search}.get(self.path)
+        store = self.store
+        actions = {"/memories": store.add, "/delete": store.delete, "/search": store.search}
+        action = actions.get(self.path)
         offered = self.headers.get("Authorization", "")
         if TOKEN and not compare_digest(offered.encode(), f"Bearer {TOKEN}".encode()):
             self.send_error(HTTPStatus.UNAUTHORIZED)
@@ -77,6 +92,9 @@ class Handler(BaseHTTPRequestHandler):
                 reply = action(**json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             except (AttributeError, TypeError, ValueError):
                 self.send_error(HTTPStatus.BAD_REQUEST)
+                return
+            except (OSError, subprocess.CalledProcessError):
+                self.send_error(HTTPStatus.BAD_GATEWAY, "deleted, but Forget failed")
                 return
             self.send_response(HTTPStatus.OK)
             self.send_header("Content-Type", "application/json")

@@ -17,6 +17,10 @@ spec:
           env:
             - { name: IBEX_CONTEXT_ROUTES_FILE, value: /etc/ibex-context/routes.toml }
             - { name: IBEX_CONTEXT_DRAIN_SECONDS, value: "125" }
+            - name: JOURNAL_PASSWORD
+              valueFrom:
+                secretKeyRef: { name: ibex-journal, key: password }
+            - { name: IBEX_CONTEXT_JOURNAL_URL, value: "redis://:$(JOURNAL_PASSWORD)@ibex-journal:6379" }
           volumeMounts:
             - { name: routes, mountPath: /etc/ibex-context } # a subPath would never be updated
           resources:

@@ -17,9 +17,9 @@ _CONVERSATIONS = 100_000
 
 
 def main() -> None:
-    with Server(workers=2, log_level="error") as server:
+    with Server(workers=2) as server:
         rows = [["its own", *_fill(server), ""]]
-    with Redis() as redis, Server(workers=2, log_level="error", journal_url=redis.url) as server:
+    with Redis() as redis, Server(workers=2, journal_url=redis.url) as server:
         rows.append(["Redis", *_fill(server), round(redis.client.info()["used_memory"] / 1e6)])
     header = ["journal", "still known", "growth of the main process, MB", "in Redis, MB"]
     table(f"{_CONVERSATIONS:,} conversations", header, rows)

@@ -5,7 +5,9 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.support.conversations import Call, Step, body_of
 from tests.support.envoy import BRIEF, as_the_providers, envoy, with_users
@@ -19,11 +21,12 @@ ANA, BO = "ana@example.com", "Bö Berg"
 
 
 @contextmanager
-def mem0(folder):
+def mem0(folder, server_addr):
     port = free_port()
     command = [TOOLS / "bin/python", ROOT / "examples/mem0-store/store.py", folder, str(port)]
     env = {"FASTEMBED_CACHE_PATH": str(TOOLS / "models"), "HF_HUB_OFFLINE": "1"}
     env |= {"IBEX_CONTEXT_MEMORY_API_TOKEN": TOKEN, "HOME": str(folder)}
+    env |= {"IBEX_CONTEXT_GRPC_ADDR": server_addr, "PATH": str(Path(sys.executable).parent)}
     with subprocess.Popen(command, env=os.environ | env) as process:
         try:
             wait_for(lambda: process.poll() is not None or is_listening(port), seconds=120)
@@ -35,7 +38,15 @@ def mem0(folder):
 def test_each_user_keeps_their_own_memory_while_the_store_changes_stalls_and_stops(tmp_path):
     def remember(user, drink, token=TOKEN):
         memory = {"user_id": user, "content": f"Likes to drink {drink}."}
-        return post(store_url, "/memories", memory, [("authorization", f"Bearer {token}")])[0]
+        status, _, reply = post(
+            store_url, "/memories", memory, [("authorization", f"Bearer {token}")]
+        )
+        ids[drink] = status == 200 and json.loads(reply)["results"][0]["id"]
+        return status
+
+    def delete(user, drink):
+        asked = {"user_id": user, "memory_id": ids[drink]}
+        assert post(store_url, "/delete", asked, [("authorization", f"Bearer {TOKEN}")])[0] == 200
 
     def drinks(user, steps=(), headers=()):
         body = body_of("openai_chat", "What should I drink?", steps) | {"user": ANA}
@@ -44,10 +55,11 @@ def test_each_user_keeps_their_own_memory_while_the_store_changes_stalls_and_sto
         sent[user] = provider.requests[-1][1]["messages"]
         return sorted(re.findall(r"Likes to drink (\w+)", json.dumps(sent[user])))
 
-    sent = {}
+    sent, ids, addr = {}, {}, f"127.0.0.1:{free_port()}"
     with (
-        mem0(tmp_path / "mem0") as (store, store_url),
+        mem0(tmp_path / "mem0", addr) as (store, store_url),
         Server(
+            grpc_addr=addr,
             routes_file=BRIEF,
             memory_search_url=f"{store_url}/search",
             memory_api_token=TOKEN,
@@ -60,6 +72,10 @@ def test_each_user_keeps_their_own_memory_while_the_store_changes_stalls_and_sto
         assert [remember("-", "water"), remember(ANA, "ink", token="no")] == [200, 401]
         assert drinks("*") == drinks(f"{ANA}, {BO}") == []
         assert drinks(None, headers=[("x-ibex-context-user-id", ANA)]) == []
+        assert (remember("cy", "milk"), drinks("cy")) == (200, ["milk"])
+        delete("cy", "coffee")  # which is another's
+        delete("cy", "milk")
+        assert drinks("cy", STEPS[:1]) == []
 
         def changes():
             assert remember(ANA, "cocoa") == 200
@@ -79,5 +95,5 @@ def test_each_user_keeps_their_own_memory_while_the_store_changes_stalls_and_sto
             for user, own in ((ANA, "tea"), (BO, "coffee")):
                 assert drinks(user, STEPS[:count]) == [own]
                 assert not count or sent[user][: len(before[user])] == before[user]
-        assert drinks(ANA) == []  # a new turn, with no store
+        assert drinks(ANA, [*STEPS, Step("Tea.", user="And now?")]) == ["tea"]  # with no store
         assert not re.search("ana@|Berg|drink", server.output())

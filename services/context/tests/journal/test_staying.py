@@ -162,6 +162,12 @@ def test_a_summary_extends_the_last_call_and_gains_none(ask, api):
     assert last.edits
 
 
+def test_with_no_owner_a_summary_has_them_only_if_they_are_the_last_calls(ask):
+    ask(reads(2), "a", user_id="")
+    steps = [*reads(2), Step("Done.", user=COMPACT)]
+    assert [notes_in(ask(steps, name, user_id="")) for name in "ab"] == [["a"], []]
+
+
 def test_forget_takes_them_from_one_owner_alone(ask, library):
     owners = [{"org_id": org, "user_id": user} for org in ("", "acme") for user in ("ana", "bo")]
     for owner in owners:

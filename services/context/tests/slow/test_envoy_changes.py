@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ from itertools import groupby
 
 import pytest
 
-from tests.support.blocks import words
+from tests.support.blocks import result, say, words
 from tests.support.conversations import Call, Step, body_of
 from tests.support.envoy import MODES, as_the_providers, envoy
 from tests.support.http_server import HttpServer, post
+from tests.support.provider import Provider
 from tests.support.servers import Server, scrape, wait_for
 
 pytestmark = pytest.mark.slow
@@ -128,3 +130,48 @@ def test_an_observed_request_goes_on_as_it_came_and_the_log_says_what_would_be(t
         metrics['ibex_context_directives_total{observed="no",result="present",route="default"}']
         == 0
     )
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "later",
+    [
+        'directive = ""',
+        'directive = "D"\nobserve_only = true',
+        'directive = "D"\nobserve_only = true\nmax_input_tokens = 9\non_overflow = "refuse"',
+    ],
+)
+def test_once_we_stop_editing_only_the_earlier_thinking_is_lost(tmp_path, mode, later):
+    body = body_of("anthropic_messages", "Go", tools=1, model="claude-opus-5-5")
+    routes = ConfigMap(tmp_path, '[default]\ndirective = "D"')
+    with (
+        Server(routes_file=routes.file) as server,
+        as_the_providers(Provider(100_000, 9)) as provider,
+        envoy(tmp_path, server, provider, mode) as url,
+    ):
+        for step in range(1, 7):
+            if step == 3:
+                routes.write(f"[default]\n{later}")
+                server.logged(event="routes reloaded")
+            status, _, text = post(url, "/v1/messages", body)
+            assert status == 200, text
+            answer = json.loads(text)["content"]
+            results = [result(answer[-1]["id"], f"STEP {step}")]
+            body["messages"] += [say("assistant", answer), say("user", results)]
+            assert post(url, "/v1/messages/count_tokens", body)[0] == 200
+    assert provider.thinking_kept == [0, 1, 0, 1, 2, 3]
+    assert ["system" in sent for _, sent in provider.requests] == [True] * 2 + [False] * 4
+
+
+def test_a_routes_own_memories_stay_until_its_list_changes(tmp_path):
+    def notes(turns):
+        body = body_of("openai_chat", "Hi", [Step("Yes.", user="And?")] * turns)
+        messages = json.loads(post(url, PATH, body)[2])["messages"]
+        return [re.findall(r"Note (\w)", one["content"]) for one in messages[::2]]
+
+    text = '[default]\nmemories = [{{ content = "Note {}." }}]'.format
+    with gateway(tmp_path, text("a")) as (url, server, _, routes):
+        assert [notes(0), notes(1)] == [[["a"]], [["a"], []]]
+        routes.write(text("b"))
+        server.logged(event="routes reloaded")
+        assert notes(2) == [[], [], ["b"]]

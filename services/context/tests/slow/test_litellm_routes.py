@@ -121,7 +121,8 @@ def test_a_call_to_compact_extends_the_last_call(url, provider):
     path, sent = provider.other_calls.pop()
     assert path.endswith("/responses/compact")
     assert json.loads(sent)["instructions"] == DIRECTIVE
-    assert unmarked(json.loads(sent)["input"]) == unmarked(last) + body["input"][-3:]
+    assert unmarked(json.loads(sent)["input"][1:]) == unmarked(last[1:]) + body["input"][-3:]
+    assert b"Memory" not in sent  # it was given a new one, and the last call's had no owner
 
 
 def work(count, size=1000):

@@ -1,10 +1,11 @@
 """Behind the real LiteLLM proxy: whose memories are searched for, and calls that are observed."""
 
 import json
+import re
 
 import pytest
 
-from tests.support.blocks import words
+from tests.support.blocks import result, say, words
 from tests.support.conversations import Call, Step, body_of
 from tests.support.http_server import HttpServer, post
 from tests.support.litellm_proxy import DIRECTIVE, deployment, litellm
@@ -111,3 +112,50 @@ def test_with_the_service_down_thinking_stays_and_the_provider_judges_a_users(tm
                 assert post(url, "/v1/messages", body, headers)[0] == 200
                 assert claude.sent["messages"] == body["messages"]
                 assert ("drop_block" in json.dumps(claude.sent)) == bool(user)
+
+
+WITH_MEMORIES = """
+from ibex_context import ScoredMemory
+from ibex_context.integrations.litellm import ContextHandler
+
+class Handler(ContextHandler):
+    async def memories(self, key, data):
+        return [ScoredMemory("", f"Note {data['user']} {len(data['messages'])}.")]
+
+    async def owner(self, key, data):
+        return data["user"] if data["user"] != "nobody" else None
+
+handler = Handler()
+"""
+
+
+def test_a_handlers_memories_stay_only_with_the_owner_that_it_names(tmp_path):
+    def notes(user, turns):
+        body = body_of("openai_chat", "Hi", [Step("Yes.", user="And?")] * turns, model="m")
+        headers = [("x-test-user", "the key's"), ("x-test-options", "{}")]
+        assert post(url, "/v1/chat/completions", body | {"user": user}, headers)[0] == 200
+        return re.findall(r"Note (\w+ \d)", json.dumps(provider.requests[-1][1]))
+
+    def thinking_read(step, options):
+        headers = [("x-test-options", json.dumps(options))]
+        status, _, text = post(url, "/v1/messages", bound | {"user": "cy"}, headers)
+        assert status == 200, text
+        answer = json.loads(text)["content"]
+        bound["messages"] += [
+            say("assistant", answer),
+            say("user", [result(answer[-1]["id"], f"STEP {step}")]),
+        ]
+        return provider.thinking_kept[-1]
+
+    bound = body_of("anthropic_messages", "Go", tools=1, model="bound")
+    with Provider(100_000, 9) as provider, Server() as server:
+        models = [deployment(provider, "m", "openai/gpt-4o")]
+        models.append(deployment(provider, "bound", "anthropic/claude-opus-5-5"))
+        code = OPERATORS_CODE + WITH_MEMORIES
+        with litellm(tmp_path, provider, models, server, "operators.handler", code, **AUTH) as url:
+            users = ("ana", "bo", "nobody")
+            assert [notes(user, 0) for user in users] == [["ana 1"], ["bo 1"], ["nobody 1"]]
+            second = [["ana 1", "ana 3"], ["bo 1", "bo 3"], ["nobody 3"]]
+            assert [notes(user, 1) for user in users] == second
+            kept = [thinking_read(step, {"observe_only": step > 2}) for step in range(1, 6)]
+            assert kept == [0, 1, 0, 1, 2]

@@ -40,6 +40,14 @@ def test_each_container_finds_its_file_its_token_and_the_other():
     assert service["selector"].items() <= template["metadata"]["labels"].items()
     assert int(env["DRAIN_SECONDS"]["value"]) + 10 < pod["terminationGracePeriodSeconds"]
 
+    journal = parts["Deployment", "ibex-journal"]["spec"]["template"]
+    assert parts["Service", "ibex-journal"]["spec"]["selector"] == journal["metadata"]["labels"]
+    assert journal["spec"]["containers"][0]["env"] == [env["JOURNAL_PASSWORD"]]
+    assert list(env).index("JOURNAL_PASSWORD") < list(env).index(
+        "JOURNAL_URL"
+    )  # or it is not expanded
+    assert "sessionAffinity" not in service
+
 
 @pytest.mark.parametrize("tokens", [f"{TOKEN} , new", f"{TOKEN}\n"])
 def test_envoys_own_commands_send_the_first_token_and_drain(tmp_path, tokens):
