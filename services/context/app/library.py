@@ -14,7 +14,7 @@ from .chat.prepare import ChatPreparer
 from .chat.values import BodyForm, PreparedChat, PrepareRequest, body_as_text, body_like
 from .formatter import ContextFormatter
 from .journal.in_memory import DEFAULT_HOURS, MemoryJournal
-from .journal.keys import Whose, owners_to_forget
+from .journal.owners import Whose, owners_to_forget
 from .markup.memory_tags import DEFAULT_NONCE_BYTES, NonceKey
 from .tokens.models import ModelTable
 from .tokens.models_file import read_models_file

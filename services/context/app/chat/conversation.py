@@ -229,7 +229,7 @@ class Conversation:
                 count += role == "assistant" and not was_answer
                 was_answer = role == "assistant"
             item.answers = count
-        return count - was_answer
+        return count - (was_answer and not self.layout.asks_for_summary)
 
     def _find_request_for_summary(self) -> bool:
         """It comes after the model's last answer, and starts no turn."""

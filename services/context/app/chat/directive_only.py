@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..apis import read_body
-from ..journal.keys import NO_PAST
+from ..journal.page import NO_PAST
 from ..tokens.models import ModelTable, delimiters_of
 from .checking import Essentials
 from .conversation import Conversation

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..apis.body import encode
 from ..formatter import PIECE_BREAK, SECTION_BREAK, ContextFormatter, FormatRequest, Pieces
 from ..journal.entries import Block, Memory
-from ..journal.keys import Past
+from ..journal.page import Past
 from ..markup.memory_tags import NonceKey
 from ..memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory, check_memories
 from ..trimming.room import UNLIMITED, held_for_memories
@@ -185,8 +185,8 @@ class MemoryPlan:
     ) -> list[Block]:
         """The earlier blocks, and those of `own` that they lack. Empty if they have to go."""
         had = [memory for block in earlier for memory in block.memories]
-        ids, contents = {memory[0] for memory in had} - {""}, {memory[1] for memory in had}
-        if any(one.memory_id in ids and one.content not in contents for one in self._competing):
+        by_id, contents = {one[0]: one[1] for one in had if one[0]}, {one[1] for one in had}
+        if any(by_id.get(one.memory_id, one.content) != one.content for one in self._competing):
             return []
         new, turn = [memory for memory in own if memory[1] not in contents], len(self._requests) - 1
         blocks = [block for block in earlier if block.turn < turn]

@@ -11,8 +11,9 @@ from msgspec import structs
 from ..cache import TenantCache
 from ..errors import ContextError, WarningName, too_long
 from ..journal.entries import Call
+from ..journal.exchanges import Update
 from ..journal.in_memory import MemoryJournal
-from ..journal.keys import NO_PAST, Page, Past, Update
+from ..journal.page import NO_PAST, Page, Past
 from ..markup.memory_tags import NonceKey
 from ..messages import MessageEdit
 from ..text import is_blank
@@ -142,7 +143,8 @@ class ChatPreparer:
         breakpoints.add_ahead_of(carried.cached_up_to, move=not plan.stay)
         breakpoints.add_after(trimmed.early_cuts)
         memory_tokens = budget.tokens(conversation) - history_tokens if carried.texts else 0
-        headers = thinking.settle(changes, is_edited=is_edited)
+        stayed = has_memories and request.whose.keeps_memories and len(conversation.requests) > 1
+        headers = thinking.settle(changes, is_edited=is_edited, memories_stayed=stayed)
 
         # 7. Write the body, and check it.
         body = conversation.write()

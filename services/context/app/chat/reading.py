@@ -6,7 +6,7 @@ from ..apis import read_body
 from ..apis.api import Layout
 from ..billing import Billing
 from ..cache import TenantCache
-from ..journal.keys import Page, Position, Turn
+from ..journal.page import Page, Position, Turn
 from ..limits import NO_LIMITS, Limits
 from ..text import digest
 from ..tokens.models import Model, ModelTable

@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 
 from ..apis.claude import Mismatch
-from ..journal.keys import Past
+from ..journal.page import Past
 from .budget import Budget
 from .changes import Changes
 from .conversation import Conversation
@@ -85,18 +85,21 @@ class Thinking:
                     thinking -= thought
         self._remove_up_to(stop)
 
-    def settle(self, changes: Changes | None, *, is_edited: bool) -> Mapping[str, str]:
+    def settle(
+        self, changes: Changes | None, *, is_edited: bool, memories_stayed: bool = False
+    ) -> Mapping[str, str]:
         """Call it once the messages are final. Returns the headers to send."""
         conversation, previous = self._conversation, self._past.previous
         if not (self.is_bound and (is_edited or self.may_be_lost)):
             return {}
-        has_changed, by_client = changes.history_since(previous) if changes and previous else (1, 1)
-        # After a change of the client's own, the provider can tell which blocks still hold.
-        if has_changed and not (by_client and self._can_ask):
+        # What has changed for no known reason is left to the provider, if it will drop blocks.
+        has_changed, is_ours = True, self._mismatch.outcome != "drops" and memories_stayed
+        if changes and previous and not previous.has_rival:
+            has_changed, by_client = changes.history_since(previous)
+            is_ours = not by_client
+        if has_changed and (is_ours or not self._can_ask):
             self._remove_up_to(conversation.answers)
-        self.may_be_lost |= (
-            bool(has_changed) and self._had_any and self._mismatch.outcome == "drops"
-        )
+        self.may_be_lost |= has_changed and self._had_any and self._mismatch.outcome == "drops"
         if not (self._had_any or conversation.layout.may_pause):
             return {}
         for key, value in self._mismatch.fields.items():

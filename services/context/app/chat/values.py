@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ..apis.body import JsonText, as_plain, type_name
 from ..errors import field_error
-from ..journal.keys import Whose
+from ..journal.owners import Whose
 from ..memories import MemoryUsed
 from ..messages import MessageEdit
 from .options import PrepareOptions

@@ -31,6 +31,8 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Whether this call or an earlier one differed from the client's."""
     last_change: int = 0
     """The number of the newest call that changed the history."""
+    has_rival: bool = False
+    """Whether the same request also went out with another body, which may have got the answer."""
 
 
 class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -45,6 +47,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     blocks: Sequence[Block] = ()
     chosen: Sequence[Memory] | None = None
     """The turn's full set, some of which may be in earlier blocks. None if they have no owner."""
+    fixed: bytes = b""
+    """A digest of the route's own list, if they are from that."""
     is_observed: bool = False
     """Whether its blocks are only those that would have been sent."""
 

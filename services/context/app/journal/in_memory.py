@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from threading import Lock
 from typing import NamedTuple
 
-from .keys import Answer, Question, Update
+from .exchanges import Answer, Question, Update
 
 DEFAULT_HOURS = 24
 _MOST_BYTES = 64 * 1024 * 1024

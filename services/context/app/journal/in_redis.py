@@ -11,7 +11,7 @@ from typing import Any
 
 from redis.asyncio import Redis
 
-from .keys import Answer, Question, Update
+from .exchanges import Answer, Question, Update
 
 _PREFIX = "ibex-context:journal:"
 _SHORTEST_MARK_MS = 3_600_000  # longer than any call that is under way

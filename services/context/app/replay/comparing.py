@@ -13,7 +13,7 @@ from ..chat.prepare import ChatPreparer
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason, WarningName
 from ..journal.in_memory import MemoryJournal
-from ..journal.keys import Whose
+from ..journal.owners import Whose
 from ..messages import MessageEdit
 from ..tokens.models import ModelTable
 from ..tokens.prices import Prices, tier_for

@@ -13,7 +13,7 @@ from ..assembly import AssembledContext, AssembleRequest
 from ..chat.options import PrepareOptions
 from ..chat.values import PreparedChat, PrepareRequest
 from ..injection import Injection, InjectRequest, Splice
-from ..journal.keys import owners_to_forget
+from ..journal.owners import owners_to_forget
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, MessageEdit, ToolCall
 from ..service.calls import Codec, Envelope, ForgetRequest, Job, Parcel

@@ -12,7 +12,7 @@ from ..assembly import AssembleRequest
 from ..chat.values import PrepareRequest, Via
 from ..errors import ContextError
 from ..injection import InjectRequest
-from ..journal.keys import Answer, Question, Update
+from ..journal.exchanges import Answer, Question, Update
 from ..sources.lookups import Lookup, LookupKeys, LookupOptions, Source
 from ..telemetry.record import CallRecord, Facts, Ids, Sizes
 from .job_settings import JobSettings

@@ -5,7 +5,8 @@ from msgspec import structs
 from ..chat.conversation import Conversation
 from ..chat.options import placement
 from ..chat.values import PrepareRequest
-from ..journal.keys import Past, Whose
+from ..journal.owners import Whose
+from ..journal.page import Past
 from ..sources.lookups import LookupKeys
 from .calls import Envelope, Job
 

@@ -18,7 +18,7 @@ from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
 from ..gateway.outcomes import needs_directive
 from ..injection import InjectRequest, plan_injection
-from ..journal.keys import NO_PAST
+from ..journal.page import NO_PAST
 from ..markup.memory_tags import NonceKey
 from ..sources.lookups import LookupResult, combine
 from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure, fate_of

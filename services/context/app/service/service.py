@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar, cast
 
 from ..errors import ContextError
-from ..journal.keys import Question, Update
+from ..journal.exchanges import Question, Update
 from ..limits import Limits
 from ..sources.journals import SharedJournal
 from ..sources.lookups import LookupKeys, Source
@@ -84,7 +84,7 @@ class Service:
         self._limits.check("max_message_bytes", len(reply), "reply")
         self._buffers.hold_reply(call, len(reply))
         if result.for_journal:
-            await self._write_journal(call, result.for_journal)
+            await self._write_journal(call, job, result.for_journal)
         return reply
 
     async def _run(self, call: Call, job: Job) -> JobResult:
@@ -99,20 +99,20 @@ class Service:
         return result
 
     async def _read_journal(self, call: Call, job: Job, question: Question) -> None:
-        """If that fails, the job writes nothing either, and the entries stay as they were."""
         journal, seconds = self._stores.journal, _JOURNAL_SHARE * call.time_left()
         assert isinstance(journal, SharedJournal), "our own answers in the middle of the job"
         job.from_journal, call.record.journal = await journal.read(question, seconds)
-        job.has_journal = bool(job.from_journal)
 
-    async def _write_journal(self, call: Call, change: Update | ForgetRequest) -> None:
+    async def _write_journal(self, call: Call, job: Job, change: Update | ForgetRequest) -> None:
         journal = self._stores.journal
         if isinstance(change, ForgetRequest):
             await journal.forget(change.owners)
-        elif isinstance(journal, SharedJournal):
-            call.record.journal = await journal.write(change, _JOURNAL_SHARE * call.time_left())
-        else:
+        elif not isinstance(journal, SharedJournal):
             journal.store.write(change)
+        elif job.from_journal and job.from_journal.is_standby:
+            journal.write_standby(change)
+        else:
+            call.record.journal = await journal.write(change, _JOURNAL_SHARE * call.time_left())
 
     async def _look_up(self, call: Call, keys: LookupKeys) -> None:
         left = call.time_left()

@@ -11,7 +11,7 @@ import sys
 import threading
 
 from ..errors import CommandError
-from ..journal.keys import Answer, Question
+from ..journal.exchanges import Answer, Question
 from .allocator import return_free_memory, unmap_large_blocks_when_freed
 from .operations import Operations
 

@@ -22,7 +22,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import CommandError, ContextError, Reason
-from ..journal.keys import Question
+from ..journal.exchanges import Question
 from ..settings import Settings
 from ..telemetry.logs import log
 from ..telemetry.record import Facts, Failure

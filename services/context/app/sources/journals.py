@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import replace
+
 from ..errors import ContextError, Reason
+from ..journal.exchanges import Answer, Question, Update
 from ..journal.in_memory import MemoryJournal
-from ..journal.keys import Answer, Question, Update
 from .lookups import Lookup, Outcome
 
 if TYPE_CHECKING:
@@ -39,19 +41,35 @@ class OwnJournal:
 
 
 class SharedJournal:
-    """After a time-out no call waits for the store, until it has answered a ping in time."""
+    """After a time-out no call waits for the store, until it has answered a ping in time.
+
+    Meanwhile a standby in memory has the results of searches, so that a turn still makes only one.
+    It is emptied when the store is back, since another replica's `Forget` would not reach it.
+    """
 
     def __init__(self, store: "RedisJournal", *, is_on: bool) -> None:
-        self.is_on, self._store = is_on, store
+        self.is_on, self._store, self._failed_at = is_on, store, 0.0
+        self._standby: MemoryJournal | None = None
         self._probing: asyncio.Task[None] | None = None
 
-    async def read(self, question: Question, seconds: float) -> tuple[Answer | None, Lookup]:
-        return await self._attempt(lambda: self._store.read(question), seconds)
+    async def read(self, question: Question, seconds: float) -> tuple[Answer, Lookup]:
+        answer, lookup = await self._attempt(lambda: self._store.read(question), seconds)
+        if answer:
+            self._standby = None
+            return replace(answer, failed_at=self._failed_at), lookup
+        self._standby = self._standby or MemoryJournal(hours=1)
+        return replace(self._standby.read(question), is_standby=True), lookup
 
     async def write(self, update: Update, seconds: float) -> Lookup:
         return (await self._attempt(lambda: self._store.write(update), seconds))[1]
 
+    def write_standby(self, update: Update) -> None:
+        if self._standby:
+            self._standby.write(update)
+
     async def forget(self, owners: Sequence[str]) -> None:
+        if self._standby:
+            self._standby.forget(owners)
         try:
             await asyncio.wait_for(self._store.forget(owners), _FORGET_SECONDS)
         except Exception as error:
@@ -75,6 +93,8 @@ class SharedJournal:
             self._probing = self._probing or asyncio.create_task(self._probe())
         except Exception as error:
             outcome, detail = "error", type(error).__name__
+        if outcome != "ok":
+            self._failed_at = time.time()
         return result, Lookup("journal", outcome, time.monotonic() - started, detail)
 
     async def _probe(self) -> None:

@@ -113,4 +113,4 @@ def test_codex_with_a_chatgpt_login(tmp_path):
         sent = json.dumps(request.body)
         assert request.path == "/backend-api/codex/responses"
         assert "prompt_cache_breakpoint" not in sent
-        assert ("Likes tea." in sent) == (request.kind == "step")
+        assert sent.count("Likes tea.") == 1

@@ -209,3 +209,34 @@ def test_on_converse_a_message_of_only_stale_thinking_keeps_the_roles_alternatin
     body = {"messages": [hi, say("assistant", [thought]), hi]}
     done = prepare(body, "bedrock_converse", model=MODEL, memories=MEMORIES)
     assert done.body["messages"][1] == say("assistant", [{"text": "[No reply]"}])
+
+
+def answered(prepare, messages, memory, thinking, **options):
+    """The messages with the model's next step, and how many thoughts it read."""
+    body = {"model": MODEL, "max_tokens": 9, "messages": messages, "thinking": thinking}
+    done = prepare(body, API, memories=[ScoredMemory(memory, f"Note {memory}.")], **options)
+    provider, sent = Provider(10_000, steps=1), json.dumps(done.body).encode()
+    status, _, reply = provider.answer("/v1/messages", {"anthropic-beta": BINDING_BETA}, sent)
+    assert status == 200, reply
+    step = [json.loads(reply)["content"][0], use(call := f"c{len(messages)}")]
+    step = [say("assistant", step), say("user", [result(call, "ok")])]
+    return messages + step, provider.thinking_kept[-1]
+
+
+@pytest.mark.parametrize(
+    ("user_id", "kind", "kept"),
+    [("ana", "between_tools", 0), ("ana", "adaptive", 0), ("", "adaptive", 1)],
+)
+def test_a_second_conversation_with_the_same_opening_fails_no_call(prepare, user_id, kind, kept):
+    first, _ = answered(prepare, [HI], "a", {"type": kind}, user_id=user_id)
+    answered(prepare, [HI], "b", {"type": kind}, user_id=user_id)
+    assert answered(prepare, first, "a", {"type": kind}, user_id=user_id)[1] == kept
+
+
+def test_forget_fails_no_call_of_a_client_that_wants_an_error_for_a_mismatch(prepare, library):
+    strict = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "error"}}
+    messages, _ = answered(prepare, [HI], "a", strict, user_id="ana")
+    messages += [say("assistant", "Done."), say("user", "Again.")]
+    messages, _ = answered(prepare, messages, "b", strict, user_id="ana")
+    library.forget(user_id="ana")
+    assert answered(prepare, messages, "b", strict, user_id="ana")[1] == 0

@@ -9,9 +9,9 @@ import pytest
 
 from ibex_context import ScoredMemory
 from ibex_context.journal.entries import Block, Call, Entry, decoded, encoded
+from ibex_context.journal.exchanges import Question, Update
 from ibex_context.journal.in_memory import MemoryJournal
 from ibex_context.journal.in_redis import RedisJournal
-from ibex_context.journal.keys import Question, Update
 from ibex_context.sources.redis_client import redis_at
 from tests.support.conversations import body_of
 from tests.support.stores import Redis
@@ -116,5 +116,5 @@ def test_format_1_is_read_and_is_found_under_the_same_key(library, monkeypatch):
     library.prepare(body_of("openai_chat", "Hi"), memories=[ScoredMemory(*memory)], **owner)
     assert (written[0].owners, list(written[0].values)) == (
         ["a53c2bc9eaf6d1bb73803fa13408b4bc"],
-        ["87b7fced4e04e759fd958ff6cb780fca"],
+        ["811e82b66166f6b7311ebe62da28f82d"],
     )

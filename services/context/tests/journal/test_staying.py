@@ -107,6 +107,11 @@ def test_all_go_at_once_when_one_has_changed(ask):
     assert sorted(notes_in(result)) == ["b", "vegan"]
 
 
+def test_a_memory_has_changed_even_if_another_has_its_new_text(ask):
+    ask([], note("home", content="Note Paris."), note("work", content="Note Lyon."))
+    assert notes_in(ask(turns(1), note("home", content="Note Lyon."))) == ["Lyon"]
+
+
 def test_a_block_goes_with_its_step_and_may_then_come_again(ask):
     steps = [Step(words(400), user=f"Question {n}. {words(200)}") for n in range(1, 14)]
     results = [ask(steps[:n], *["a"] * (n == 1), max_input_tokens=4000) for n in range(13)]
@@ -160,6 +165,23 @@ def test_a_summary_extends_the_last_call_and_gains_none(ask, api):
     assert_each_extends_the_last(api, [last, summary])
     assert (notes_in(summary), summary.edits) == (["a", "b"], last.edits)
     assert last.edits
+
+
+@pytest.mark.parametrize(
+    ("api", "fields", "last"),
+    [
+        ("anthropic_messages", {"compaction": {"type": "summarize"}}, []),
+        ("openai_responses", {}, [{"type": "compaction_trigger"}]),
+    ],
+)
+def test_so_does_one_that_is_asked_for_straight_after_an_answer(ask, prepare, api, fields, last):
+    steps = [Step(words(300), user=f"Question {n}. {words(300)}") for n in range(1, 20)]
+    options = {"user_id": "ana", "max_input_tokens": 4000, "nonce": None}
+    for count in range(len(steps)):
+        before = ask(steps[:count], f"m{count}", **options)
+        body = body_of(api, "Question 0.", [*steps[:count], Step(words(300))], system="Be kind.")
+        summary = prepare(body | fields | {ARRAY[api]: body[ARRAY[api]] + last}, api, **options)
+        assert_each_extends_the_last(api, [before, summary])
 
 
 def test_with_no_owner_a_summary_has_them_only_if_they_are_the_last_calls(ask):

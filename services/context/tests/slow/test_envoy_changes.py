@@ -143,7 +143,8 @@ def test_an_observed_request_goes_on_as_it_came_and_the_log_says_what_would_be(t
 )
 def test_once_we_stop_editing_only_the_earlier_thinking_is_lost(tmp_path, mode, later):
     body = body_of("anthropic_messages", "Go", tools=1, model="claude-opus-5-5")
-    routes = ConfigMap(tmp_path, '[default]\ndirective = "D"')
+    memories = 'memories = [{ content = "Likes tea." }]' * ("observe" not in later)
+    routes = ConfigMap(tmp_path, f'[default]\ndirective = "D"\n{memories}')
     with (
         Server(routes_file=routes.file) as server,
         as_the_providers(Provider(100_000, 9)) as provider,

@@ -12,8 +12,11 @@ import pytest
 
 from ibex_context import ScoredMemory
 from ibex_context.client import Client, ServiceError
+from tests.support.blocks import result, say
 from tests.support.conversations import Call, Step, body_of
-from tests.support.servers import PATIENCE, Server, run_cli, scrape, wait_for
+from tests.support.http_server import HttpServer
+from tests.support.provider import Provider
+from tests.support.servers import PATIENCE, Server, free_port, run_cli, scrape, wait_for
 from tests.support.stores import PASSWORD, Redis
 
 pytestmark = pytest.mark.slow
@@ -43,10 +46,10 @@ def steps(number):
 
 def ask(client, user, number, task="Go."):
     memories = [ScoredMemory("", f"Note {user} {number // 2}.")]
-    result = client.prepare(
+    done = client.prepare(
         body_of("openai_chat", task, steps(number)), user_id=user, memories=memories
     )
-    return result, re.findall(r"Note (\w+) (\d+)", json.dumps(result.body))
+    return done, re.findall(r"Note (\w+) (\d+)", json.dumps(done.body))
 
 
 def test_alternate_calls_extend_each_other_until_either_forgets(parts):
@@ -80,10 +83,10 @@ def test_no_call_fails_while_redis_is_stalled_killed_emptied_and_full(parts):
     def converse(user):
         for task in count():
             for number in range(8):
-                result, notes = ask(clients[number % 2], user, number, f"Task {task}.")
+                done, notes = ask(clients[number % 2], user, number, f"Task {task}.")
                 assert (user, str(number // 2)) in notes
                 assert {name for name, _ in notes} == {user}
-                outcomes.append((list(result.degraded_sources), len(notes) > 1))
+                outcomes.append((list(done.degraded_sources), len(notes) > 1))
                 if stop.is_set():
                     return
 
@@ -127,3 +130,42 @@ def test_with_no_hours_nothing_is_stored():
     ):
         assert [len(ask(client, "ana", number)[1]) for number in range(4)] == [1] * 4
         assert redis.client.keys() == []
+
+
+def test_while_redis_is_down_a_turn_still_searches_once():
+    class Store(HttpServer):
+        def answer(self, *_):
+            results = [{"content": f"Note {next(numbers)}."}]
+            return 200, "application/json", json.dumps({"results": results}).encode()
+
+    numbers, loop = count(), [Step("On.", [Call(f"c{n}", "ok")]) for n in range(3)]
+    calls = [loop[:n] for n in range(4)] + [[*loop, Step("Done.", user="More.")]]
+    with (
+        Store() as store,
+        Server(
+            journal_url=f"redis://127.0.0.1:{free_port()}", memory_search_url=store.url
+        ) as server,
+    ):
+        bodies = (json.dumps(body_of("openai_chat", "Go.", one)) for one in calls)
+        sent = [server.prepare(body=body, user_id="ana").body for body in bodies]
+    assert [re.findall(r"Note (\d)", body) for body in sent] == [["0"]] * 4 + [["1"]]
+
+
+def test_thinking_is_not_trusted_after_a_retry_that_redis_missed(parts):
+    def send(messages, memory):
+        body = {"model": "claude-opus-5-5", "max_tokens": 9, "messages": messages}
+        body["thinking"] = {"type": "between_tools"}
+        memories = [ScoredMemory(memory, f"Note {memory}.")]
+        done = client.prepare(body, api="anthropic_messages", user_id="ana", memories=memories)
+        status, _, reply = provider.answer("/v1/messages", {}, json.dumps(done.body).encode())
+        assert status == 200, reply
+        return json.loads(reply)["content"]
+
+    (redis, _, (client, _)), provider = parts, Provider(10_000, steps=1)
+    send(messages := [say("user", "Hi")], "a")
+    send(messages := [*messages, say("assistant", "Hello."), say("user", "Go.")], "b")
+    redis.process.send_signal(signal.SIGSTOP)
+    answer = send(messages, "b")
+    redis.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: not ask(client, "bo", 0)[0].degraded_sources)
+    send([*messages, say("assistant", answer), say("user", [result(answer[-1]["id"], "ok")])], "b")

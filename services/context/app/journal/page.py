@@ -10,8 +10,6 @@ newer then takes the key, and moves the other's entry to a key that includes its
 
 A client that sends only its newest messages changes every key as it goes. So the result of a turn's
 search is also kept under keys that cover no more than the turn's start.
-
-Two people's conversations can be the same, word for word, so every key includes whose it is.
 """
 
 from collections.abc import Sequence
@@ -20,38 +18,12 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..errors import field_error
-from ..text import canonical_id, digest
+from ..text import digest
 from .entries import Block, Call, Entry, Memory, decoded, encoded
+from .exchanges import Answer, Question, Update
+from .owners import Whose, key_of
 
 _TURNS_BACK = (0, 1, 2, 4, 8, 16)  # in case the calls in between did not reach us
-
-
-class Whose(Struct, frozen=True, kw_only=True):
-    org_id: str = ""
-    user_id: str = ""
-    agent_id: str = ""
-    """Only if its memories are looked up."""
-    session_id: str = ""
-    credential: str = ""
-    fixed_memories: str = ""
-    """All of a route's own, which stay for as long as its list is the same."""
-
-    @property
-    def owners(self) -> list[str]:
-        """Those whom `Forget` can name."""
-        ids = {"user": self.user_id, "agent": canonical_id(self.agent_id)}
-        return [_key(canonical_id(self.org_id), kind, one) for kind, one in ids.items() if one]
-
-    @property
-    def keeps_memories(self) -> bool:
-        return bool(self.user_id or self.agent_id or self.fixed_memories)
-
-
-def owners_to_forget(org_id: str, user_id: str, agent_id: str) -> list[str]:
-    if not (owners := Whose(org_id=org_id, user_id=user_id, agent_id=agent_id).owners):
-        raise field_error("user_id", "must be given, or else agent_id")
-    return owners
 
 
 class Turn(Struct, frozen=True):
@@ -68,24 +40,6 @@ class Position(Struct, frozen=True):
     turns: Sequence[Turn]
     answers: int
     setup: bytes
-
-
-class Question(Struct, frozen=True):
-    owners: Sequence[str]
-    keys: Sequence[str]
-
-
-class Answer(Struct, frozen=True):
-    values: dict[str, bytes]
-    forgotten: bytes = b""
-    """Changes whenever one of the owners is forgotten."""
-
-
-class Update(Struct, frozen=True):
-    owners: Sequence[str]
-    values: dict[str, bytes]
-    forgotten: bytes
-    """As it was read. If it has changed since, the update holds what should have gone."""
 
 
 class Past(Struct, frozen=True, kw_only=True):
@@ -117,7 +71,8 @@ class Page:
     ) -> None:
         self._position, self._is_observed, self._owners = position, is_observed, whose.owners
         # A credential may be renewed in mid-conversation, so it is left out if an owner will do.
-        scope = _key(self._owners or whose.credential, whose.session_id, whose.fixed_memories)
+        scope = key_of(self._owners or whose.credential, whose.session_id)
+        self._fixed = digest(whose.fixed_memories.encode()) if whose.fixed_memories else b""
         newest, said, self._keys = len(position.turns) - 1, position.said, dict[int, list[str]]()
         for number in sorted({max(0, newest - back) for back in _TURNS_BACK} | {0}, reverse=True):
             turn = position.turns[number]
@@ -126,11 +81,11 @@ class Page:
         around = said[: turn.request][-2:], said[turn.request - 1 : turn.first_answer]
         self._search_keys = _keys(f"{scope} search", turn, *around) if is_searched else []
         keys = [key for each in (*self._keys.values(), self._search_keys) for key in each]
-        self.question = Question(self._owners, keys + [_key(key, position.setup) for key in keys])
+        self.question = Question(self._owners, keys + [key_of(key, position.setup) for key in keys])
 
     def read(self, answer: Answer) -> Past:
         self._answer, position = answer, self._position
-        past = self._past()
+        past = NO_PAST if answer.is_standby else self._past()
         if past.chosen is None and position.turns[-1].answers:
             searches = filter(None, map(self._entry, self._search_keys))
             return replace(past, chosen=next((one.chosen for one in searches), None))
@@ -147,16 +102,17 @@ class Page:
         calls = [call for one in (nearest, base) for call in (one.last, one.before) if call]
         calls = [call for call in calls if call.answers < position.answers]
         earlier = max(calls, key=attrgetter("answers", "time"), default=None)
-        was_sent = self._is_observed or not base.is_observed
+        was_sent = (self._is_observed or not base.is_observed) and base.fixed == self._fixed
+        if earlier and earlier.time < answer.failed_at:  # it may have been retried unrecorded
+            earlier = replace(earlier, has_rival=True)
+        was_edited = earlier.is_edited if earlier else nearest.was_edited and position.answers > 0
         return Past(
             last=nearest.last,
             previous=earlier if earlier and earlier.answers == position.answers - 1 else None,
             blocks=[one for one in base.blocks if was_sent and one.turn < turn + (not is_repeat)],
             chosen=base.chosen if was_sent and base.turn == turn and not is_repeat else None,
             tried=nearest.chosen or () if is_repeat and nearest.setup == position.setup else (),
-            was_edited=earlier.is_edited
-            if earlier
-            else nearest.was_edited and position.answers > 0,
+            was_edited=was_edited,
             last_change=earlier.last_change if earlier else 0,
         )
 
@@ -167,8 +123,15 @@ class Page:
         # Only a turn's second step looks for its first step's entry before its own.
         own = -1 if position.turns[-1].answers == 1 else 0
         key = self._keys[len(position.turns) - 1][own]
+        if (other := self._entry(key)) and (other.setup, other.last.answers) == (
+            position.setup,
+            call.answers,
+        ):
+            differs = other.last.digests.get("sent") != call.digests["sent"]
+            call = replace(call, has_rival=differs or other.last.has_rival)
         entry = Entry(
             setup=position.setup,
+            fixed=self._fixed,
             turn=len(position.turns) - 1,
             last=call,
             before=past.previous,
@@ -177,7 +140,7 @@ class Page:
             chosen=chosen,
             is_observed=self._is_observed,
         )
-        values = self._put(key, entry)
+        values = {} if self._answer.is_standby else self._put(key, entry)
         if self._search_keys and chosen is not None:
             search = Entry(
                 setup=position.setup, turn=0, last=Call(answers=0, time=0), chosen=chosen
@@ -188,22 +151,18 @@ class Page:
     def _put(self, key: str, entry: Entry) -> dict[str, bytes]:
         values, other = {key: encoded(entry)}, decoded(self._answer.values.get(key))
         if other and other.setup != entry.setup:
-            values[_key(key, other.setup)] = self._answer.values[key]
+            values[key_of(key, other.setup)] = self._answer.values[key]
         return values
 
     def _entry(self, key: str) -> Entry | None:
         values, setup = self._answer.values, self._position.setup
         if (entry := decoded(values.get(key))) and entry.setup == setup:
             return entry
-        return decoded(values.get(_key(key, setup))) or entry
+        return decoded(values.get(key_of(key, setup))) or entry
 
 
 def _keys(scope: str, turn: Turn, request: Sequence[bytes], answer: Sequence[bytes]) -> list[str]:
     """A turn's, in the order to look in."""
     starts = [request, answer][: 1 + bool(turn.answers)]
-    keys = [_key(scope, digest(b"".join(start), 16)) for start in starts]
+    keys = [key_of(scope, digest(b"".join(start), 16)) for start in starts]
     return keys[::-1] if turn.answers > 1 else keys
-
-
-def _key(*parts: object) -> str:
-    return digest(ascii(parts).encode(), 16).hex()
