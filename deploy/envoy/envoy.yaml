@@ -162,7 +162,7 @@ static_resources:
                   - name: envoy.filters.http.ext_proc
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
-                      grpc_service:
+                      grpc_service: &context
                         envoy_grpc: { cluster_name: context }
                         initial_metadata:
                           - key: x-ibex-context-service-token
@@ -171,14 +171,58 @@ static_resources:
                       status_on_error: { code: ServiceUnavailable }
                       message_timeout: 85s # ibex-context answers within 12 seconds, and 2 more for each MB
                       request_attributes: [xds.route_name]
+                      metadata_options: { receiving_namespaces: { untyped: [ibex.context] } }
                       processing_mode:
                         request_header_mode: SEND
                         request_body_mode: BUFFERED
                         response_header_mode: SEND
                         response_body_mode: NONE
+                  # Sets a copy of each prepared call's response aside, as it passes, for the access log.
+                  # Of plain events it keeps only the first and the last that have usage.
+                  - name: envoy.filters.http.lua
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+                      default_source_code:
+                        inline_string: |
+                          function envoy_on_response(handle)
+                            local metadata, headers = handle:streamInfo():dynamicMetadata(), handle:headers()
+                            if not metadata:get("ibex.context") or headers:get(":status") ~= "200" then return end
+                            local encoding, kind = headers:get("content-encoding") or "", headers:get("content-type") or ""
+                            local is_plain_events = encoding == "" and kind:find("event-stream", 1, true)
+                            local parts, room, rest = 0, 8000000, ""
+                            local function keep(number, data)
+                              parts = number
+                              handle:streamInfo():dynamicMetadata():set("ibex.context", tostring(number), handle:base64Escape(data))
+                            end
+                            metadata:set("ibex.context", "encoding", encoding)
+                            for chunk in handle:bodyChunks() do
+                              local data, start = rest .. chunk:getBytes(0, chunk:length()), 1
+                              if #data > room then return end
+                              if is_plain_events then
+                                for stop in data:gmatch("()\n") do
+                                  local line = data:sub(start, stop)
+                                  if line:find('"usage%a*"%s*:%s*{') then keep(math.min(parts + 1, 2), line) end
+                                  start = stop + 1
+                                end
+                                rest = data:sub(start)
+                              else
+                                keep(parts + 1, data)
+                                room = room - #data - 50
+                              end
+                            end
+                          end
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                access_log: # tells ibex-context what each call cost, once its response has ended
+                  - name: envoy.access_loggers.http_grpc
+                    filter:
+                      metadata_filter:
+                        matcher: { filter: ibex.context, path: [{ key: receipt }], value: { present_match: true } }
+                        match_if_key_not_found: false
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.access_loggers.grpc.v3.HttpGrpcAccessLogConfig
+                      common_config: { log_name: usage, grpc_service: *context, buffer_flush_interval: 0.25s }
 
   clusters:
     - name: context

@@ -51,3 +51,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A call met a bug, or its worker died. The log line has the place.
+      - alert: IbexContextCacheHitRateFell
+        expr: |
+          sum by (route) (rate(ibex_context_billed_tokens_total{kind="cache_read"}[30m]))
+            / sum by (route) (rate(ibex_context_billed_tokens_total{kind!="output"}[30m]))
+          < 0.7 * sum by (route) (rate(ibex_context_billed_tokens_total{kind="cache_read"}[1d]))
+            / sum by (route) (rate(ibex_context_billed_tokens_total{kind!="output"}[1d]))
+          and sum by (route) (increase(ibex_context_billed_tokens_total{kind!="output"}[30m])) > 1e6
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Route {{ $labels.route }} reads far less from the prompt cache than in the last day. `ibex-context report` ranks the causes.

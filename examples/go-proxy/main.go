@@ -1,4 +1,5 @@
-// A reverse proxy in front of one provider. It sends each chat request through PrepareChat.
+// A reverse proxy in front of one provider. It sends each chat request through PrepareChat,
+// and reports what the provider billed for it.
 package main
 
 import (
@@ -69,17 +70,24 @@ func (p proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	r.Body = io.NopCloser(bytes.NewBufferString(reply.Body))
 	r.ContentLength = int64(len(reply.Body))
-	p.provider.ServeHTTP(w, r)
+	r.Header.Del("Accept-Encoding") // Go then asks for gzip itself, and gives us plain text
+	response := &copier{ResponseWriter: w}
+	defer func() { go p.report(reply.Receipt, response) }() // even if the client has hung up
+	p.provider.ServeHTTP(response, r)
 }
 
 func (p proxy) prepare(ctx context.Context, api string, body []byte) (*contextv1.PrepareChatResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, *deadline)
+	ctx, cancel := forService(ctx)
 	defer cancel()
+	request := &contextv1.PrepareChatRequest{Api: api, Body: string(body), Directive: directive}
+	return p.client.PrepareChat(ctx, request, grpc.MaxCallRecvMsgSize(2*maxBodyBytes))
+}
+
+func forService(ctx context.Context) (context.Context, context.CancelFunc) {
 	if token := os.Getenv("IBEX_CONTEXT_GRPC_SERVICE_TOKEN"); token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "x-ibex-context-service-token", token)
 	}
-	request := &contextv1.PrepareChatRequest{Api: api, Body: string(body), Directive: directive}
-	return p.client.PrepareChat(ctx, request, grpc.MaxCallRecvMsgSize(2*maxBodyBytes))
+	return context.WithTimeout(ctx, *deadline)
 }
 
 // refuse fails closed, so that no request reaches the provider without its directive.

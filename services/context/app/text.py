@@ -5,6 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -20,6 +21,15 @@ def canonical(name: str) -> str:
 def canonical_id(value: str) -> str:
     """Only a UUID is known to be the same id in any case."""
     return value.lower() if UUID.fullmatch(value) else value
+
+
+def is_id(value: str) -> bool:
+    return bool(_ID.fullmatch(value))
+
+
+def as_id(value: str) -> str:
+    """A caller's id is reported only if it looks like one."""
+    return value if not value or is_id(value) else "(not an id)"
 
 
 def has_lone_surrogate(text: str) -> bool:
@@ -43,6 +53,10 @@ def read_utf8(file: Path) -> str:
         return file.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{file.name} is in another encoding. Save it as UTF-8") from None
+
+
+def directive_digest(directive: str) -> str:
+    return digest(directive.encode(), 6).hex()
 
 
 def digest(data: bytes, size: int = 8) -> bytes:

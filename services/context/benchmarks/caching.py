@@ -17,8 +17,8 @@ from matplotlib import pyplot
 from benchmarks import workload
 from benchmarks.litellm_peer import litellm, remember_counts
 from benchmarks.measuring import table
+from ibex_context.billing.usage import Usage
 from ibex_context.replay.prompt_cache import PromptCache
-from ibex_context.replay.usage import Usage
 from tests.support.conversations import MODELS, Step, body_of
 from tests.support.provider_rules import problems
 from tests.support.servers import ROOT

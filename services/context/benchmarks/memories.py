@@ -11,8 +11,8 @@ from functools import partial
 from benchmarks import workload
 from benchmarks.measuring import table
 from ibex_context import ContextAssembler, ScoredMemory
+from ibex_context.billing.usage import Usage
 from ibex_context.replay.prompt_cache import PromptCache
-from ibex_context.replay.usage import Usage
 from ibex_context.tokens.prices import tier_for
 from tests.support.conversations import MODELS, Step, body_of
 from tests.support.llama_server import QWEN_2, tiny_server

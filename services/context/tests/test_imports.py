@@ -20,7 +20,7 @@ CORE = [
     {"billing"},
     {"assembly", "chat"},
     {"library", "gateway"},
-    {"replay"},
+    {"replay", "report"},
     {"__init__"},
 ]
 SERVER = [{"settings"}, {"sources"}, {"telemetry"}, {"service"}, {"rpc"}]

@@ -87,6 +87,7 @@ class AnthropicMessages(Api):
     )
     reply_keys = ("max_tokens",)
     tool_keys = ("tools", "tool_choice", "output_config", "output_format")
+    setting_paths = ("tool_choice", "thinking", "output_config.effort")
     other_keys = (
         *("thinking", "thread", "container", CLAUDE_BREAKPOINT, "context_management"),
         *("compaction", "anthropic_version", claude.BETAS),

@@ -82,6 +82,8 @@ class Api(ABC):
     tool_keys: tuple[str, ...]
     """The keys that decide what the tools cost."""
     other_keys: tuple[str, ...]
+    setting_paths: tuple[str, ...]
+    """The choice of tool, thinking and effort. A change in one of them costs the prompt cache."""
     sdk_names: ClassVar[Mapping[str, str]] = {}
     """The keyword by which its SDK takes a key, where the two differ. We only read those keys."""
     part_keys: tuple[str, ...] = ("content",)

@@ -144,6 +144,11 @@ class BedrockConverse(Api):
     paths = (r"/model/(?P<model>.+)/converse(-stream)?",)
     reply_keys = ()
     tool_keys = ("toolConfig", "outputConfig")
+    setting_paths = (
+        "toolConfig.toolChoice",
+        f"{_MODEL_FIELDS}.thinking",
+        f"{_MODEL_FIELDS}.output_config.effort",
+    )
     other_keys = ("inferenceConfig", _MODEL_FIELDS)
     vocabulary = Vocabulary(
         untyped={

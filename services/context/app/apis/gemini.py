@@ -167,6 +167,10 @@ class Gemini(Api):
     paths = (r"/(?P<model>[^/]+):(stream)?generateContent",)
     reply_keys = ()
     tool_keys = ("tools", *_TOOL_CONFIG, *_CONFIG)
+    setting_paths = (
+        *_TOOL_CONFIG,
+        *(f"{a}.{b}" for a in _CONFIG for b in _spellings("thinkingConfig")),
+    )
     other_keys = _CACHED
     sdk_names: ClassVar = {_CONFIG[0]: "config"}
     part_keys = ("parts",)

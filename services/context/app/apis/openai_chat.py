@@ -45,6 +45,13 @@ class OpenAIChat(OpenAIApi):
     paths = (r"(/deployments/(?P<deployment>[^/]+))?/chat/completions",)
     reply_keys = ("max_completion_tokens", "max_tokens")
     tool_keys = ("tools", "functions", "tool_choice", "response_format")
+    setting_paths = (
+        "tool_choice",
+        "thinking",
+        "reasoning_effort",
+        "reasoning",
+        "output_config.effort",
+    )
     other_keys = (
         "thinking",
         "reasoning_effort",

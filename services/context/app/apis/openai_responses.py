@@ -53,6 +53,7 @@ class OpenAIResponses(OpenAIApi):
     paths = (r"/responses(?P<summary>/compact)?",)
     reply_keys = ("max_output_tokens",)
     tool_keys = ("tools", "tool_choice", "text")
+    setting_paths = ("tool_choice", "reasoning.effort")
     other_keys = (
         *("reasoning", "prompt_cache_options", CLAUDE_BREAKPOINT),
         *("previous_response_id", "conversation", "context_management", "truncation"),

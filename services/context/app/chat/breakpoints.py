@@ -28,6 +28,7 @@ class Breakpoints:
         self._may_need_any = model.is_unknown or model.family.caching != "prefix"
         self._were_asked_for = options.get("cache_breakpoints", False)
         self._body_had_any = self._count() > in_tools
+        self._had_own = self._has_any()
 
     def are_lacking(self, has_memories: bool) -> bool:
         """Whether some were asked for, or the body's own should move, and none can be set."""
@@ -35,6 +36,10 @@ class Breakpoints:
         should_move = has_memories and has_own and self._family.caching == "explicit"
         is_needed = self._may_need_any and (self._were_asked_for or should_move)
         return self._caching == "prefix" and bool(is_needed)
+
+    @property
+    def are_all_ours(self) -> bool:
+        return self._has_any() and not self._had_own
 
     def arrange(self, end: Item | None = None) -> None:
         """`end` is the item that memories will end, for this call alone."""
@@ -149,12 +154,25 @@ class Breakpoints:
         return taken
 
 
-def cache_costs(conversation: Conversation, model: Model) -> CacheCosts:
-    """For this body, whose last breakpoint sets the lifetime of what it writes."""
+def cache_lifetime(conversation: Conversation) -> int:
+    """In seconds, of what this body writes to Claude's cache. Others don't promise an end."""
+    is_marked = any(item.outline.breakpoints for item in conversation.items)
+    if conversation.family.vendor != "anthropic" or not (
+        is_marked or conversation.layout.breakpoint
+    ):
+        return 0
+    return 3600 if _is_long_lived(conversation) else 300
+
+
+def _is_long_lived(conversation: Conversation) -> bool:
+    """The last breakpoint decides."""
     marked = [item for item in conversation.items if item.outline.breakpoints][-1:]
     points = find(Breakpoint, (part for item in marked for part in conversation.read(item).parts))
-    is_long = conversation.layout.long_cache or any(is_long_lived(p.value) for p in points[-1:])
-    read, write = cache_ratios(model.prices, is_long=is_long)
+    return conversation.layout.long_cache or any(is_long_lived(p.value) for p in points[-1:])
+
+
+def cache_costs(conversation: Conversation, model: Model) -> CacheCosts:
+    read, write = cache_ratios(model.prices, is_long=_is_long_lived(conversation))
     if (family := conversation.family).caching == "prefix":
         return CacheCosts(read, write, "the edit")
     can_mark_cuts = conversation.api.caching(family) != "prefix"

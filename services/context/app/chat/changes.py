@@ -1,14 +1,22 @@
 """Compares a call with an earlier one of its conversation, by digests of their parts."""
 
+import time
 from collections.abc import Iterable
+from functools import reduce
 
+import msgspec
+
+from ..apis.body import inner
+from ..billing.receipts import CacheBreak
 from ..journal.entries import Call
+from ..journal.page import Past
 from ..text import digest
 from .conversation import Conversation, Item
 from .placing import Place
 from .values import PrepareRequest
 
 _CLIENTS = ("tools", "system", "history")
+_CAUSES: tuple[CacheBreak, ...] = ("model", "tools", "directive", "system", "settings", "history")
 
 
 class Changes:
@@ -16,11 +24,13 @@ class Changes:
 
     def __init__(self, conversation: Conversation, tools: bytes, request: PrepareRequest) -> None:
         self._conversation, self._opening = conversation, len(conversation.opening)
-        self._as_sent = _exact(conversation.items)
+        self._as_sent, options = _exact(conversation.items), request.options
+        directive = options.get("directive") and (options["directive"], options.get("mode") or "")
         self._whole = {
             "model": digest((request.model or conversation.layout.model).encode()),
             "tools": tools,
-            "directive": digest((request.options.get("directive") or "").encode()),
+            "directive": digest(ascii(directive or "").encode()),
+            "settings": digest(_settings(conversation)),
         }
         self._memories: list[tuple[int, bytes]] = []
 
@@ -41,15 +51,31 @@ class Changes:
             "sent": _up_to(answers, _exact(self._conversation.items)),
         }
 
-    def since(self, call: Call) -> list[str]:
-        """The parts that differ."""
-        own = self.digests(call.answers)
-        return [name for name in own if own[name] != call.digests.get(name)]
-
     def history_since(self, call: Call) -> tuple[bool, bool]:
         """Whether what the model reads has changed, and whether the client has changed it."""
-        parts = self.since(call)
+        parts = self._since(call)
         return "sent" in parts or "tools" in parts, any(name in parts for name in _CLIENTS)
+
+    def cache_break(self, past: Past, *, is_cut: bool = False) -> CacheBreak:
+        """`is_cut`: trimming has just moved, and has taken any memories with their steps."""
+        if not (last := past.last):
+            return "first" if past.is_new else "unknown"
+        if last.lifetime and time.time() - last.time > last.lifetime:
+            return "expired"
+        if (parts := self._since(last)).isdisjoint(["model", "tools", "settings", "sent"]):
+            return ""
+        ours: CacheBreak = "memories" if "memories" in parts and not is_cut else "trimming"
+        return next((cause for cause in _CAUSES if cause in parts), ours)
+
+    def _since(self, call: Call) -> set[str]:
+        own = self.digests(call.answers)
+        return {name for name in own if own[name] != call.digests.get(name)}
+
+
+def _settings(conversation: Conversation) -> bytes:
+    paths = (path.split(".") for path in conversation.api.setting_paths)
+    values = [reduce(inner, rest, conversation.body.get(key)) for key, *rest in paths]
+    return msgspec.json.encode(values, order="sorted")
 
 
 def _exact(items: Iterable[Item]) -> list[tuple[int, bytes]]:

@@ -62,6 +62,8 @@ class Carried(NamedTuple):
     """These two are for the journal."""
     cached_up_to: list[Item]
     """The requests ahead of which the prompt cache will be, or now is, read."""
+    added: Sequence[str] = ()
+    """The ids of those that the last call is not known to have had."""
 
 
 class MemoryPlan:
@@ -136,7 +138,9 @@ class MemoryPlan:
             is_kept = self._request.memories_looked_up and self._request.whose.keeps_memories
             ahead = [place.item, *self._requests[:-1][-1:]] if place.item and own else []
             used, ahead = self._account(blocks, own_room), ahead * (place.placement == "turn")
-            return Carried(texts, used, [], own if is_kept else None, ahead)
+            return Carried(
+                texts, used, [], own if is_kept else None, ahead, [one[0] for one in own]
+            )
         earlier = self._earlier_blocks()
         blocks = self._extended(earlier, own, room - slack, slack) or blocks
         places = [Place("turn", self._requests[block.turn]) for block in blocks]
@@ -147,6 +151,7 @@ class MemoryPlan:
             blocks,
             offer.stored(self._wanted),
             [self._requests[number] for number in oldest],
+            [one[0] for block in blocks if block not in earlier for one in block.memories],
         )
 
     def _room(self, binds_thinking: bool) -> tuple[int, int, int | None]:

@@ -58,6 +58,7 @@ class ServerOptions(OwnerOptions, total=False):
     skip_hot_memories: Annotated[bool, "don't fetch the agent's hot memories"]
     skip_cold_memories: Annotated[bool, "don't search for memories"]
     directive_version_id: Annotated[str, "fail if there is no directive"]
+    team: Annotated[str, "a label for costs"]
     request_id: Annotated[str, "logged and echoed"]
 
 

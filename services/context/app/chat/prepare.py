@@ -1,16 +1,15 @@
 """One PrepareChat call, stage by stage. The files beside this one do the work."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import structs
 
+from ..billing.receipts import Receipt
 from ..cache import TenantCache
 from ..errors import ContextError, WarningName, too_long
-from ..journal.entries import Call
 from ..journal.exchanges import Update
 from ..journal.in_memory import MemoryJournal
 from ..journal.page import NO_PAST, Page, Past
@@ -19,9 +18,9 @@ from ..messages import MessageEdit
 from ..text import is_blank
 from ..tokens.models import ModelTable
 from ..trimming.room import UNLIMITED, until_it_fits
+from .accounts import Account, Accountant
 from .breakpoints import Breakpoints
 from .budget import overflow_of
-from .changes import Changes
 from .checking import Essentials
 from .clearing import Clearer
 from .conversation import Item
@@ -36,9 +35,17 @@ from .thinking import Thinking
 from .values import PreparedChat, PrepareRequest
 
 
+class Finished(NamedTuple):
+    result: PreparedChat[bytes]
+    receipt: Receipt
+    added: Sequence[str]
+    """The ids of the memories that are new to the conversation."""
+    update: Update | None
+
+
 class _Attempt(NamedTuple):
     result: PreparedChat[bytes]
-    call: Call
+    account: Account
     carried: Carried
 
 
@@ -55,33 +62,39 @@ class ChatPreparer:
         chat = Chat(request, self.models, cache)
         page = page_of(chat.conversation, request) if journal else None
         past = page.read(journal.read(page.question)) if journal and page else NO_PAST
-        result, update = self.finish(chat, request, page, past)
-        if journal and update:
-            journal.write(update)
-        return result
+        finished = self.finish(chat, request, page, past)
+        if journal and finished.update:
+            journal.write(finished.update)
+        return finished.result
 
     def finish(
         self, chat: Chat, request: PrepareRequest, page: Page | None, past: Past
-    ) -> tuple[PreparedChat[bytes], Update | None]:
+    ) -> Finished:
         """Once the body and the journal have been read, and `request` has what was looked up."""
         chat.check_text(request)
         try:
-            result, call, carried = self._fit(chat, request, past)
+            attempt = self._fit(chat, request, past)
         except ContextError:
             if not (request.via.is_observed and past.was_edited):
                 raise
             # It goes on whatever we say, and its thinking may need our help.
             options = request.options | {"max_input_tokens": 0, "on_overflow": "refuse"}
             request = structs.replace(request, options=options)
-            result, call, carried = self._fit(chat.again(request), request, past)
+            attempt = self._fit(chat.again(request), request, past)
         is_summary = chat.conversation.asks_for_summary
         if request.via.is_observed:
-            result, call = _as_it_came(chat.again(request), request, past, result)
+            attempt = _as_it_came(chat.again(request), request, past, attempt)
         elif is_summary:
-            result = self._within_the_window(chat, request, result)
-        if is_summary or not page:  # after a summary, it may yet go on from its last call
-            return result, None
-        return result, page.write(past, call, carried.blocks, carried.chosen)
+            attempt = self._within_the_window(chat, request, attempt)
+        result, (call, receipt), carried = attempt
+        result = replace(result, cache_break=receipt.cache_break, receipt=receipt.encoded())
+        # After a summary, the conversation may yet go on from its last call.
+        update = (
+            None
+            if is_summary or not page
+            else page.write(past, call, carried.blocks, carried.chosen)
+        )
+        return Finished(result, receipt, carried.added, update)
 
     def _fit(self, chat: Chat, request: PrepareRequest, past: Past) -> _Attempt:
         def attempt(slack: int) -> tuple[_Attempt, int]:
@@ -97,10 +110,11 @@ class ChatPreparer:
         # 1. Note what the body was, and what it must not lose.
         conversation, budget, ruling = chat.conversation, chat.budget, chat.models.ruling
         options, layout, model = request.options, conversation.layout, budget.model
-        changes = Changes(conversation, budget.tools.digest, request)
+        accountant = Accountant(chat, request, past)
+        changes, tokens_before = accountant.changes, accountant.tokens_before
         thinking = Thinking(conversation, chat.models, past, strips_betas=request.via.strips_betas)
         breakpoints = Breakpoints(conversation, ruling, budget.tools.breakpoints, options)
-        essentials, tokens_before = Essentials(conversation), budget.tokens(conversation)
+        essentials = Essentials(conversation)
 
         # 2. Inject the directive.
         directive = inject_directive(conversation, options)
@@ -193,44 +207,38 @@ class ChatPreparer:
         )
         over_cap = memory_tokens - (options.get("max_memory_tokens") or UNLIMITED)
         excess = over_cap if overflow == "pass" else max(over_cap, -budget.left(conversation))
-        call = _call(chat, changes, thinking, is_edited=is_edited)
-        return _Attempt(result, call, carried), excess if trimmed.fits else 0
+        is_cut = plan.stay and trimmed.last_change >= conversation.answers > 0
+        cause, is_ours = changes.cache_break(past, is_cut=is_cut), breakpoints.are_all_ours
+        account = accountant.close(
+            thinking, tokens, cause, is_edited=is_edited, is_cached_by_us=is_ours
+        )
+        return _Attempt(result, account, carried), excess if trimmed.fits else 0
 
     def _within_the_window(
-        self, chat: Chat, request: PrepareRequest, summary: PreparedChat[bytes]
-    ) -> PreparedChat[bytes]:
+        self, chat: Chat, request: PrepareRequest, summary: _Attempt
+    ) -> _Attempt:
         """A request for a summary that the provider would refuse is trimmed as any other is."""
         model, reply_tokens = chat.budget.model, chat.conversation.layout.reply_tokens
-        tokens = summary.tokens_used + reply_tokens * model.family.shares_window
+        tokens = summary.result.tokens_used + reply_tokens * model.family.shares_window
         if tokens <= (model.window or UNLIMITED) or refuses_overflow(request.options):
             return summary
         options = request.options | {"memories": (), "max_input_tokens": 0}
         plain = structs.replace(request, options=options, may_be_summary=False)
-        return self._fit(chat.again(plain), plain, NO_PAST).result
+        return self._fit(chat.again(plain), plain, NO_PAST)
 
 
-def _as_it_came(
-    chat: Chat, request: PrepareRequest, past: Past, would_be: PreparedChat[bytes]
-) -> tuple[PreparedChat[bytes], Call]:
+def _as_it_came(chat: Chat, request: PrepareRequest, past: Past, would_be: _Attempt) -> _Attempt:
     """For an observed call. Thinking that was made beside our edits must still not fail it."""
     conversation = chat.conversation
     plain = structs.replace(request, options=request.options | {"directive": ""})
-    changes = Changes(conversation, chat.budget.tools.digest, plain)
+    changes = (accountant := Accountant(chat, plain, past)).changes
     thinking = Thinking(conversation, chat.models, past, strips_betas=request.via.strips_betas)
     thinking.remove_stale(thinking.retraced((), is_edited=past.was_edited))
     headers, body = thinking.settle(changes, is_edited=past.was_edited), conversation.write()
-    result = replace(would_be, body=body, changed=conversation.body.edited, headers=headers)
-    return result, _call(chat, changes, thinking, is_edited=past.was_edited)
-
-
-def _call(chat: Chat, changes: Changes, thinking: Thinking, *, is_edited: bool) -> Call:
-    return Call(
-        answers=chat.conversation.answers,
-        time=time.time(),
-        digests=changes.digests(chat.conversation.answers),
-        is_edited=is_edited or thinking.may_be_lost,
-        last_change=thinking.last_change,
-    )
+    result = replace(would_be.result, body=body, changed=conversation.body.edited, headers=headers)
+    tokens, cause = accountant.tokens_before, changes.cache_break(past)
+    account = accountant.close(thinking, tokens, cause, is_edited=past.was_edited)
+    return _Attempt(result, account, would_be.carried._replace(added=[]))
 
 
 def _all_edits(trimmed: list[MessageEdit], escaped: Mapping[Item, int]) -> list[MessageEdit]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ BodyForm = TypeVar("BodyForm", str, bytes, dict[str, Any])
 class Via(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What one of our gateways knows of a call, beyond its options."""
 
+    route: str = ""
     credential: str = ""
     """A digest of the end client's."""
     is_observed: bool = False
@@ -37,6 +38,8 @@ class PrepareRequest(Struct, frozen=True, kw_only=True):
     options: PrepareOptions = {}
     via: Via = Via()
     whose: Whose = Whose()
+    team: str = ""
+    request_id: str = ""
     memories_looked_up: bool = False
     """Whether this call, or another of its conversation, has its memories from a store."""
     lookup_failed: bool = False
@@ -77,6 +80,9 @@ class PreparedChat(Generic[B]):
     """The name that the model has in the model table."""
     degraded_sources: Sequence[str] = ()
     request_id: str = ""
+    cache_break: str = field(default="", compare=False)
+    receipt: str = field(default="", compare=False, repr=False)
+    """These two tell of earlier calls too, so results that differ only in them are equal."""
 
     @property
     def tokens_used(self) -> int:

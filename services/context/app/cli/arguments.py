@@ -3,11 +3,13 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import get_args
 
 from ..apis import APIS
 from ..chat.options import PrepareOptions
 from ..client.requests import ForgetFields, PrepareFields
+from ..report import By
 from ..text import has_lone_surrogate
 
 
@@ -34,6 +36,9 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     prepare = commands.add_parser("prepare", help="run PrepareChat on a provider's request body")
     prepare.add_argument("--api", choices=APIS, default="openai_chat", help="default: openai_chat")
     _add_options(prepare, PrepareFields)
+    prepare.add_argument(
+        "--route", metavar="NAME", help="start from this route in IBEX_CONTEXT_ROUTES_FILE"
+    )
     prepare.add_argument("--explain", action="store_true", help="show the budget and the edits")
     for command in (assemble, inject, prepare):
         command.add_argument(
@@ -55,6 +60,18 @@ def parse_arguments(argv: Sequence[str] | None) -> Namespace:
     replay.add_argument("--api", choices=APIS, help="of the bodies; default: worked out")
     _add_options(replay, PrepareOptions)
     replay.add_argument("--json", action="store_true", help="print the figures for scripts")
+
+    report = commands.add_parser("report", help="sum the bill from the server's own log")
+    report.add_argument("paths", metavar="LOG", nargs="+", help="files or folders, or - for stdin")
+    view = report.add_mutually_exclusive_group()
+    view.add_argument("--by", choices=get_args(By), default="route", help="default: route")
+    view.add_argument("--conversation", metavar="ID", help="show this one, call by call")
+    view = report.add_mutually_exclusive_group()
+    view.add_argument("--csv", action="store_true", help="print the rows for a spreadsheet")
+    view.add_argument("--json", action="store_true", help="print the figures for scripts")
+
+    routes = commands.add_parser("routes", help="check a routes file, and show each route")
+    routes.add_argument("file", metavar="FILE", type=Path)
 
     models = commands.add_parser("models", help="show what model names resolve to")
     models.add_argument("names", metavar="NAME", nargs="+")

@@ -4,6 +4,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from google.protobuf import json_format
@@ -16,19 +17,25 @@ from ..chat.options import PrepareOptions, check_options
 from ..client.channels import TLS, Target, service_errors
 from ..client.requests import ForgetFields, PrepareFields, forget_request, prepare_request
 from ..errors import CommandError, ContextError
+from ..limits import PREFIX
 from ..protocol import SERVICE
 from ..replay.advice import THRESHOLDS
 from ..replay.comparing import Replayer, Trial
 from ..replay.formats import LogReader
+from ..report import Bill
+from ..rpc.envoy.routes import Route, find_route, read_routes
 from ..rpc.mapping import CODECS, read_scored_memories
 from ..service.calls import Job
 from ..service.job_settings import JobSettings
 from ..service.operations import Operations
 from ..settings import Settings
-from .explain import describe_models, explain, notes
+from .bill_report import as_csv, as_json, as_text
+from .explain import describe_models, describe_routes, explain, notes
+from .files import files_in, opened, read_text
 from .replay_report import Report
 from .replaying import replay_all
-from .request_file import read_memories, read_request, read_text
+from .request_file import read_memories, read_request
+from .tables import some
 
 M = TypeVar("M", bound=Message)
 
@@ -63,15 +70,51 @@ def _inject(args: Namespace, settings: Settings) -> None:
 
 
 def _prepare(args: Namespace, settings: Settings) -> None:
-    fields: Any = {name: getattr(args, name) for name in PrepareFields.__annotations__}
-    request = prepare_request(read_text(args.file), args.api, fields | {"memories": None})
-    request.memories.extend(read_memories(args.memories) if args.memories else ())
+    given = {name: getattr(args, name) for name in PrepareFields.__annotations__}
+    fields: Any = {name: value for name, value in given.items() if value is not None}
+    if args.memories:
+        fields["memories"] = read_scored_memories(read_memories(args.memories))
+    if args.route is not None:
+        fields = {**_route(args.route, settings).options.fields, **fields}
+    request = prepare_request(read_text(args.file), args.api, fields)
     reply = _run(args, settings, "PrepareChat", request, pb.PrepareChatResponse)
     if args.explain:
         _print(explain(reply))
         return
     _print(reply.body.removesuffix("\n"))
     _warn(notes(reply))
+
+
+def _route(name: str, settings: Settings) -> Route:
+    if not settings.routes_file:
+        raise CommandError(f"--route needs {PREFIX}ROUTES_FILE")
+    routes = _read_routes(settings.routes_file)
+    if not (route := find_route(routes, name)):
+        raise CommandError(f"--route: the file has only {', '.join(routes)}")
+    return route
+
+
+def _routes(args: Namespace, _: Settings) -> None:
+    _print(describe_routes(_read_routes(args.file).values()))
+
+
+def _read_routes(file: Path) -> dict[str, Route]:
+    try:
+        return read_routes(file)
+    except ValueError as error:
+        raise CommandError(f"{file}: {error}") from None
+
+
+def _report(args: Namespace, settings: Settings) -> None:
+    bill = Bill(JobSettings.of(settings).model_table(), args.by, args.conversation)
+    for file, _ in files_in(args.paths):
+        with opened(file, errors="replace") as lines:
+            bill.read(lines)
+    _warn([f"left out {some(bill.unreadable, 'damaged line')}"] * bool(bill.unreadable))
+    if not bill.sums:
+        of = "" if args.conversation is None else " of that conversation"
+        raise CommandError(f"found no usage line{of}. report reads the server's JSON log")
+    _print((as_json if args.json else as_csv if args.csv else as_text)(bill))
 
 
 def _forget(args: Namespace, settings: Settings) -> None:
@@ -110,6 +153,8 @@ COMMANDS = {
     "assemble": _assemble,
     "inject": _inject,
     "prepare": _prepare,
+    "report": _report,
+    "routes": _routes,
     "forget": _forget,
     "replay": _replay,
 }

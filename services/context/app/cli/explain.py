@@ -1,11 +1,16 @@
-"""Views for a terminal: where a reply's budget went, and what model names resolve to."""
+"""Views for a terminal: where a reply's budget went, what model names resolve to, and routes."""
 
+import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..rpc.envoy.routes import Route
+from ..text import directive_digest
 from ..tokens.models import Model
+from .tables import bar, paragraphs, printable, table
 
 _BAR_WIDTH = 40
 _LONGEST_CELL = 36  # a UUID
@@ -16,14 +21,8 @@ _Reply = pb.AssembleContextResponse | pb.PrepareChatResponse
 
 
 def explain(reply: _Reply) -> str:
-    blocks = [
-        [_headline(reply)],
-        _bars(reply),
-        _edit_table(reply),
-        _memory_table(reply),
-        notes(reply),
-    ]
-    return "\n\n".join(filter(None, map("\n".join, blocks)))
+    tables = _edit_table(reply), _memory_table(reply)
+    return paragraphs([_headline(reply)], _bars(reply), *tables, notes(reply))
 
 
 def notes(reply: _Reply) -> Iterator[str]:
@@ -52,6 +51,19 @@ def describe_models(models: Sequence[tuple[str, Model]]) -> str:
         if model.assumed_from
     ]
     return "\n".join([*table(rows, "<<>>><<"), *assumed])
+
+
+def describe_routes(routes: Iterable[Route]) -> str:
+    def lines(route: Route) -> Iterator[str]:
+        yield f"[{printable(route.name)}]"
+        for key, value in sorted(route.given.items()):
+            shown = printable(json.dumps(value, ensure_ascii=False, default=asdict))
+            about = f"  # digest {directive_digest(value)}" if key == "directive" and value else ""
+            yield f"{key} = {shown}{about}"
+        if not route.has_directive:
+            yield "# no directive"
+
+    return paragraphs(*map(lines, routes))
 
 
 def _headline(reply: _Reply) -> str:
@@ -87,8 +99,8 @@ def _bars(reply: _Reply) -> Iterator[str]:
     whole = max(reply.token_limit, reply.tokens_used, 1)
     digits = len(f"{whole:,}")
     for name, tokens, note in rows:
-        bar = "█" * max(round(_BAR_WIDTH * tokens / whole), tokens > 0)
-        yield f"{name:<9}  {bar:·<{_BAR_WIDTH}}  {tokens:>{digits},}  {note}".rstrip()
+        filled = bar(tokens, whole, _BAR_WIDTH)
+        yield f"{name:<9}  {filled:·<{_BAR_WIDTH}}  {tokens:>{digits},}  {note}".rstrip()
 
 
 def _edit_table(reply: _Reply) -> Iterator[str]:
@@ -128,18 +140,7 @@ def _memory_table(reply: _Reply) -> Iterator[str]:
     yield from table(rows, ">>><<<")
 
 
-def table(rows: Sequence[Sequence[str]], sides: str) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, sides, widths, strict=True)
-        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
-
-
 def _cell(text: str) -> str:
     """Untrusted text, cut short and without what could steer a terminal."""
     shown = text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
     return printable(shown) or "-"
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in text)

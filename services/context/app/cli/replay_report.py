@@ -6,8 +6,8 @@ from typing import Any
 
 from ..replay.advice import best_threshold, why_none
 from ..replay.comparing import Charge, Comparison, total_of
-from .explain import printable, table
 from .replaying import Result
+from .tables import money, paragraphs, printable, some, table
 
 _ACTIONS = ("cleared", "clipped", "dropped")
 _MOST_ROWS, _LONGEST_NAME = 10, 32
@@ -44,14 +44,13 @@ class Report:
 
     def as_text(self) -> str:
         trials = {f"clear above {above:,}": total for above, total in self._totals.items()}
-        blocks = [
+        return paragraphs(
             [_headline(self._total, len(self._each))],
             _savings(trials or {"your options": self._total}),
             self._advice(),
             self._largest(),
             self._notes(),
-        ]
-        return "\n\n".join(filter(None, map("\n".join, blocks)))
+        )
 
     def _advice(self) -> Iterator[str]:
         if self._best:
@@ -75,14 +74,14 @@ class Report:
         if total.recorded < len(total.untouched):
             yield _METHODS["simulated"]
         if unpriced := sum(not charge.prices for charge in total.untouched):
-            yield f"No price is known for {_some(unpriced, 'request')}. A models file can set one."
+            yield f"No price is known for {some(unpriced, 'request')}. A models file can set one."
 
 
 def _headline(total: Comparison, conversations: int) -> str:
-    line = f"{_some(conversations, 'conversation')}, {_some(len(total.untouched), 'request')}"
+    line = f"{some(conversations, 'conversation')}, {some(len(total.untouched), 'request')}"
     if dollars := total.input_dollars:
-        output = f" and {_money(sum(total.output_dollars))} for output" * bool(total.output_dollars)
-        line += f": {_money(dollars[0])} for input{output}, at list prices"
+        output = f" and {money(sum(total.output_dollars))} for output" * bool(total.output_dollars)
+        line += f": {money(dollars[0])} for input{output}, at list prices"
     return f"{line}."
 
 
@@ -91,7 +90,7 @@ def _savings(trials: Mapping[str, Comparison]) -> Iterator[str]:
     rows = [("with", "saves", whole, "edits that quote cleared text", "names in sight")]
     for name, total in trials.items():
         dollars = total.input_dollars
-        saved = _money(dollars[0] - dollars[1]) if dollars else "-"
+        saved = money(dollars[0] - dollars[1]) if dollars else "-"
         rereads = f"{total.rereads:,} of {total.file_edits:,}"
         names = f"{total.names_in_sight:,} of {total.names:,}"
         rows.append((name, saved, f"{total.saving:z.1%}", rereads, names))
@@ -137,17 +136,9 @@ def _row(name: str, figures: dict[str, Any]) -> tuple[str, ...]:
     return (
         printable(name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"),
         f"{figures['requests']:,}",
-        _money(dollars["untouched"]) if dollars else "-",
+        money(dollars["untouched"]) if dollars else "-",
         f"{figures['bill']:.2f}",
         f"{before['cached']:.0%} → {after['cached']:.0%}",
         f"{before['peak_tokens']:,} → {after['peak_tokens']:,}",
         ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "none",
     )
-
-
-def _money(dollars: float) -> str:
-    return f"${dollars:z,.2f}".replace("$-", "-$")
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

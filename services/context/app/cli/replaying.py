@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 from ..errors import CommandError, ContextError
 from ..replay.comparing import Comparison, Replayer, Trial
 from ..replay.formats import READABLE, LogReader, UnknownFormatError
 from ..replay.recordings import Recording
-from .request_file import name_of, read_text
+from .files import files_in, name_of, read_text
 
 _PROGRESS_SECONDS = 0.2
 
@@ -44,7 +43,9 @@ def replay_all(
     """Also returns warnings."""
     results, warnings = list[Result](), list[str]()
     with closing(Progress()) as progress:
-        for recording in _recordings(_files(paths), reader, warnings.append):
+        # Claude Code keeps a sub-agent's details in a `.meta.json`.
+        files = (one for one in files_in(paths) if one[1] or not one[0].endswith(".meta.json"))
+        for recording in _recordings(files, reader, warnings.append):
             name, show = (
                 recording.name,
                 partial(progress.show, f"conversation {len(results) + 1:,}"),
@@ -81,14 +82,3 @@ def _recordings(
         more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
         warn(f"left out {unknown[0]}{more}: in no known format")
     yield from reader.finish()
-
-
-def _files(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
-    """Each with whether it was named. Claude Code keeps a sub-agent's details in a `.meta.json`."""
-    for path in dict.fromkeys(paths):
-        if path == "-" or not Path(path).is_dir():
-            yield path, True
-            continue
-        for file in sorted(Path(path).rglob("*.*json*")):
-            if file.is_file() and file.stat().st_size and not file.name.endswith(".meta.json"):
-                yield str(file), False

@@ -1,10 +1,6 @@
-"""Reads the commands' files. An error says where, and quotes no value."""
+"""Reads requests and memories from files. An error says where, and quotes no value."""
 
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from google.protobuf import json_format
@@ -16,6 +12,7 @@ from ibex.context.v1 import context_pb2 as pb
 
 from ..apis.body import type_name
 from ..errors import CommandError
+from .files import read_text, reading
 
 M = TypeVar("M", bound=Message)
 
@@ -29,21 +26,10 @@ _EXPECTED = {
 }
 
 
-def name_of(file: str) -> str:
-    return "standard input" if file == "-" else file
-
-
-def read_text(file: str, errors: str = "strict") -> str:
-    """`file` is a path, or `-` for standard input."""
-    with _reading(file):
-        data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-        return data.decode(json.detect_encoding(data), errors)
-
-
 def read_request(file: str, kind: type[M]) -> M:
     """From the JSON that grpcurl takes."""
     text = read_text(file)
-    with _reading(file):
+    with reading(file):
         document = json.loads(text, object_pairs_hook=_without_repeats)
         if isinstance(document, list):
             raise CommandError(f"is a bare array of messages. {_USE_PREPARE}, as its `messages`")
@@ -57,7 +43,7 @@ def read_request(file: str, kind: type[M]) -> M:
 
 def read_memories(file: str) -> list[pb.ScoredMemory]:
     text = read_text(file)
-    with _reading(file):
+    with reading(file):
         memories = json.loads(text, object_pairs_hook=_without_repeats)
         if isinstance(memories, dict) and memories.keys() == {"memories"}:
             memories = memories["memories"]
@@ -75,26 +61,6 @@ def _parsed(document: Any, kind: type[M]) -> M | None:
         return json_format.ParseDict(document, kind()) if isinstance(document, dict) else None
     except (json_format.ParseError, OverflowError):
         return None
-
-
-@contextmanager
-def _reading(file: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        problem = error.strerror
-    except UnicodeDecodeError as error:
-        problem = f"byte {error.start} is not valid {error.encoding.upper()}; save it as UTF-8"
-    except json.JSONDecodeError as error:
-        cause = error.msg.removesuffix(" at")
-        problem = f"line {error.lineno}, column {error.colno} is not valid JSON: {cause}"
-    except (RecursionError, ValueError):
-        problem = "is nested too deeply, or has a number with too many digits"
-    except CommandError as error:
-        problem = str(error)
-    else:
-        return
-    raise CommandError(f"{name_of(file)}: {problem}")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from .requests import (
     forget_request,
     inject_request,
     prepare_request,
+    usage_request,
 )
 
 __all__ = ["TLS", "AsyncClient", "Client", "Injected", "ServiceError"]
@@ -97,6 +98,11 @@ class Client(_BaseClient):
         with service_errors():
             self._stub.Forget(forget_request(owner), **self._options(timeout))
 
+    def report_usage(self, receipt: str, usage: object, *, timeout: float | None = None) -> None:
+        """`usage` is the response's: an SDK's object, a dict or JSON text. None if it had none."""
+        with service_errors():
+            self._stub.ReportUsage(usage_request(receipt, usage), **self._options(timeout))
+
     def close(self) -> None:
         self._channel.close()
 
@@ -153,6 +159,12 @@ class AsyncClient(_BaseClient):
     async def forget(self, *, timeout: float | None = None, **owner: Unpack[ForgetFields]) -> None:
         with service_errors():
             await self._stub.Forget(forget_request(owner), **self._options(timeout))
+
+    async def report_usage(
+        self, receipt: str, usage: object, *, timeout: float | None = None
+    ) -> None:
+        with service_errors():
+            await self._stub.ReportUsage(usage_request(receipt, usage), **self._options(timeout))
 
     async def close(self) -> None:
         await self._channel.close()

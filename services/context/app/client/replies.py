@@ -51,6 +51,8 @@ def read_prepared(reply: pb.PrepareChatResponse, body: BodyForm) -> PreparedChat
         tool_tokens=reply.tool_tokens,
         degraded_sources=tuple(reply.degraded_sources),
         request_id=reply.request_id,
+        cache_break=reply.cache_break,
+        receipt=reply.receipt,
     )
     return result
 

@@ -93,6 +93,15 @@ def forget_request(fields: ForgetFields) -> pb.ForgetRequest:
     return _filled(pb.ForgetRequest(), fields)
 
 
+def usage_request(receipt: str, usage: object) -> pb.ReportUsageRequest:
+    try:
+        if not isinstance(usage, str | bytes):
+            usage = json.dumps(usage, default=as_plain)
+    except (TypeError, ValueError, RecursionError):
+        raise field_error("usage", "must hold only what JSON can carry") from None
+    return _filled(pb.ReportUsageRequest(), {"receipt": receipt, "usage": usage})
+
+
 def _filled(request: M, fields: Mapping[str, object]) -> M:
     for name, value in fields.items():
         _set(cast(Any, request).options if name in _OPTIONS else request, name, value)

@@ -1,4 +1,4 @@
-"""Bodies that their client has compressed."""
+"""Compressed requests and responses."""
 
 import gzip
 import io
@@ -6,12 +6,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 
+import brotli
 import zstandard
 
+from ..text import canonical
 from .outcomes import Refused
 
 ENCODINGS = ("gzip", "zstd")
 _CHUNK_BYTES = 1024 * 1024
+_LONGEST_RESPONSE = 64 * _CHUNK_BYTES
 
 
 def decompressed(body: bytes, encoding: str) -> Iterator[bytes]:
@@ -25,3 +28,24 @@ def decompressed(body: bytes, encoding: str) -> Iterator[bytes]:
         yield from iter(lambda: read(_CHUNK_BYTES), b"")
     except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         raise Refused(HTTPStatus.BAD_REQUEST, f"the body is not valid {encoding}") from None
+
+
+def as_far_as_it_goes(response: bytes, encoding: str) -> bytes:
+    """Its client may have left before its end. Raises ValueError."""
+    try:
+        match canonical(encoding):
+            case "gzip" | "deflate":
+                return zlib.decompressobj(wbits=47).decompress(response, _LONGEST_RESPONSE)
+            case "br":
+                return bytes(
+                    brotli.Decompressor().process(response, output_buffer_limit=_LONGEST_RESPONSE)
+                )
+            case "zstd":
+                return (
+                    zstandard.ZstdDecompressor()
+                    .stream_reader(response, read_across_frames=True)
+                    .read(_LONGEST_RESPONSE)
+                )
+    except (zlib.error, brotli.error, zstandard.ZstdError):
+        raise ValueError("it is damaged") from None
+    return response

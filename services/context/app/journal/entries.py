@@ -27,6 +27,10 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True):
     time: float
     digests: dict[str, bytes] = {}
     """Of each part of the request that a prompt cache depends on."""
+    tokens_before: int = 0
+    tokens_used: int = 0
+    lifetime: int = 0
+    """Of what it put in the cache, in seconds, if that is known."""
     is_edited: bool = False
     """Whether this call or an earlier one differed from the client's."""
     last_change: int = 0

@@ -10,6 +10,9 @@ newer then takes the key, and moves the other's entry to a key that includes its
 
 A client that sends only its newest messages changes every key as it goes. So the result of a turn's
 search is also kept under keys that cover no more than the turn's start.
+
+A client that rewrites its history finds no entry. To name that as the cause of a cache break, the
+newest call is also kept under the session, or else under the conversation's opening.
 """
 
 from collections.abc import Sequence
@@ -24,6 +27,7 @@ from .exchanges import Answer, Question, Update
 from .owners import Whose, key_of
 
 _TURNS_BACK = (0, 1, 2, 4, 8, 16)  # in case the calls in between did not reach us
+_WHEN = attrgetter("time")
 
 
 class Turn(Struct, frozen=True):
@@ -48,7 +52,9 @@ class Past(Struct, frozen=True, kw_only=True):
     is_kept: bool = True
     """Whether the journal was read, and so will have this call too."""
     last: Call | None = None
-    """The newest that was found, however long ago."""
+    """The one to compare this with: the same call, or else the one before it."""
+    is_new: bool = False
+    """Whether nothing shows that its conversation has been here before."""
     previous: Call | None = None
     """The one that got this call's newest answer."""
     blocks: Sequence[Block] = ()
@@ -81,11 +87,17 @@ class Page:
         around = said[: turn.request][-2:], said[turn.request - 1 : turn.first_answer]
         self._search_keys = _keys(f"{scope} search", turn, *around) if is_searched else []
         keys = [key for each in (*self._keys.values(), self._search_keys) for key in each]
-        self.question = Question(self._owners, keys + [key_of(key, position.setup) for key in keys])
+        keys += [key_of(key, position.setup) for key in keys]
+        self._has_session = bool(whose.session_id)
+        self._newest_key = key_of(scope, position.setup, whose.session_id or said[0])
+        self.question = Question(self._owners, [*keys, self._newest_key])
 
     def read(self, answer: Answer) -> Past:
         self._answer, position = answer, self._position
         past = NO_PAST if answer.is_standby else self._past()
+        if position.answers and not past.last and (newest := self._entry(self._newest_key)):
+            is_near = newest.last.answers >= position.answers - 1
+            past = replace(past, last=newest.last if is_near else None, is_new=False)
         if past.chosen is None and position.turns[-1].answers:
             searches = filter(None, map(self._entry, self._search_keys))
             return replace(past, chosen=next((one.chosen for one in searches), None))
@@ -96,7 +108,7 @@ class Page:
         found = (next(filter(None, map(self._entry, keys)), None) for keys in self._keys.values())
         entries, turn = filter(None, found), len(position.turns) - 1
         if not (nearest := next(entries, None)):
-            return Past(was_edited=bool(answer.forgotten))
+            return Past(is_new=True, was_edited=bool(answer.forgotten))
         is_repeat = nearest.turn == turn and not position.turns[turn].answers
         base = next(entries, nearest) if is_repeat else nearest
         calls = [call for one in (nearest, base) for call in (one.last, one.before) if call]
@@ -106,12 +118,18 @@ class Page:
         if earlier and earlier.time < answer.failed_at:  # it may have been retried unrecorded
             earlier = replace(earlier, has_rival=True)
         was_edited = earlier.is_edited if earlier else nearest.was_edited and position.answers > 0
+        previous = earlier if earlier and earlier.answers == position.answers - 1 else None
+        is_same = nearest.setup == position.setup
+        again = is_same and (nearest.turn, nearest.last.answers) == (turn, position.answers)
         return Past(
-            last=nearest.last,
-            previous=earlier if earlier and earlier.answers == position.answers - 1 else None,
+            last=max(
+                filter(None, [previous, nearest.last if again else None]), key=_WHEN, default=None
+            ),
+            is_new=not position.answers,
+            previous=previous,
             blocks=[one for one in base.blocks if was_sent and one.turn < turn + (not is_repeat)],
             chosen=base.chosen if was_sent and base.turn == turn and not is_repeat else None,
-            tried=nearest.chosen or () if is_repeat and nearest.setup == position.setup else (),
+            tried=nearest.chosen or () if is_repeat and is_same else (),
             was_edited=was_edited,
             last_change=earlier.last_change if earlier else 0,
         )
@@ -141,6 +159,8 @@ class Page:
             is_observed=self._is_observed,
         )
         values = {} if self._answer.is_standby else self._put(key, entry)
+        if values and (position.answers or self._has_session):
+            values[self._newest_key] = encoded(Entry(setup=position.setup, turn=0, last=call))
         if self._search_keys and chosen is not None:
             search = Entry(
                 setup=position.setup, turn=0, last=Call(answers=0, time=0), chosen=chosen

@@ -13,8 +13,7 @@ from ..chat.outlining import Outliner
 from ..errors import CommandError, ContextError
 from ..gateway.paths import chat_path, is_harmless
 from ..markup.control_tokens import NO_CONTROL_TOKENS
-from .recordings import Request, Rows, as_bytes
-from .usage import Usage, output_tokens
+from .recordings import Request, Rows, as_bytes, logged_usage
 
 _FIRST_FAILURE = 400  # of HTTP's statuses
 
@@ -100,8 +99,7 @@ def _request(row: Json, value: Json, api: str | None) -> tuple[list[Api], Reques
         model=model,
         frame=frame,
         items=items,
-        usage=Usage.reported(usage),
-        output_tokens=output_tokens(usage) or None,
+        reported=logged_usage(usage),
     )
 
 

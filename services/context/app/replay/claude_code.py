@@ -2,17 +2,19 @@
 
 One response is several rows with one `message.id`. A row names its parent, which tells sub-agents
 apart, and shows where the user went back to an earlier message. A resumed session may start with
-copies of another file's rows.
+copies of another file's rows, and a side question gives those new request ids. A sub-agent's rows
+may be only inside its parent's `progress` rows.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from msgspec import Struct
 
 from ..apis import APIS
 from ..apis.body import Json, inner, objects, string_at, type_of
-from .recordings import Recording, Request, Rows, as_bytes
-from .usage import Usage, output_tokens
+from ..billing.usage import Reported
+from .recordings import Recording, Request, Rows, as_bytes, logged_usage
 
 _API = APIS["anthropic_messages"]
 
@@ -29,16 +31,17 @@ class _Message(Struct, eq=False):
 class _Response(Struct):
     history: list[_Message]
     message: _Message
+    id: str
     model: str
-    usage: object = None
-    output: int = 0
+    reported: Reported | None = None
 
 
 class _Thread(Struct, eq=False):
     """The main conversation, or a sub-agent's."""
 
     history: list[_Message] = []
-    responses: dict[Hashable, _Response] = {}
+    responses: list[_Response] = []
+    newest: dict[Hashable, _Response] = {}
 
     def add_user_row(self, row: Json, after: int | None) -> None:
         """`after` is how long the history was at the row's parent."""
@@ -55,14 +58,28 @@ class _Thread(Struct, eq=False):
     def add_assistant_row(self, row: Json) -> None:
         fields = row["message"]
         key = string_at(fields, "id") or string_at(row, "uuid"), string_at(row, "requestId")
-        if key not in self.responses:
+        response, reported = self.newest.get(key), logged_usage(fields.get("usage"))
+        # A relay may give every response one id.
+        differs = (
+            response
+            and response.reported
+            and reported
+            and response.reported.input != reported.input
+        )
+        if not response or (differs and self.history[-1:] != [response.message]):
             message, model = _Message("assistant", []), string_at(fields, "model")
-            self.responses[key] = _Response(list(self.history), message, model)
+            response = self.newest[key] = _Response(list(self.history), message, key[0], model)
+            self.responses.append(response)
             self.history.append(message)
-        response = self.responses[key]
         response.message.content += _content(row)
-        response.usage = fields.get("usage") or response.usage
-        response.output = max(response.output, output_tokens(fields.get("usage")))
+        if reported and reported.output >= (response.reported or reported).output:
+            response.reported = reported
+
+    def add(self, row: Json, after: int | None = None) -> None:
+        if type_of(row) == "user":
+            self.add_user_row(row, after)
+        elif not row.get("isApiErrorMessage"):
+            self.add_assistant_row(row)
 
 
 def recognises(row: Json) -> bool:
@@ -75,32 +92,49 @@ def recognises(row: Json) -> bool:
 
 def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
     """`counted` has the responses that earlier files had."""
-    main, sub_agents = _Thread(), list[_Thread]()
+    mains, sub_agents, in_progress = (
+        [_Thread()],
+        list[_Thread](),
+        defaultdict[str, _Thread](_Thread),
+    )
     places: dict[str, tuple[_Thread, int]] = {}
     for _, row in rows:
         thread, after = places.get(string_at(row, "parentUuid"), (None, None))
         if not row.get("isSidechain"):
-            thread, after = main, after if thread is main else None
-        elif thread in (None, main):
+            if _starts_a_session(row) and mains[-1].responses:  # logs may have been joined
+                mains.append(_Thread())
+            thread, after = (thread, after) if thread in mains else (mains[-1], None)
+        elif thread is None or thread in mains:
             if not (sub_agents and row.get("parentUuid")):
                 sub_agents.append(_Thread())
             thread, after = sub_agents[-1], None
         assert thread
         if _is_message(row):
-            if type_of(row) == "user":
-                thread.add_user_row(row, after)
-            elif not row.get("isApiErrorMessage"):
-                thread.add_assistant_row(row)
+            thread.add(row, after)
             after = None
+        elif type_of(row) == "progress":
+            data = row.get("data")
+            for own in filter(_is_message, objects([inner(data, "message")])):
+                in_progress[string_at(data, "agentId") or string_at(row, "parentToolUseID")].add(
+                    own
+                )
         if uuid := string_at(row, "uuid"):
             places[uuid] = thread, len(thread.history) if after is None else after
-    threads = [thread for thread in (main, *sub_agents) if thread.responses]
-    for number, thread in enumerate(threads):
-        if requests := list(_requests(thread, counted)):
-            label = f"{name}, sub-agent {number}" if number else name
-            yield Recording(
-                name=label, api=_API, requests=requests, lacks_prompt=True, has_stub_counts=True
-            )
+    for kind, threads in (("session", mains), ("sub-agent", [*sub_agents, *in_progress.values()])):
+        threads = [thread for thread in threads if thread.responses]
+        for number, thread in enumerate(threads, 1):
+            is_alone = threads == [thread] and (kind == "session" or not mains[0].responses)
+            if requests := list(_requests(thread, counted)):
+                label = name if is_alone else f"{name}, {kind} {number}"
+                yield Recording(
+                    name=label, api=_API, requests=requests, lacks_prompt=True, has_stub_counts=True
+                )
+
+
+def _starts_a_session(row: Json) -> bool:
+    """A compaction has no parent either."""
+    is_compaction = row.get("isCompactSummary") or row.get("subtype") == "compact_boundary"
+    return row.get("parentUuid", "") is None and not is_compaction
 
 
 def _is_message(row: Json) -> bool:
@@ -114,24 +148,23 @@ def _content(row: Json) -> list[Json]:
 
 
 def _requests(thread: _Thread, counted: set[Hashable]) -> Iterator[Request]:
-    used = {one for r in thread.responses.values() for one in (*r.history, r.message)}
+    used = {one for r in thread.responses for one in (*r.history, r.message)}
     encoded = {one: as_bytes(_API.message(one.role, one.content)) for one in used}
     point = {"type": "ephemeral"} | ({"ttl": "1h"} if _lasts_an_hour(thread) else {})
-    for key, response in thread.responses.items():
-        usage = Usage.reported(response.usage)
-        if response.model == "<synthetic>" or (key, usage) in counted:
+    for response in thread.responses:
+        key = response.id, response.reported and response.reported.input
+        if response.model == "<synthetic>" or key in counted:
             continue
-        counted.add((key, usage))
+        counted.add(key)
         yield Request(
             model=response.model,
             frame=as_bytes({"model": response.model, "messages": [], "cache_control": point}),
             items=[encoded[one] for one in response.history],
             answer=[encoded[response.message]],
-            usage=usage,
-            output_tokens=response.output,
+            reported=response.reported,
         )
 
 
 def _lasts_an_hour(thread: _Thread) -> bool:
-    usages = [one for r in thread.responses.values() if (one := Usage.reported(r.usage))]
+    usages = [one.reported.input for one in thread.responses if one.reported]
     return sum(2 * usage.written_long - usage.written for usage in usages) > 0

@@ -8,12 +8,12 @@ Newer versions also write a `token_usage_record`, which alone has that of a comp
 from collections.abc import Hashable, Iterator
 
 from ..apis import APIS
-from ..apis.body import Json, inner, objects, string_at, type_of
-from .recordings import Recording, Request, Rows, as_bytes, requests_up_to
-from .usage import Usage, output_tokens
+from ..apis.body import Json, as_count, inner, objects, string_at, type_of
+from .recordings import Recording, Request, Rows, as_bytes, logged_usage, requests_up_to
 
 _API = APIS["openai_responses"]
 _NOT_SENT = "internal_chat_message_metadata_passthrough"
+_ANY = ""  # the session of a file that names none
 
 
 class _Rollout:
@@ -21,13 +21,16 @@ class _Rollout:
         self.model = ""
         self._history, self._requests = list[bytes](), list[Request]()
         self._counted, self._keys = counted, set[Hashable]()
+        self._turns: list[int] = []  # where each starts
         self._answer_at: int | None = None  # where an answer starts whose usage is yet to come
         self._unanswered: Request | None = None  # one whose usage came first
 
     def add_item(self, item: Json) -> None:
         item.pop(_NOT_SENT, None)
         self._history.append(data := as_bytes(item))
-        role = _API.read(item, "a response_item").role
+        role = (reading := _API.read(item, "a response_item")).role
+        if role == "user" and reading.kind[0] in ("request", "interjection", "attachment"):
+            self._turns.append(len(self._history) - 1)
         if role == "user":
             self._answer_at = self._unanswered = None
         elif self._unanswered:
@@ -35,20 +38,31 @@ class _Rollout:
         elif role == "assistant" and self._answer_at is None:
             self._answer_at = len(self._history) - 1
 
-    def add_usage(self, reported: object, key: Hashable) -> None:
-        if key in self._keys or not (usage := Usage.reported(reported)):
+    def add_usage(self, usage: object, key: Hashable, sessions: list[str]) -> None:
+        """`sessions` are this one, and those that it may have copied rows from."""
+        if key in self._keys or not (reported := logged_usage(usage)):
             return
         request = self._request(self._answer_at)
-        request.usage, request.output_tokens = usage, output_tokens(reported)
+        request.reported = reported
         self._unanswered = request if self._answer_at is None else None
         self._answer_at = None
-        if key not in self._counted:
+        if self._counted.isdisjoint((session, key) for session in sessions):
             self._requests.append(request)
         self._keys.add(key)
-        self._counted.add(key)
+        self._counted.update([(sessions[0], key), (_ANY, key)])
+
+    def roll_back(self, turns: int) -> None:
+        """They were billed, and no later request has them."""
+        if gone := self._turns[-turns:] if turns else []:
+            self._history, self._turns = self._history[: gone[0]], self._turns[:-turns]
+            self._answer_at = self._unanswered = None
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._history)
 
     def start_again(self, items: list[Json]) -> None:
-        self._history = []
+        self._history, self._turns = [], []
         for item in items:
             self._unanswered = None
             self.add_item(item)
@@ -72,13 +86,16 @@ def recognises(row: Json) -> bool:
 
 def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
     """`counted` has the usage that earlier files had."""
-    rollout, session, has_records = _Rollout(counted), name, False
+    rollouts, sessions, has_records = [rollout := _Rollout(counted)], [_ANY], False
     for _, row in rows:
         kind, payload = type_of(row), row.get("payload")
         if not isinstance(payload, dict):
             continue
         if kind == "session_meta":
-            session = string_at(payload, "id") or session
+            if rollout.has_begun and string_at(payload, "id") not in sessions:  # joined logs
+                rollouts.append(rollout := _Rollout(counted))
+                sessions, has_records = [], False
+            sessions = [one for one in (*sessions, *_sessions_in(payload)) if one] or [name]
         elif kind == "turn_context":
             rollout.model = string_at(payload, "model") or rollout.model
         elif kind == "response_item" and type_of(payload) != "ghost_snapshot":
@@ -88,10 +105,21 @@ def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
             rollout.start_again(objects(payload.get("replacement_history")) or [summary])
         elif kind == "token_usage_record":
             has_records = True
-            rollout.add_usage(payload.get("usage"), as_bytes(payload))
+            rollout.add_usage(payload.get("usage"), as_bytes(payload), [_ANY])
+        elif type_of(payload) == "thread_rolled_back":
+            rollout.roll_back(as_count(payload.get("num_turns")) or 0)
         elif type_of(payload) == "token_count" and not has_records:
             info = payload.get("info")
-            key = session, as_bytes(inner(info, "total_token_usage") or row)
-            rollout.add_usage(inner(info, "last_token_usage"), key)
-    if requests := rollout.requests():
-        yield Recording(name=name, api=_API, requests=requests, lacks_prompt=True)
+            key = as_bytes(inner(info, "total_token_usage") or row)
+            rollout.add_usage(inner(info, "last_token_usage"), key, sessions)
+    for number, rollout in enumerate(rollouts, 1):
+        if requests := rollout.requests():
+            label = f"{name}, session {number}" if rollouts[1:] else name
+            yield Recording(name=label, api=_API, requests=requests, lacks_prompt=True)
+
+
+def _sessions_in(meta: Json) -> list[str]:
+    """Its own, and its parent's."""
+    spawn = inner(inner(meta.get("source"), "subagent"), "thread_spawn")
+    parent = string_at(meta, "forked_from_id", "parent_thread_id")
+    return [string_at(meta, "id"), parent or string_at(spawn, "parent_thread_id")]

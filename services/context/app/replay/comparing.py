@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from ..apis.body import decode_again
 from ..billing import Billing
+from ..billing.usage import MILLION, Usage
 from ..cache import Cache, TenantCache
 from ..chat.options import PrepareOptions
 from ..chat.prepare import ChatPreparer
@@ -16,13 +17,12 @@ from ..journal.in_memory import MemoryJournal
 from ..journal.owners import Whose
 from ..messages import MessageEdit
 from ..tokens.models import ModelTable
-from ..tokens.prices import Prices, tier_for
+from ..tokens.prices import Prices
+from .estimating import Shortfall, with_edits
 from .needs import Needs, needs_of
 from .prompt_cache import PromptCache
 from .recordings import Recording, Request, requests_up_to
-from .usage import Usage
 
-_MILLION = 1e6
 _FILLER, _LONGEST_PROMPT = " the", 1_000_000  # tokens
 
 
@@ -41,18 +41,18 @@ class Charge(NamedTuple):
 
     usage: Usage
     prices: Prices
+    extra: float = 0
+    """Dollars for what the provider ran beside it."""
 
     @property
     def dollars(self) -> float:
         """0 if the model has no known price."""
-        if not self.prices:
-            return 0
-        return self.usage.cost(tier_for(self.prices, self.usage.total)) / _MILLION
+        return self.usage.dollars(self.prices) + self.extra
 
     @property
     def cost(self) -> float:
         """In tokens at the model's lowest price for input."""
-        return self.dollars * _MILLION / self.prices[0].input if self.prices else self.usage.cost()
+        return self.dollars * MILLION / self.prices[0].input if self.prices else self.usage.cost()
 
 
 @dataclass(slots=True)
@@ -140,7 +140,7 @@ class Replayer:
         """One for each trial. `on_request` is told how many are done, of how many."""
         api, requests = recording.api, recording.requests
         prompt, prompt_tokens = self._stand_in(recording)
-        plain = PromptCache(self._models, api.name)
+        plain, shortfall = PromptCache(self._models, api.name), Shortfall(prompt_tokens)
         runs = [(trial, plain.empty_twin(), MemoryJournal(), Comparison()) for trial in trials]
         if requests[0].usage and requests[0].usage.read:  # it may be from a conversation's middle
             for earlier in list(requests_up_to(requests[0], api))[-2:-1]:
@@ -153,8 +153,11 @@ class Replayer:
             on_request(done, len(requests))
             name, sent = self._model or request.model, recording.body(request, prompt)
             prices, before = self._models.resolve(name).prices, plain.send(sent, name)
-            untouched = Charge(request.usage or before, prices)
-            output = self._output_dollars(recording, request, untouched)
+            extras = request.reported.extras if request.reported and prices else ()
+            extra = sum(one.dollars(prices, self._models)[0] for one in extras)
+            untouched = Charge(request.usage or before, prices, extra)
+            output = self._output_dollars(recording, request, prices)
+            is_lower = request.usage and shortfall.has(request.usage, before)
             needs = needs_of(api, request.answer).within(sent)
             for trial, cache, journal, result in runs:
                 prepared = self._prepare(trial, journal, recording, request, sent)
@@ -162,14 +165,20 @@ class Replayer:
                 body, edits, warnings = prepared or Prepared(sent)
                 after = cache.send(body, name)
                 if request.usage:
-                    after = request.usage.with_edits(before, after, prompt_tokens)
+                    after = before if is_lower and after.total < before.total else after
+                    after = with_edits(request.usage, before, after, prompt_tokens)
                 result.untouched.append(untouched)
-                result.prepared.append(Charge(after, prices))
+                result.prepared.append(Charge(after, prices, extra))
                 result.output_dollars += output
                 result.recorded += bool(request.usage)
                 result.edits = Counter(edit.action for edit in edits) if prepared else result.edits
                 result.skipped += WarningName.CLEARING_SKIPPED in warnings
                 result.note_needs(needs, prepared=None if body == sent else body)
+        if lower := shortfall.requests:
+            recording.doubts.append(
+                f"the usage of {lower:,} of its requests is already lower than their history, "
+                "as if they had been cleared, so no saving is claimed for those"
+            )
         return [result for *_, result in runs]
 
     def _prepare(
@@ -207,17 +216,19 @@ class Replayer:
         each = self._billing(recording, name).text(_FILLER * 1000) / 1000
         return _FILLER * round(tokens / each), tokens
 
-    def _output_dollars(self, recording: Recording, request: Request, sent: Charge) -> list[float]:
+    def _output_dollars(
+        self, recording: Recording, request: Request, prices: Prices
+    ) -> list[float]:
         """Empty if they are not known."""
-        price = tier_for(sent.prices, sent.usage.total).output if sent.prices else None
-        if price is None or (tokens := request.output_tokens) is None:
+        if not ((reported := request.reported) and prices and prices[0].output is not None):
             return []
+        tokens = reported.output
         if recording.has_stub_counts:
             billing = self._billing(recording, self._model or request.model)
             costs = (billing.item(recording.api.read(decode_again(d), "")) for d in request.answer)
             counted = sum(cost.tokens + cost.reasoning for cost in costs)
             tokens = counted if tokens < counted / 2 else tokens
-        return [tokens * price / _MILLION]
+        return [reported._replace(output=tokens).dollars(prices, self._models)[1]] * bool(tokens)
 
     def _billing(self, recording: Recording, model: str) -> Billing:
         return Billing(self._models.resolve(model), recording.api.vendor)

@@ -15,8 +15,8 @@ from ..apis.body import Body, JsonText, decode_again, encode
 from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, Media, Part, Reasoning, Text, leaves
 from ..billing import Billing
+from ..billing.usage import Usage
 from ..tokens.models import ModelTable
-from .usage import Usage
 
 _LOOK_BACK = 20  # parts before a breakpoint, at which an earlier request's entry is still found
 

@@ -11,8 +11,9 @@ from ..apis.api import Api
 from ..apis.body import Body, Json, decode_again, encode
 from ..apis.common_parts import CLAUDE_BREAKPOINT
 from ..apis.parts import Breakpoint, find
+from ..billing.usage import Reported, Usage, read_usage
+from ..errors import ContextError
 from ..tokens.families import Family, family_of
-from .usage import Usage
 
 
 class Row(NamedTuple):
@@ -33,8 +34,11 @@ class Request(Struct, kw_only=True):
     """Requests share these, so a conversation takes little more memory than its last one."""
     answer: list[bytes] = []
     """The items that follow in the next request, from the model's answer on."""
-    usage: Usage | None = None
-    output_tokens: int | None = None
+    reported: Reported | None = None
+
+    @property
+    def usage(self) -> Usage | None:
+        return self.reported.input if self.reported else None
 
 
 class Recording(Struct, kw_only=True):
@@ -57,6 +61,13 @@ class Recording(Struct, kw_only=True):
                 self.api.add_breakpoint(system, Family(), point, before_end=False)
             self.api.write_system(body, system)
         return body.encoded()
+
+
+def logged_usage(usage: object) -> Reported | None:
+    try:
+        return read_usage(usage)
+    except ContextError:
+        return None
 
 
 def as_bytes(value: Any) -> bytes:

@@ -17,8 +17,9 @@ from ..protocol import CREDENTIAL_KEY, TOKEN_KEY, VIA_KEY
 from ..service.calls import Call
 from ..service.service import Service
 from ..settings import Settings
-from ..telemetry.record import CallRecord, Refusal, as_id, describe_failure
+from ..telemetry.record import CallRecord, Refusal, describe_failure
 from ..telemetry.reporting import Reporter
+from ..text import as_id
 from .auth import TokenCheck
 from .status import CODES
 
@@ -31,7 +32,7 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f-]{
 
 class Calls:
     def __init__(self, service: Service, settings: Settings, reporter: Reporter) -> None:
-        self._service, self._reporter = service, reporter
+        self._service, self.reporter = service, reporter
         self._check_token = TokenCheck(settings.grpc_service_token)
         self._open: set[Call] = set()
         self.closing = asyncio.Event()
@@ -60,7 +61,11 @@ class Calls:
         except Exception as error:
             raise note_failure(error, record) from None
         finally:
-            self._reporter.add(record)
+            self.reporter.add(record)
+
+    def check_token(self, context: Context) -> None:
+        """For a stream that is not reported as a call."""
+        self._check_token(_read_metadata(context, Call(CallRecord(""))))
 
     async def close(self, seconds: float) -> bool:
         """Turns new calls away, and says whether those in flight were answered in time."""

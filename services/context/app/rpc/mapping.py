@@ -5,18 +5,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+import msgspec
 from msgspec import structs
 
 from ibex.context.v1 import context_pb2 as pb
 
 from ..assembly import AssembledContext, AssembleRequest
+from ..billing.receipts import read_receipt
+from ..billing.usage import read_usage
 from ..chat.options import PrepareOptions
 from ..chat.values import PreparedChat, PrepareRequest
+from ..errors import field_error
 from ..injection import Injection, InjectRequest, Splice
 from ..journal.owners import owners_to_forget
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..messages import ContentPart, Message, MessageEdit, ToolCall
-from ..service.calls import Codec, Envelope, ForgetRequest, Job, Parcel
+from ..service.calls import Codec, Envelope, ForgetRequest, Job, Parcel, UsageReports
 from ..service.job_settings import JobSettings
 from ..sources.lookups import Lookup, LookupOptions
 from ..telemetry.record import Ids, Sizes
@@ -24,6 +28,7 @@ from ..text import canonical
 from .wire import decode
 
 _INT32_MAX = 2**31 - 1  # a million images would cost more
+_LONGEST_USAGE = 100_000
 _Budgeted = pb.AssembleContextRequest | pb.PrepareChatRequest
 
 
@@ -39,6 +44,7 @@ class AssembleCodec:
                 org_id=request.org_id,
                 agent_id=request.agent_id,
                 session_id=request.session_id,
+                directive_version_id=request.directive_version_id,
             ),
             counts=Sizes(
                 messages=len(request.recent_messages),
@@ -131,6 +137,8 @@ class PrepareCodec:
                 org_id=request.org_id,
                 agent_id=request.agent_id,
                 session_id=request.session_id,
+                directive_version_id=request.directive_version_id,
+                team=request.team,
             ),
             counts=Sizes(memories=len(request.memories)),
             principal=_read_principal(request),
@@ -160,6 +168,8 @@ class PrepareCodec:
             history_tokens=min(result.history_tokens, _INT32_MAX),
             memory_tokens=result.memory_tokens,
             tool_tokens=result.tool_tokens,
+            cache_break=result.cache_break,
+            receipt=result.receipt,
         )
         _write_edits(reply, result.edits)
         _write_memories_used(reply, result.memories_used)
@@ -208,11 +218,31 @@ class ForgetCodec:
         return pb.ForgetResponse().SerializeToString()
 
 
+class UsageCodec:
+    def __init__(self, payload: bytes, settings: JobSettings) -> None:
+        self._request = decode(pb.ReportUsageRequest, payload, settings.limits)
+        self.envelope = Envelope(ids=Ids(), counts=Sizes())
+
+    def request(self) -> UsageReports:
+        receipt, text = read_receipt(self._request.receipt), self._request.usage
+        try:
+            usage = msgspec.json.decode(text if len(text) <= _LONGEST_USAGE else "")
+        except (ValueError, RecursionError):
+            raise field_error(
+                "usage", f"must be JSON, of up to {_LONGEST_USAGE} characters"
+            ) from None
+        return UsageReports([(receipt, None if usage is None else read_usage(usage))])
+
+    def reply(self, result: None, job: Job) -> bytes:
+        return pb.ReportUsageResponse().SerializeToString()
+
+
 CODECS: dict[str, type[Codec]] = {
     "AssembleContext": AssembleCodec,
     "InjectDirective": InjectCodec,
     "PrepareChat": PrepareCodec,
     "Forget": ForgetCodec,
+    "ReportUsage": UsageCodec,
 }
 JOURNAL_FAILED = pb.PrepareChatResponse(degraded_sources=["journal"]).SerializeToString()
 """To append to an encoded reply, which is ready before the journal is written."""

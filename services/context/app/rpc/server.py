@@ -26,7 +26,7 @@ from ..telemetry.metrics import Metrics
 from ..telemetry.reporting import Reporter
 from .calls import Calls
 from .envoy import processor
-from .envoy.routes import RoutesFile
+from .envoy.reloading import RoutesFile
 from .health import Health
 from .listening import export_metrics, listen
 from .mapping import CODECS

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from ..assembly import AssembleRequest
+from ..billing.receipts import Receipt
+from ..billing.usage import Reported
 from ..chat.values import PrepareRequest, Via
 from ..errors import ContextError
 from ..injection import InjectRequest
@@ -61,13 +63,20 @@ class ForgetRequest(Struct):
     owners: Sequence[str]
 
 
+class UsageReports(Struct):
+    reports: Sequence[tuple[Receipt, Reported | None]]
+
+
+Request = AssembleRequest | InjectRequest | PrepareRequest | ForgetRequest | UsageReports
+
+
 class Codec(Protocol):
     """Decodes one RPC's request and encodes its reply. That is CPU work, so a worker does it."""
 
     envelope: Envelope
 
     def __init__(self, payload: Any, settings: JobSettings) -> None: ...
-    def request(self) -> AssembleRequest | InjectRequest | PrepareRequest | ForgetRequest: ...
+    def request(self) -> Request: ...
     def reply(self, result: Any, job: "Job") -> bytes | Parcel: ...
 
 
@@ -81,6 +90,8 @@ class Job(Struct):
     """What may be looked up, as in `Stores.sources`. With no `lookups`, the job stops to ask."""
     lookups: Sequence[Lookup] = ()
     via: Via = Via()
+    request_id: str = ""
+    """From the call's headers."""
     has_journal: bool = False
     from_journal: Answer | None = None
     """With none, the job asks as it goes, and stops if it gets no answer at once."""

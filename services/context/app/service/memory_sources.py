@@ -27,7 +27,14 @@ def with_its_owner(request: PrepareRequest, envelope: Envelope, job: Job) -> Pre
         fixed_memories=ascii(given) if via.memories == "fixed" else "",
     )
     looked_up = envelope.lookups.uses_stored_memories(ids.org_id, ids.agent_id, job.stores)
-    return structs.replace(request, via=via, whose=whose, memories_looked_up=looked_up)
+    return structs.replace(
+        request,
+        via=via,
+        whose=whose,
+        team=ids.team,
+        request_id=ids.request_id or job.request_id,
+        memories_looked_up=looked_up,
+    )
 
 
 def lookups_for(

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
+from ..billing.receipts import bill
 from ..cache import Cache, TenantCache
 from ..chat.directive_only import add_directive_only, read_uncounted
 from ..chat.prepare import ChatPreparer
@@ -21,13 +22,15 @@ from ..injection import InjectRequest, plan_injection
 from ..journal.page import NO_PAST
 from ..markup.memory_tags import NonceKey
 from ..sources.lookups import LookupResult, combine
-from ..telemetry.record import BudgetFacts, Facts, InjectionFacts, describe_failure, fate_of
-from ..text import canonical_id, is_blank
+from ..telemetry.record import BudgetFacts, ChatFacts, Facts, Ids, InjectionFacts, describe_failure
+from ..text import canonical_id, is_blank, is_id
 from ..tokens.families import family_of
-from .calls import AskJournal, Codec, Envelope, ForgetRequest, Job, JobResult
+from .calls import AskJournal, Codec, Envelope, ForgetRequest, Job, JobResult, UsageReports
 from .checks import check_envelope, check_parts, check_text
 from .job_settings import JobSettings
 from .memory_sources import lookups_for, with_its_owner
+
+_MOST_IDS = 50  # of memories, in a log line
 
 
 class Operations:
@@ -53,11 +56,15 @@ class Operations:
     def _run(self, job: Job, facts: Facts, ask_journal: AskJournal) -> JobResult:
         codec = job.codec(job.payload, self._settings)
         facts.note_ids(codec.envelope.ids)
+        facts.note_ids(Ids(directive_version_id=combine(job.lookups).version_id))
         facts.counts = codec.envelope.counts
         check_envelope(codec.envelope, self._settings.limits)
         match request := codec.request():
             case ForgetRequest():
                 return JobResult(facts, codec.reply(None, job), request)
+            case UsageReports():
+                facts.billed = [bill(*report, self.models) for report in request.reports]
+                return JobResult(facts, codec.reply(None, job))
             case InjectRequest():
                 return self._inject(request, codec, job, facts)
             case AssembleRequest():
@@ -70,7 +77,7 @@ class Operations:
         injection = plan_injection(request)
         facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changes)
         facts.warnings = injection.warnings
-        facts.directive = fate_of(request.directive, is_present=injection.directive_present)
+        facts.note_directive(request.directive, is_present=injection.directive_present)
         return JobResult(facts, codec.reply(injection, job))
 
     def _assemble(
@@ -85,7 +92,7 @@ class Operations:
         request = replace(request, **_fields(combine(job.lookups), request.directive, envelope))
         cache, looked_up = self._cache(envelope, job), envelope.lookups.uses_stored_memories(*asked)
         result = self._assembler.assemble(request, cache, looked_up)
-        facts.directive = fate_of(request.directive, is_present=bool(result.directive_tokens))
+        facts.note_directive(request.directive, is_present=bool(result.directive_tokens))
         facts.budget, facts.warnings = _budget_facts(result, cache), result.warnings
         return JobResult(facts, codec.reply(result, job))
 
@@ -119,9 +126,11 @@ class Operations:
         if not chat:
             done = add_directive_only(request, (conversation, models), was_edited=past.was_edited)
             return JobResult(facts, codec.reply(done, job))
-        result, update = self.preparer.finish(chat, request, page, past)
+        result, receipt, added, update = self.preparer.finish(chat, request, page, past)
+        ids = list(filter(is_id, added))[:_MOST_IDS] or None
+        facts.chat = ChatFacts(receipt.conversation, result.cache_break, ids)
         facts.injection = InjectionFacts(mode=result.mode, applied=result.changed)
-        facts.directive = fate_of(options["directive"], is_present=result.directive_present)
+        facts.note_directive(options["directive"], is_present=result.directive_present)
         if facts.directive == "absent" and not needs_directive(request):
             facts.directive = "none"
         facts.budget, facts.warnings = _budget_facts(result, cache), result.warnings

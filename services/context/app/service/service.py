@@ -71,6 +71,7 @@ class Service:
 
     async def _work(self, call: Call, codec: type[Codec], payload: P) -> P:
         job = Job(codec, payload, call.record.started, self._stores.sources, via=call.via)
+        job.request_id = call.record.header_ids.get("request_id", "")
         job.has_journal = self._stores.journal.is_on
         result = await self._run(call, job)
         if isinstance(result.answer, Question):

@@ -38,8 +38,8 @@ class DirectiveStore:
         expected = keys.directive_version_id.lower()
         if expected and (envelope.version_id or "").lower() != expected:
             raise StoreError("wrong_version")
-        mode = envelope.injection_mode
-        return LookupResult(directive=envelope.content, mode=mode if isinstance(mode, str) else "")
+        mode = envelope.injection_mode if isinstance(envelope.injection_mode, str) else ""
+        return LookupResult(envelope.content, mode=mode, version_id=envelope.version_id or "")
 
     async def close(self) -> None:
         await self._redis.aclose()

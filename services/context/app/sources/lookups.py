@@ -86,6 +86,7 @@ class LookupResult:
     rejected: int = 0
     mode: str = ""
     """The injection mode that is stored with the directive."""
+    version_id: str = ""
 
     @property
     def characters(self) -> int:

@@ -1,6 +1,7 @@
-"""Prometheus metrics. Every label's values come from us or the operator, never from a caller.
+"""Prometheus metrics. Labels' values come from us or the operator, but for a bounded few teams.
 
-Each series exists from start-up, at zero, so that a rate shows the first event too.
+Each series exists from start-up, at zero, so that a rate shows the first event too. Those of the
+bill start with the first call of their route, team and model family.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from ..billing.receipts import Billed
 from ..errors import Reason, WarningName
 from ..messages import Action
 from ..sources.lookups import Outcome, Source
@@ -21,6 +23,7 @@ from .record import BudgetFacts, CallRecord, DirectiveFate
 M = TypeVar("M", Counter, Histogram)
 
 _RPC = "none"  # the route of a call that did not come from Envoy
+_MOST_PAYERS = 200  # pairs of a route and a team
 _OUTCOMES = (
     "prepared",
     "directive_only",
@@ -82,6 +85,15 @@ class Metrics:
         self._route_tokens = routed("tokens", "In prompts", family=family, fate=("sent", "trimmed"))
         self.note_routes([_RPC], is_valid=True)
 
+        self._payers = set[tuple[str, str]]()
+        payer = dict.fromkeys(["route", "team", "family"], ())
+        self._reports = counter("usage_reports", "Responses", **payer, result=())
+        self._billed = counter("billed_tokens", "By the provider's count", **payer, kind=())
+        self._dollars = counter("dollars", "At list prices", **payer)
+        self._dollars_saved = counter("dollars_saved", "By calls that we made cheaper", **payer)
+        self._dollars_added = counter("dollars_added", "By calls that we made dearer", **payer)
+        self._breaks = counter("cache_breaks", "Of billed calls", **payer, cause=())
+
     def note_routes(self, names: Iterable[str], *, is_valid: bool) -> None:
         self._routes_valid.set(is_valid)
         for counter, others in self._by_route.items():
@@ -93,7 +105,7 @@ class Metrics:
         _series(self._seconds, record.method).observe(record.ended - record.started)
         if record.refusal:
             _series(self._refusals, record.refusal.reason).inc()
-        elif record.facts.budget:
+        elif record.facts.budget and not record.is_observed:
             self._add_budget(record.facts.budget)
         self._add_by_route(record)
         for warning in record.facts.warnings:
@@ -103,9 +115,32 @@ class Metrics:
             _series(self._lookup_seconds, lookup.source).observe(lookup.seconds)
             _series(self._rejected, lookup.source).inc(lookup.result.rejected)
 
+    def add_usage(self, billed: Billed) -> None:
+        line = billed.line
+        payer = line.route or _RPC, line.team or "none"
+        if len(self._payers) < _MOST_PAYERS:
+            self._payers.add(payer)
+        labels = (*(payer if payer in self._payers else ("other", "other")), billed.family)
+        _series(self._reports, *labels, "reported" if billed.is_reported else "unreported").inc()
+        if not billed.is_reported:
+            return
+        read, written, saved = line.cache_read_tokens, line.cache_write_tokens, line.saved_dollars
+        for kind, tokens in (
+            ("uncached", line.input_tokens - read - written),
+            ("cache_read", read),
+            ("cache_write", written),
+            ("output", line.output_tokens),
+        ):
+            _series(self._billed, *labels, kind).inc(tokens)
+        _series(self._dollars, *labels).inc(line.dollars or 0)
+        _series(self._dollars_saved, *labels).inc(max(0, saved or 0))
+        _series(self._dollars_added, *labels).inc(max(0, -(saved or 0)))
+        if line.cache_break:
+            _series(self._breaks, *labels, line.cache_break).inc()
+
     def _add_by_route(self, record: CallRecord) -> None:
         gateway, facts = record.gateway, record.facts
-        route = str(gateway.get("route", _RPC)), "yes" if "observe_only" in gateway else "no"
+        route = str(gateway.get("route", _RPC)), "yes" if record.is_observed else "no"
         if outcome := gateway.get("outcome"):
             _series(self._requests, *route, str(outcome)).inc()
         if outcome == "refused" or (record.code != "OK" and outcome != "directive_only"):

@@ -1,6 +1,5 @@
 """All that is reported about one call. No field can hold a caller's text, apart from its ids."""
 
-import re
 import time
 import traceback
 from collections.abc import Mapping, Sequence
@@ -11,14 +10,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from ..billing.receipts import Billed
 from ..protocol import SERVICE
 from ..sources.lookups import Lookup
-from ..text import is_blank
+from ..text import as_id, directive_digest, is_blank, is_id
 
 DirectiveFate = Literal["present", "absent", "none"]
 """Whether the model will read it, or else there is none to add."""
-
-_ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
 
 
 class Ids(Struct):
@@ -30,6 +28,8 @@ class Ids(Struct):
     org_id: str = ""
     agent_id: str = ""
     session_id: str = ""
+    team: str = ""
+    directive_version_id: str = ""
 
 
 class Sizes(Struct):
@@ -61,6 +61,13 @@ class InjectionFacts(Struct):
     applied: bool
 
 
+class ChatFacts(Struct):
+    conversation: str
+    cache_break: str
+    memory_ids: list[str] | None
+    """Of those that this call added."""
+
+
 class Failure(Struct):
     """An unexpected exception's type and place. Its text and its locals may quote a request."""
 
@@ -75,12 +82,20 @@ class Facts(Struct):
     counts: Sizes | None = None
     budget: BudgetFacts | None = None
     injection: InjectionFacts | None = None
+    chat: ChatFacts | None = None
     directive: DirectiveFate | None = None
+    directive_digest: str = ""
+    billed: Sequence[Billed] = ()
     warnings: Sequence[str] = ()
     failure: Failure | None = None
 
     def note_ids(self, ids: Ids) -> None:
         self.ids |= {name: as_id(value) for name, value in asdict(ids).items() if value}
+
+    def note_directive(self, directive: str | None, *, is_present: bool) -> None:
+        given = None if is_blank(directive or "") else directive
+        self.directive = "present" if is_present else "absent" if given else "none"
+        self.directive_digest = directive_digest(given) if given else ""
 
 
 @dataclass
@@ -113,22 +128,33 @@ class CallRecord:
     """What became of an HTTP request, and its route's name from the operator's file."""
 
     @property
+    def is_observed(self) -> bool:
+        return "observe_only" in self.gateway
+
+    @property
     def all_lookups(self) -> list[Lookup]:
         return [*self.lookups, self.journal] if self.journal else self.lookups
 
     def passed_on(self) -> dict[str, str]:
         """The headers that let a store's log and spans be matched with this call."""
         request_id = (self.header_ids | self.facts.ids).get("request_id", "")
-        return self.headers | ({"x-request-id": request_id} if _ID.fullmatch(request_id) else {})
+        return self.headers | ({"x-request-id": request_id} if is_id(request_id) else {})
 
     def fields(self) -> dict[str, object]:
         """By name, for a log line or a span."""
         facts = self.facts
         fields: dict[str, object] = {**self.header_ids, **facts.ids, **self.gateway}
-        for group in filter(None, (facts.counts, facts.budget, facts.injection, facts.failure)):
+        groups = facts.counts, facts.budget, facts.injection, facts.chat, facts.failure
+        for group in filter(None, groups):
             fields |= {name: value for name, value in asdict(group).items() if value is not None}
         if facts.directive:
             fields["directive"] = facts.directive
+        if facts.directive_digest:
+            fields["directive_digest"] = facts.directive_digest
+        if self.is_observed:  # the rest says what we would have done
+            fields["applied"] = False
+            if facts.directive == "present":
+                fields["directive"] = "withheld"
         if facts.warnings:
             fields["warnings"] = list(facts.warnings)
         if self.refusal:
@@ -137,15 +163,6 @@ class CallRecord:
             detail = f" ({lookup.detail})" if lookup.detail else ""
             fields[f"{lookup.source}_lookup"] = lookup.outcome + detail
         return fields
-
-
-def fate_of(directive: str | None, *, is_present: bool) -> DirectiveFate:
-    return "present" if is_present else "none" if is_blank(directive or "") else "absent"
-
-
-def as_id(value: str) -> str:
-    """A caller's id is reported only if it looks like one."""
-    return value if _ID.fullmatch(value) else "(not an id)"
 
 
 def describe_failure(error: BaseException) -> Failure:

@@ -4,8 +4,12 @@ import asyncio
 import os
 import threading
 import time
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from msgspec.structs import asdict
+
+from ..billing.receipts import Billed
 from .logs import log
 from .metrics import Metrics
 from .record import CallRecord
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 # loses at most this much of its log.
 _BATCH_SECONDS = 0.05
 _CLOSE_SECONDS = 3  # for the last spans, if the collector is slow
+_LABELS = ("route", "team", "model_entry", "conversation", "request_id")
 
 
 class Reporter:
@@ -37,6 +42,9 @@ class Reporter:
             self._metrics.add(record)
             if self._tracing:
                 self._tracing.add(record, to_wall_clock)
+            if record.facts.billed:
+                self.add_usage(record.facts.billed)
+                continue
             write = log.error if record.code == "INTERNAL" else log.info
             write(
                 "request",
@@ -46,6 +54,15 @@ class Reporter:
                 **record.fields(),
                 timestamp=record.ended + to_wall_clock,
             )
+
+    def add_usage(self, calls: Iterable[Billed]) -> None:
+        for billed in calls:
+            self._metrics.add_usage(billed)
+            fields = asdict(billed.line)
+            if billed.is_reported:
+                log.info("usage", **fields)
+            else:
+                log.info("no usage", **{name: fields[name] for name in _LABELS})
 
     async def close(self) -> None:
         self.flush()

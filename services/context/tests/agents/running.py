@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tests.agents.scripted import ScriptedProvider
 from tests.support.envoy import SHIPPED, as_the_providers, envoy
-from tests.support.servers import ROOT, Server
+from tests.support.servers import ROOT, Server, wait_for
 
 PART_TOKENS, TASK = 4400, "'Read every part.'"
 _WORDS = [w for w in re.findall("[a-z]{3,}", " ".join(topics.values())) if "summar" not in w]
@@ -67,6 +67,8 @@ class Session(NamedTuple):
     """The server's line for each call."""
     calls: list
     """The path and status of each that Envoy got."""
+    usage: list
+    """The server's lines of the bill."""
 
     def steps_in_a_row(self):
         calls = [one for one in self.requests if one.kind != "side"]
@@ -118,22 +120,22 @@ def run_session(
             stdout=output,
             stderr=output,
         )
+        billed = sum(one.kind != "too long" for one in provider.requests)
+        wait_for(lambda: len(server.lines(event="usage")) >= billed)
         server.process.terminate()
         server.logged(event="stopped")
-        log = server.lines(event="request")
+        log, usage = server.lines(event="request"), server.lines(event="usage")
     shown = (folder / "output").read_text()
     errors = re.findall(r"(?m)^.*(?:Error|ERROR)\b.*", shown)
     calls = [line.split() for line in (folder / "access").read_text().splitlines()]
-    return Session(done.returncode, shown, errors, provider.requests, log, calls)
+    return Session(done.returncode, shown, errors, provider.requests, log, calls, usage)
 
 
 def _with_access_log(file, config):
     kind = "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog"
     line = {"text_format_source": {"inline_string": "%REQ(:PATH)% %RESPONSE_CODE%\n"}}
     logs = [{"typed_config": {"@type": kind, "path": str(file), "log_format": line}}]
-    return config.replace(
-        "stat_prefix: llm", f"stat_prefix: llm\n{' ' * 16}access_log: {json.dumps(logs)}"
-    )
+    return config.replace("access_log: #", f"access_log:\n{' ' * 18}- {json.dumps(logs[0])} #")
 
 
 def _write_files(home, work, agent, parts):

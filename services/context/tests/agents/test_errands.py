@@ -57,3 +57,15 @@ def test_every_call_arrives_and_every_model_has_a_window_and_a_price(tmp_path, a
     names = {one.body.get("model") or route(one.path)[1] for one in session.requests}
     models = {name: ModelTable().resolve(name) for name in names}
     assert [name for name, one in models.items() if not (one.window and one.prices)] == []
+
+    # The main conversation, the errand and each side call start once, and nothing breaks.
+    causes = [line["cache_break"] for line in session.log if "cache_break" in line]
+    print(
+        [(x["conversation"], x["cache_break"]) for x in session.log if "cache_break" in x],
+        [one.kind for one in session.requests],
+    )
+    starts = 2 + sum(one.kind == "side" for one in session.requests)
+    assert (set(causes), causes.count("first") <= starts) == ({"first", ""}, True)
+    assert sorted(one["input_tokens"] for one in session.usage) == sorted(
+        one.tokens for one in session.requests
+    )

@@ -1,6 +1,7 @@
 """Real coding agents finish long sessions through the shipped Envoy config."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -27,6 +28,10 @@ def check(session, most):
     assert not any(line.get("tokens_saved") or line.get("warnings") for line in session.log)
     assert max(one.tokens for one in requests if one.kind == "step") <= most
 
+    print(
+        Counter(line.get("cache_break") for line in session.log),
+        Counter(one.kind for one in requests),
+    )
     for at in (at for at, one in enumerate(requests) if one.kind == "summary"):
         last = next(one for one in reversed(requests[:at]) if one.kind == "step")
         following = next(one for one in requests[at:] if one.kind == "step")

@@ -1,9 +1,11 @@
 """`ibex-context replay`."""
 
+import gzip
 import json
 import re
 
 import pytest
+import zstandard
 
 from ibex_context.cli.replaying import Progress
 from tests.support.blocks import MARK, words
@@ -166,3 +168,13 @@ def test_progress_appears_only_on_a_terminal(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr("ibex_context.cli.replaying._PROGRESS_SECONDS", 0)
     Progress().show("saved", 1, 9)
     assert capsys.readouterr().err == "\r\x1b[Ksaved: request 2 of 9" * is_terminal
+
+
+def test_each_file_of_a_folder_is_read_or_named_with_the_cause(tmp_path):
+    packers = {"a.log": bytes, "b.JSONL": bytes, "c.jsonl.gz": gzip.compress}
+    packers |= {"d.jsonl.zst": zstandard.compress, "e.gz": bytes, "f.txt": lambda _: b"Hi"}
+    for name, pack in packers.items():
+        (tmp_path / name).write_bytes(pack(json.dumps(body_of("openai_chat", name)).encode()))
+    done = run_cli("replay", tmp_path, "--json")
+    assert len(json.loads(done.stdout)["conversations"]) == 4
+    assert re.search(r"e.gz: is not compressed.*\n.*f.txt: in no known format", done.stderr)

@@ -6,7 +6,6 @@ from ibex_context.chat.prepare import ChatPreparer
 from ibex_context.markup.memory_tags import NonceKey
 from ibex_context.replay.comparing import Replayer
 from ibex_context.replay.formats import LogReader
-from ibex_context.replay.usage import Usage
 from ibex_context.tokens.models import ModelTable
 from tests.support.blocks import words
 from tests.support.conversations import Call, Step, body_of
@@ -87,29 +86,6 @@ def test_an_edit_that_quotes_cleared_text_is_a_forced_reread(edit):
     assert (result.rereads, result.file_edits) == (1, 3)
 
 
-@pytest.mark.parametrize(
-    "usage",
-    [
-        {"input_tokens": 10, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 20},
-        {"prompt_tokens": 100, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 20},
-        {"input_tokens": 100, "cached_input_tokens": 70, "cache_write_input_tokens": 20},
-        {
-            "input_tokens": 100,
-            "input_tokens_details": {"cached_tokens": 70, "cache_write_tokens": 20},
-        },
-        {"inputTokens": 10, "cacheReadInputTokens": 70, "cacheWriteInputTokens": 20},
-    ],
-)
-def test_each_spelling_of_usage(usage):
-    assert Usage.reported(usage) == Usage(100, 70, 20)
-
-
-def test_the_spellings_of_those_that_bill_no_write():
-    deepseek = {"prompt_tokens": 100, "prompt_cache_hit_tokens": 70}
-    gemini = {"promptTokenCount": 100, "cachedContentTokenCount": 70}
-    assert Usage.reported(deepseek) == Usage.reported(gemini) == Usage(100, 70, 0)
-
-
 def test_text_that_was_logged_and_never_sent_saves_nothing():
     rows = codex_rows(40)
     whole = compare(rows, EARLY)
@@ -134,3 +110,15 @@ def test_a_model_with_no_price_counts_towards_the_saving():
     for row in log.rows[4:]:
         row["message"]["model"] = "claude-opus-4-99"
     assert compare(log.rows, EARLY).saving > 0.1
+
+
+def test_a_session_that_was_already_cleared_is_not_claimed_again():
+    rows = reading_session(40).rows
+    cleared = iter(compare(rows, EARLY).prepared)
+    for usage in {id(one): one for row in rows if (one := row["message"].get("usage"))}.values():
+        after = next(cleared).usage
+        usage |= claudes_usage(after.read, after.written)
+    (recording,) = LogReader().read("log", as_lines(rows), pytest.fail)
+    (again,) = REPLAYER.compare(recording, [EARLY])
+    assert again.bill == pytest.approx(1, abs=0.02)
+    assert "is already lower than their history" in recording.doubts[0]

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from ibex_context.billing.usage import Usage
 from ibex_context.errors import CommandError
 from ibex_context.replay.formats import LogReader
-from ibex_context.replay.usage import Usage
 from tests.support.blocks import MARK
 from tests.support.conversations import Call, Step, body_of
 from tests.support.logs import ClaudeLog, as_lines, claudes_usage, codex_rows
@@ -187,3 +187,48 @@ def test_litellm_passes_over_calls_that_were_not_billed_as_chat():
 def test_litellm_without_messages_names_the_setting():
     with pytest.raises(CommandError, match="turn_off_message_logging"):
         read([payload(0, messages=[{"role": "user", "content": "redacted-by-litellm"}])])
+
+
+def test_codex_counts_a_childs_copies_of_its_parents_usage_once():
+    reader, child = LogReader(), codex_rows(4, session="child")
+    child[0]["payload"]["forked_from_id"] = "one"
+    assert sizes(read(codex_rows(3), reader) + read(child, reader)) == [[1, 3, 5], [7]]
+    assert sizes(read(child[1:], reader)) == []  # with no session of its own
+    assert sizes(read(codex_rows(3, session="alike"), reader)) == [[1, 3, 5]]
+
+
+def test_codex_bills_a_turn_that_is_rolled_back_and_then_leaves_it_out():
+    first, again = codex_rows(3), codex_rows(5)
+    undo = {"type": "event_msg", "payload": {"type": "thread_rolled_back", "num_turns": 1}}
+    rows = [*first, first[2], *again[-10:-5], undo, first[2], *again[-5:]]
+    assert sizes(read(rows)) == [[1, 3, 5, 8, 8]]
+
+
+def talk(name, count, **fields):
+    log = ClaudeLog(name, **fields)
+    log.user("TASK")
+    for step in range(count):
+        log.answer(claudes_usage(100 * step, 20), ({}, "ok"))
+    return log.rows
+
+
+def test_claude_code_tells_responses_apart_by_their_usage_and_not_by_request_ids():
+    relayed = talk("a", 6)
+    for row in relayed:
+        row["message"]["id"] = "the same"
+    assert sizes(read(relayed)) == [[1, 3, 5, 7, 9, 11]]
+    reader = LogReader()
+    assert sizes(read(talk("b", 4, requestId="old"), reader)) == [[1, 3, 5, 7]]
+    assert sizes(read(talk("b", 5, requestId="new"), reader)) == [[9]]
+
+
+def test_claude_code_counts_a_sub_agent_that_is_only_in_progress_rows_once():
+    own, reader = talk("helper", 2, isSidechain=True), LogReader()
+    progress = [{"type": "progress", "data": {"agentId": "h", "message": row}} for row in own]
+    assert sizes(read([*talk("main", 1), *progress], reader)) == [[1], [1, 3]]
+    assert read(own, reader) == []
+
+
+def test_logs_that_were_joined_are_two_conversations():
+    assert sizes(read(talk("a", 2) + talk("b", 3))) == [[1, 3], [1, 3, 5]]
+    assert sizes(read(codex_rows(2) + codex_rows(3, session="two"))) == [[1, 3], [1, 3, 5]]

@@ -4,7 +4,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from ibex_context.errors import CommandError
-from ibex_context.rpc.envoy.routes import RoutesFile
+from ibex_context.rpc.envoy.reloading import RoutesFile
 from ibex_context.settings import Settings
 from tests.support.servers import run_cli
 
@@ -104,7 +104,7 @@ def test_a_reload_takes_a_directive_away_only_if_it_says_so(
         await done.wait()
         watching.cancel()
 
-    monkeypatch.setattr("ibex_context.rpc.envoy.routes._POLL_SECONDS", 0)
+    monkeypatch.setattr("ibex_context.rpc.envoy.reloading._POLL_SECONDS", 0)
     (file := tmp_path / "routes.toml").write_text(old)
     routes = RoutesFile(file)
     file.write_text(new)

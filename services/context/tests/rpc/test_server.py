@@ -38,7 +38,7 @@ def test_reflection_describes_every_rpc(server):
     )
     assert listed.split() == [
         f"{SERVICE}.{name}"
-        for name in ("AssembleContext", "Forget", "InjectDirective", "PrepareChat")
+        for name in ("AssembleContext", "Forget", "InjectDirective", "PrepareChat", "ReportUsage")
     ]
 
 

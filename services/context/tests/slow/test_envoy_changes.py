@@ -88,6 +88,7 @@ def test_the_directive_changes_under_load_and_a_bad_file_changes_nothing(tmp_pat
             done.set()
         assert [one.result() for one in clients] == [["One", "Two", "Three"]] * 8
         assert is_valid()
+        assert list(server.logged(event="routes reloaded")["changed"]) == ["default", "new"]
         assert (
             scrape(server)['ibex_context_prompts_total{family="gpt",observed="no",route="new"}']
             == 0
@@ -120,8 +121,11 @@ def test_an_observed_request_goes_on_as_it_came_and_the_log_says_what_would_be(t
             assert not any(name.startswith("x-ibex") for name in replied)
             line = server.logged(request_id=f"r{number}", observe_only=True)
             assert (line["outcome"], line.get("http_status")) == expected, number
-        assert server.logged(request_id="r0")["tokens_saved"] > 70_000
+        assert server.logged(event="request", request_id="r0")["tokens_saved"] > 70_000
+        line = server.logged(event="request", request_id="r0")
+        assert (line["applied"], line["directive"]) == (False, "withheld")
         metrics = scrape(server)
+    assert metrics["ibex_context_tokens_saved_total"] == 0
     assert (
         metrics['ibex_context_prompts_trimmed_total{family="gpt",observed="yes",route="default"}']
         == 2

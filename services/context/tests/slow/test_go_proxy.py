@@ -9,7 +9,7 @@ from tests.support.agent import STEPS, TASK, run_agent
 from tests.support.claude_state import BINDING_BETA
 from tests.support.conversations import Step, body_of
 from tests.support.http_server import post
-from tests.support.servers import ROOT, Server, program
+from tests.support.servers import ROOT, Server, program, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -34,6 +34,7 @@ def test_the_loop_finishes_through_it_and_refusals_keep_their_reason(
                 body = body_of(API, TASK, [Step("Hi.", user="Go.", thinking="Hm.")], model=MODEL)
                 betas = [("anthropic-beta", "one"), ("anthropic-beta", "two")]
                 assert post(url, "/v1/messages", body, betas)[0] == 200
+                wait_for(lambda: len(server.lines(event="usage")) == STEPS + 2)
             finally:
                 proxy.kill()
     assert provider.requests.pop()[0].get_all("anthropic-beta") == [f"one,two,{BINDING_BETA}"]

@@ -245,7 +245,7 @@ def test_cached_work_is_shared_only_by_one_user_with_one_key(url, server):
     def hits(key, user=""):
         headers = [("authorization", f"Bearer sk-{key}"), ("x-test-user", user)]
         name = post(url, PATHS[CHAT], body, headers)[1]["x-litellm-call-id"]
-        return server.logged(request_id=name)["count_cache_misses"] < 20
+        return server.logged(event="request", request_id=name)["count_cache_misses"] < 20
 
     body = body_of(CHAT, "Hi", work(10, 17), model="older")
     calls = [("a",), ("a",), ("b",), ("a", "ana"), ("a", "ana"), ("b", "ana"), ("a", "bo")]

@@ -14,7 +14,7 @@ from tests.support.conversations import Call, Step, body_of
 from tests.support.envoy import envoy
 from tests.support.http_server import post
 from tests.support.llama_server import OPEN_MODELS, QWEN_2, QWEN_3, tiny_server
-from tests.support.servers import ROOT, Server
+from tests.support.servers import ROOT, Server, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -147,3 +147,31 @@ def test_a_tool_loop_past_the_window_finishes_behind_envoy(llama, models_file, t
     assert [text for status, _, text in replies if status != 200] == []
     assert int(replies[-1][1]["x-ibex-context-tokens-before"]) > 1.5 * WINDOW
     assert post(f"http://127.0.0.1:{llama.port}", PATHS[api], bodies[-1])[0] == 400
+
+
+def test_the_tokens_that_we_log_are_its_own(tmp_path):
+    (routes := tmp_path / "routes.toml").write_text('[default]\ndirective = "Be brief."')
+    own, steps = [], steps_of(code, 6)
+    with (
+        tiny_server(QWEN_2, WINDOW) as llama,
+        Server(routes_file=routes) as server,
+        envoy(tmp_path, server, llama, edit=without_tls) as url,
+    ):
+        for count in range(len(steps)):
+            body = body_of(CHAT, "Go.", steps[:count], model=QWEN_2.name, max_tokens=2)
+            body |= {"stream": True, "stream_options": {"include_usage": True}} if count % 2 else {}
+            text = post(url, PATHS[CHAT], body)[2]
+            # By its timings, which we don't read.
+            cached, rest = (
+                int(re.findall(rf'"{key}":(\d+)', text)[-1]) for key in ("cache_n", "prompt_n")
+            )
+            own.append((cached + rest, cached))
+        wait_for(lambda: len(server.lines(event="usage")) == len(own))
+        ours = [
+            (one["input_tokens"], one["cache_read_tokens"]) for one in server.lines(event="usage")
+        ]
+    assert (ours, own[-1][1] > 1000) == (own, True)
+
+
+def without_tls(config):
+    return re.sub(r"      transport_socket:\n( {8}.*\n)+", "", config)

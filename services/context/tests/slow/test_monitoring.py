@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import time
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
@@ -35,6 +36,15 @@ prepare.ChatPreparer._attempt = attempt
 """
 
 
+class Billing(Provider):
+    usage = None
+
+    def answer(self, *request):
+        if self.usage:
+            return 200, "application/json", json.dumps({"usage": self.usage}).encode()
+        return super().answer(*request)
+
+
 class Store(HttpServer):
     def answer(self, path, headers, data):
         user = json.loads(data)["user_id"]
@@ -50,7 +60,7 @@ class Store(HttpServer):
 def prometheus(folder, server):
     """With the rules as shipped, and a copy that fires at once. Gives a way to ask its API."""
     rules = (SHIPPED / "alerts.yaml").read_text()
-    (folder / "at_once.yaml").write_text(re.sub(r" +for: .*\n", "", rules))
+    (folder / "at_once.yaml").write_text(re.sub(r" +for: .*\n", "", rules).replace("[30m]", "[4s]"))
     target = {"targets": [server.listening["metrics_addr"]]}
     config = {
         "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
@@ -94,7 +104,7 @@ def test_every_query_has_data_and_every_alert_fires_only_on_its_fault(tmp_path):
     with (
         Store() as store,
         Server(memory_search_url=store.url, memory_search_timeout_ms="5s", **settings) as server,
-        as_the_providers(Provider(100_000, 0)) as provider,
+        as_the_providers(Billing(100_000, 0)) as provider,
         envoy(tmp_path, server, provider, edit=with_users) as url,
         prometheus(tmp_path, server) as ask,
     ):
@@ -102,7 +112,7 @@ def test_every_query_has_data_and_every_alert_fires_only_on_its_fault(tmp_path):
         send("Hi", steps=LONG)
         wait_for(lambda: values(queries["Prompts that were trimmed"]) == [pytest.approx(0.5, 0.2)])
         assert values(queries["Prompts with memories"]) == [1]
-        assert [title for title, query in queries.items() if not values(query)] == []
+        wait_for(lambda: send("Hi") or all(map(values, queries.values())))
         assert firing() == set()
 
         send("Hi", path="/v1/completions")
@@ -111,7 +121,11 @@ def test_every_query_has_data_and_every_alert_fires_only_on_its_fault(tmp_path):
         routes.write_text("[")
         rules = [rule for group in ask("rules")["groups"] for rule in group["rules"]]
         names = {rule["name"] for rule in rules}
-        wait_for(lambda: firing() == names - {"IbexContextDown"})
+        provider.usage = {"prompt_tokens": 10**6, "prompt_tokens_details": {"cached_tokens": 10**6}}
+        wait_for(lambda: send("Hi") or values(queries["Input read from the cache"])[0] > 0.99)
+        wait_for(lambda: firing() == names - {"IbexContextDown", "IbexContextCacheHitRateFell"})
+        provider.usage = {"prompt_tokens": 10**6}
+        wait_for(lambda: time.sleep(1) or send("Hi") or "IbexContextCacheHitRateFell" in firing())
         server.process.kill()
         wait_for(lambda: "IbexContextDown" in firing())
-        assert (len(rules), {rule["health"] for rule in rules}) == (2 * 8, {"ok"})
+        assert (len(rules), {rule["health"] for rule in rules}) == (2 * 9, {"ok"})

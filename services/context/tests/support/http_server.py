@@ -46,12 +46,12 @@ def post(url, path, body, headers=(), method="POST"):
                 connection.putheader(*header)
         connection.endheaders(data)
         reply = connection.getresponse()
-        return reply.status, reply.headers, reply.read().decode()
+        return reply.status, reply.headers, reply.read().decode(errors="replace")
 
 
 class HttpServer:
-    """A subclass gives `answer(path, headers, data)`, for a status, a content type, and data
-    or an iterator of chunks.
+    """A subclass gives `answer(path, headers, data)`, for a status, a content type or a dict of
+    headers, and data or an iterator of chunks.
     """
 
     tls = None
@@ -102,7 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         status, kind, data = self.server.answer(self.path, self.headers, self._body())
         self.send_response(status)
-        self.send_header("Content-Type", kind)
+        for header in (kind if isinstance(kind, dict) else {"Content-Type": kind}).items():
+            self.send_header(*header)
         if isinstance(data, bytes):
             self.send_header("Content-Length", len(data))
             self.end_headers()

@@ -1,9 +1,11 @@
 """A marker in every text field must come out in the reply alone."""
 
+import base64
 import json
 
 import pytest
 
+from ibex.context.v1 import context_pb2 as pb
 from tests.support.servers import Server, refusal
 
 MARKER = "s3cr3t"
@@ -21,17 +23,20 @@ ASSEMBLE = {
     "recent_messages": [MESSAGE, {"role": "user", "content": MARKER}],
     "memories": [MEMORY],
     "tool_schemas": [MARKER],
-    **dict.fromkeys(["directive", "directive_version_id", "nonce", "model", "query"], MARKER),
+    **dict.fromkeys(["directive", "nonce", "model", "query"], MARKER),
     **dict.fromkeys(["request_id", "trace_id", "span_id"], NOT_AN_ID),
-    **dict.fromkeys(["org_id", "agent_id", "session_id"], NOT_AN_ID),
+    **dict.fromkeys(["org_id", "agent_id", "session_id", "directive_version_id"], NOT_AN_ID),
 }
 INJECT = {"messages": [MESSAGE], "directive": MARKER, "mode": MARKER, "request_id": NOT_AN_ID}
 BODY = {"model": MARKER, MARKER: MARKER, "messages": [{"role": "user", "content": MARKER}]}
 PREPARE = {
     "body": json.dumps(BODY),
-    "memories": [MEMORY],
-    **dict.fromkeys(["directive", "directive_version_id", "mode", "nonce", "query"], MARKER),
-    **dict.fromkeys(["request_id", "org_id", "agent_id", "session_id"], NOT_AN_ID),
+    "team": NOT_AN_ID,
+    "memories": [MEMORY | {"memory_id": f"the {MARKER}"}],
+    **dict.fromkeys(["directive", "mode", "nonce", "query"], MARKER),
+    **dict.fromkeys(
+        ["request_id", "org_id", "agent_id", "session_id", "directive_version_id"], NOT_AN_ID
+    ),
 }
 
 FAULT = """
@@ -67,7 +72,18 @@ def test_successes_and_refusals():
         assert MARKER in str(server.inject(**INJECT))
         errors = [refusal(server.assemble, **ASSEMBLE | bad) for bad in bad_assemblies]
         errors.append(refusal(server.inject, **INJECT | {"messages": clash}, merge_system=True))
-        assert MARKER in server.prepare(**PREPARE).body
+        reply = server.prepare(**PREPARE)
+        assert MARKER in reply.body
+        assert MARKER.encode() not in base64.urlsafe_b64decode(reply.receipt)
+        for receipt, usage in [
+            (MARKER, "{}"),
+            (reply.receipt, MARKER),
+            (reply.receipt, f'"{MARKER}"'),
+        ]:
+            report = pb.ReportUsageRequest(receipt=receipt, usage=usage)
+            errors.append(refusal(server.stub.ReportUsage, report))
+        usage = json.dumps({"prompt_tokens": 9, MARKER: MARKER, "iterations": [{"model": MARKER}]})
+        server.stub.ReportUsage(pb.ReportUsageRequest(receipt=reply.receipt, usage=usage))
         fields = ("api", "body", "memory_placement")
         errors += [refusal(server.prepare, **PREPARE | {field: MARKER}) for field in fields]
         errors.append(refusal(server.prepare, **PREPARE, max_input_tokens=1))

@@ -31,11 +31,12 @@ from ...errors import ContextError
 from ...gateway.options import OPTION_TYPES, GatewayOptions
 from ...gateway.outcomes import Refused
 from ...gateway.paths import chat_path, is_harmless
+from ...gateway.sessions import session_in
 from ...memories import ScoredMemory
 from ...protocol import CREDENTIAL_KEY, VIA_KEY
 from .call_types import API_OF_CALL, BY_PATH, COMPACT, HARMLESS, RAW
 from .overrides import check_request
-from .requests import ProxyRequest, log
+from .requests import RECEIPT, ProxyRequest, log
 
 __all__ = ["ContextHandler", "handler"]
 
@@ -136,6 +137,19 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         call = _CALL.get()
         return dict(call.headers) if call and not call.options.observe_only else {}
 
+    async def async_log_success_event(
+        self, kwargs: dict[str, Any], response_obj: Any, start_time: Any, end_time: Any
+    ) -> None:
+        """LiteLLM calls it in the background, once the response has ended."""
+        if not (receipt := kwargs.pop(RECEIPT, "")) or kwargs.get("cache_hit") or not self._client:
+            return
+        logged = kwargs.get("standard_logging_object") or {}
+        usage = (logged.get("metadata") or {}).get("usage_object") or {}
+        try:
+            await self._client.report_usage(receipt, usage if usage.get("prompt_tokens") else None)
+        except ContextError as error:
+            log.warning("ibex-context did not take a call's usage: %s", error)
+
     def log_pre_api_call(self, model: str, messages: Any, kwargs: dict[str, Any]) -> None:
         _hide_the_body(kwargs)
 
@@ -144,7 +158,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
 
     async def _begin(self, key: Any, data: dict[str, Any], call_type: str) -> ProxyRequest:
         try:
-            options = self._options(key).for_client(_user_agent(data))
+            options = self._options(key).for_client(_header(data, "user-agent"))
         except ContextError as error:
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, f"ibex_context.{error}") from None
         credential = sha256(str(getattr(key, "api_key", None) or uuid4()).encode()).hexdigest()
@@ -169,6 +183,8 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         fields = {"request_id": call.call_id, "memories": memories, **options.fields}
         # No option names the user, since users may write their keys' metadata.
         fields["user_id"] = owner or getattr(key, "user_id", None)
+        fields["team"] = getattr(key, "team_id", None)
+        fields["session_id"] = fields.get("session_id") or session_in(partial(_header, data))
         call.options = replace(options, fields=fields)
         _CALL.set(call)
         return call
@@ -226,9 +242,9 @@ def _hide_the_body(for_loggers: dict[str, Any]) -> None:
         for_loggers["additional_args"] = more | {"complete_input_dict": {}}
 
 
-def _user_agent(data: Mapping[str, Any]) -> str:
+def _header(data: Mapping[str, Any], name: str) -> str:
     headers = (data.get("proxy_server_request") or {}).get("headers") or {}
-    return str(headers.get("user-agent") or "")
+    return str(headers.get(name) or "")
 
 
 def _setting(name: str) -> str:
@@ -245,7 +261,7 @@ def _key_of(kwargs: Mapping[str, Any], call_type: str) -> Any:
         metadata = kwargs.get("litellm_metadata") or kwargs.get("metadata") or {}
         return metadata.get("user_api_key_auth")
     given = kwargs.get("metadata") or {}
-    own = {name: given.get(f"user_api_key_{name}") for name in ("metadata", "user_id")}
+    own = {name: given.get(f"user_api_key_{name}") for name in ("metadata", "user_id", "team_id")}
     return SimpleNamespace(**own, team_metadata=None, api_key=given.get("user_api_key"))
 
 

@@ -43,6 +43,9 @@ log = logging.getLogger(__package__)
 
 Prepare = Callable[..., Awaitable[PreparedChat[Json]]]
 
+RECEIPT = "ibex_context_receipt"
+"""Its key in the details that LiteLLM keeps of a call, and later gives its loggers."""
+
 _TRANSLATING: ContextVar[Deployment | None] = ContextVar("translating", default=None)
 """The deployment of an attempt that is yet to be prepared. Attempts may run side by side."""
 
@@ -134,6 +137,8 @@ class ProxyRequest:
         via = structs.replace(self.via, strips_betas=not deployment.passes_on(BINDING_BETA))
         api, has_memories = attempt.api.name, False
         fields = {"model": deployment.name, **self.options.fields, **attempt.hints(deployment)}
+        details = getattr(to_send.get("litellm_logging_obj"), "model_call_details", {})
+        details.pop(RECEIPT, None)  # an earlier attempt's
         try:
             # That is the model's own window, at which a client that compacts hears the provider.
             if not refuses_overflow(fields) and (limit := _own_limit(attempt, deployment)):
@@ -141,6 +146,7 @@ class ProxyRequest:
             result = await self.prepare(via, attempt.body, api=api, **fields)
             body, headers, present = result.body, result.headers, result.directive_present
             self.headers, has_memories = response_headers(result), bool(result.memory_tokens)
+            details[RECEIPT] = result.receipt
         except ContextError as error:
             log.warning("ibex-context did not prepare a request: %s", error)
             self._check_fallback(error)

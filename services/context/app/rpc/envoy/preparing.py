@@ -32,7 +32,6 @@ from ...service.service import Service
 from ...service.waiting import overloaded
 from ...sources.lookups import combine
 from ...telemetry.logs import log
-from ...telemetry.record import fate_of
 from ...text import is_blank
 from ..calls import note_failure
 from ..mapping import DirectiveOnlyCodec, GatewayCodec, read_lookup_options, read_prepare_request
@@ -49,6 +48,7 @@ class Prepared(NamedTuple):
     headers: Mapping[str, str]
     directive_present: bool
     response_headers: Mapping[str, str] = {}
+    receipt: str = ""
 
 
 class Preparation:
@@ -96,7 +96,7 @@ class Preparation:
         if not (is_blank(directive) or prepared.directive_present):
             check_directive_arrives(replace(read_prepare_request(request), body=body))
             directive = ""  # the provider has it, or the model takes none
-        record.facts.directive = fate_of(directive, is_present=prepared.directive_present)
+        record.facts.note_directive(directive, is_present=prepared.directive_present)
         return prepared
 
     async def run_for_count(self, path: str, body: bytes) -> tuple[bytes, Mapping[str, str]]:
@@ -131,7 +131,9 @@ class Preparation:
             raise overloaded("the request was not prepared in time") from None
         reply = pb.PrepareChatResponse.FromString(answer.message)
         headers = response_headers(reply) if reply.tokens_used else {}
-        return Prepared(answer.body, dict(reply.headers), reply.directive_present, headers)
+        return Prepared(
+            answer.body, dict(reply.headers), reply.directive_present, headers, reply.receipt
+        )
 
     def _allow(self, seconds: float, body: bytes) -> None:
         self._call.deadline = time.monotonic() + seconds + seconds_for(len(body))

@@ -20,18 +20,23 @@ from ...gateway.compression import ENCODINGS, decompressed
 from ...gateway.counting import counts_tokens
 from ...gateway.outcomes import Refused, refusal_for
 from ...gateway.paths import ChatPath, chat_path, is_harmless
+from ...gateway.sessions import session_in
 from ...limits import seconds_for
-from ...service.calls import Call
+from ...service.calls import Call, Parcel
 from ...service.service import Service
-from ...telemetry.record import CallRecord, as_id
+from ...telemetry.logs import log
+from ...telemetry.record import CallRecord
+from ...text import as_id
 from ..calls import Calls, Context, note_failure
 from ..status import refuse
+from .access_log import AccessLogCodec
 from .preparing import SECONDS, Preparation
-from .routes import RoutesFile
+from .reloading import RoutesFile
 from .stream import AnsweredByEnvoy, Stream
 
 SERVICE, METHOD = "envoy.service.ext_proc.v3.ExternalProcessor", "Process"
 
+_ACCESS_LOG = "/envoy.service.accesslog.v3.AccessLogService/StreamAccessLogs"
 _UPLOAD_SECONDS = 120
 _READS = ("GET", "HEAD", "OPTIONS", "DELETE")
 _NOT_ONLY_A_READ = ("upgrade", ":protocol", "x-http-method-override")
@@ -39,6 +44,7 @@ _IDS = {
     "org_id": "x-ibex-context-org-id",
     "agent_id": "x-ibex-context-agent-id",
     "user_id": "x-ibex-context-user-id",
+    "team": "x-ibex-context-team",
 }
 _CREDENTIALS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
@@ -49,14 +55,34 @@ _Rest = Callable[[], Awaitable[None]]
 class Processor(grpc.GenericRpcHandler):
     def __init__(self, service: Service, calls: Calls, file: RoutesFile) -> None:
         self._service, self._calls, self._file = service, calls, file
-        self._handler = grpc.stream_stream_rpc_method_handler(
-            self._handle,
-            envoy.ProcessingRequest.FromString,
-            envoy.ProcessingResponse.SerializeToString,
-        )
+        self._handlers = {
+            f"/{SERVICE}/{METHOD}": grpc.stream_stream_rpc_method_handler(
+                self._handle,
+                envoy.ProcessingRequest.FromString,
+                envoy.ProcessingResponse.SerializeToString,
+            ),
+            _ACCESS_LOG: grpc.stream_unary_rpc_method_handler(self._read_access_log),
+        }
 
     def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
-        return self._handler if details.method == f"/{SERVICE}/{METHOD}" else None
+        return self._handlers.get(details.method)
+
+    async def _read_access_log(self, _: object, context: Context) -> bytes:
+        """The stream lasts for as long as Envoy does, so each batch is a call of its own."""
+        try:
+            self._calls.check_token(context)
+        except ContextError as error:
+            await refuse(context, error)
+        while isinstance(batch := await context.read(), bytes):
+            call = Call(CallRecord(METHOD), size=len(batch))
+            try:
+                await self._service.work(call, AccessLogCodec, Parcel(b"", batch))
+                self._calls.reporter.add_usage(call.record.facts.billed)
+            except ContextError as error:
+                log.warning("some responses' usage was lost", reason=error.reason)
+            finally:
+                self._service.release(call)
+        return b""
 
     async def _handle(self, _: object, context: Context) -> None:
         call = await self._calls.begin(CallRecord(METHOD, service=SERVICE), context)
@@ -99,6 +125,7 @@ class Processor(grpc.GenericRpcHandler):
         if route.options.observe_only:
             stream.is_observed = call.record.gateway["observe_only"] = True
         call.via = Via(
+            route=route.name,
             credential=_credential(stream),
             is_observed=stream.is_observed,
             memories="fixed" if route.template.memories else "",
@@ -106,6 +133,7 @@ class Processor(grpc.GenericRpcHandler):
         if name and not listed:
             raise Refused(HTTPStatus.INTERNAL_SERVER_ERROR, "the gateway named an unknown route")
         ids = {field: metadata[key] for field, key in _IDS.items() if metadata.get(key)}
+        ids["session_id"] = route.template.session_id or session_in(stream.header)
         stream.withhold(ids.get("user_id", ""))
         preparation = Preparation(self._service, call, route, ids, stream.header("user-agent"))
         path, is_post = stream.header(":path"), stream.header(":method") == "POST"
@@ -139,6 +167,7 @@ class Processor(grpc.GenericRpcHandler):
             return {}
         prepared = await preparation.run(chat, body)
         is_observed, is_same = stream.is_observed, prepared.body == body
+        stream.receipt = prepared.receipt
         del body  # the reply has taken its place in the bound on memory
         await stream.send_body(prepared.body, prepared.headers, is_same=is_same)
         return {} if is_observed else prepared.response_headers

@@ -19,6 +19,7 @@ from ...gateway.error_formats import error_reply
 from ...gateway.outcomes import Refused, joined
 from ..calls import Context
 from ..wire import malformed
+from .access_log import NAMESPACE
 
 _BUFFERED, _DUPLEX = envoy.BODY_MODE_BUFFERED, envoy.BODY_MODE_FULL_DUPLEX_STREAMED
 _FILTER, _OVERWRITE = "envoy.filters.http.ext_proc", 2
@@ -42,6 +43,8 @@ class Stream:
         """If so, nothing is changed or refused, and `leave_alone` must follow whatever happens."""
         self._unanswered: deque[envoy.ProcessingRequest] = deque()
         self._withheld: list[str] = []
+        self.receipt = ""
+        """It goes with the next answer, and comes back in the access log."""
 
     async def open(self) -> None:
         """Reads the request's headers."""
@@ -190,6 +193,8 @@ class Stream:
         return event
 
     async def _write(self, **answer: Any) -> None:
+        if self.receipt:
+            answer["dynamic_metadata"], self.receipt = {NAMESPACE: {"receipt": self.receipt}}, ""
         await self._context.write(envoy.ProcessingResponse(**answer))
 
 

@@ -715,6 +715,7 @@ class PrepareChatRequest(_message.Message):
     BEST_EFFORT_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     ON_OVERFLOW_FIELD_NUMBER: _builtins.int
+    TEAM_FIELD_NUMBER: _builtins.int
     api: _builtins.str
     """Required: openai_chat, openai_responses, anthropic_messages, gemini or bedrock_converse."""
     body: _builtins.str
@@ -782,6 +783,8 @@ class PrepareChatRequest(_message.Message):
     """trim, the default. Or refuse, for a client that compacts its own history: past max_input_tokens
     the call fails with BUDGET_TOO_SMALL, and at the model's own window the provider decides.
     """
+    team: _builtins.str
+    """A label for costs, in the log and the metrics: 1 to 128 of A-Za-z0-9_.:/+=@-."""
     @_builtins.property
     def memories(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoredMemory]:
         """Candidates to add. If there are any, none are looked up."""
@@ -834,10 +837,11 @@ class PrepareChatRequest(_message.Message):
         best_effort: _builtins.bool = ...,
         user_id: _builtins.str = ...,
         on_overflow: _builtins.str = ...,
+        team: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "directive", b"directive", "options", b"options", "principal_context", b"principal_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "best_effort", b"best_effort", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "clear_above_tokens", b"clear_above_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "keep_latest_tools", b"keep_latest_tools", "keep_results", b"keep_results", "keep_tools", b"keep_tools", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "on_overflow", b"on_overflow", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_directive", b"_directive", "agent_id", b"agent_id", "api", b"api", "best_effort", b"best_effort", "body", b"body", "cache_breakpoints", b"cache_breakpoints", "clear_above_tokens", b"clear_above_tokens", "directive", b"directive", "directive_version_id", b"directive_version_id", "hoist_system", b"hoist_system", "keep_latest_tools", b"keep_latest_tools", "keep_results", b"keep_results", "keep_tools", b"keep_tools", "max_input_tokens", b"max_input_tokens", "max_memory_tokens", b"max_memory_tokens", "memories", b"memories", "memory_placement", b"memory_placement", "merge_system", b"merge_system", "mode", b"mode", "model", b"model", "nonce", b"nonce", "on_overflow", b"on_overflow", "options", b"options", "org_id", b"org_id", "principal_context", b"principal_context", "query", b"query", "request_id", b"request_id", "session_id", b"session_id", "skip_if_present", b"skip_if_present", "team", b"team", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__directive: _TypeAlias = _typing.Literal["directive"]  # noqa: Y015
     _WhichOneofArgType__directive: _TypeAlias = _typing.Literal["_directive", b"_directive"]  # noqa: Y015
@@ -891,6 +895,8 @@ class PrepareChatResponse(_message.Message):
     HISTORY_TOKENS_FIELD_NUMBER: _builtins.int
     MEMORY_TOKENS_FIELD_NUMBER: _builtins.int
     TOOL_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_BREAK_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     body: _builtins.str
     """JSON text. When nothing changed, the request's own, byte for byte."""
     changed: _builtins.bool
@@ -921,6 +927,12 @@ class PrepareChatResponse(_message.Message):
     """The memories of all turns, and their notice."""
     tool_tokens: _builtins.int
     """The tools and the output schema."""
+    cache_break: _builtins.str
+    """Empty if this body extends its conversation's last. Otherwise the first cause: first, expired,
+    model, tools, directive, system, settings, history, memories, trimming or unknown.
+    """
+    receipt: _builtins.str
+    """For ReportUsage, on any replica. Opaque, with no text of the request."""
     @_builtins.property
     def headers(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """To send with the body. Join each to any existing value with a comma."""
@@ -966,14 +978,59 @@ class PrepareChatResponse(_message.Message):
         history_tokens: _builtins.int = ...,
         memory_tokens: _builtins.int = ...,
         tool_tokens: _builtins.int = ...,
+        cache_break: _builtins.str = ...,
+        receipt: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "changed", b"changed", "degraded_sources", b"degraded_sources", "directive_present", b"directive_present", "directive_tokens", b"directive_tokens", "edits", b"edits", "encoding", b"encoding", "headers", b"headers", "history_tokens", b"history_tokens", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "mode", b"mode", "nonce", b"nonce", "request_id", b"request_id", "token_limit", b"token_limit", "tokens_before", b"tokens_before", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cache_break", b"cache_break", "changed", b"changed", "degraded_sources", b"degraded_sources", "directive_present", b"directive_present", "directive_tokens", b"directive_tokens", "edits", b"edits", "encoding", b"encoding", "headers", b"headers", "history_tokens", b"history_tokens", "memories_used", b"memories_used", "memory_tokens", b"memory_tokens", "mode", b"mode", "nonce", b"nonce", "receipt", b"receipt", "request_id", b"request_id", "token_limit", b"token_limit", "tokens_before", b"tokens_before", "tokens_exact", b"tokens_exact", "tokens_used", b"tokens_used", "tool_tokens", b"tool_tokens", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PrepareChatResponse: _TypeAlias = PrepareChatResponse  # noqa: Y015
+
+@_typing.final
+class ReportUsageRequest(_message.Message):
+    """What a provider billed for one call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECEIPT_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    receipt: _builtins.str
+    """From the PrepareChat reply."""
+    usage: _builtins.str
+    """The provider's own usage object, as JSON text, or null if the response had none."""
+    def __init__(
+        self,
+        *,
+        receipt: _builtins.str = ...,
+        usage: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportUsageRequest: _TypeAlias = ReportUsageRequest  # noqa: Y015
+
+@_typing.final
+class ReportUsageResponse(_message.Message):
+    """It has been counted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportUsageResponse: _TypeAlias = ReportUsageResponse  # noqa: Y015
 
 @_typing.final
 class ForgetRequest(_message.Message):

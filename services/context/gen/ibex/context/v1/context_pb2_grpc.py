@@ -61,6 +61,11 @@ class ContextAssemblyServiceStub:
                 request_serializer=ibex_dot_context_dot_v1_dot_context__pb2.ForgetRequest.SerializeToString,
                 response_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.ForgetResponse.FromString,
                 _registered_method=True)
+        self.ReportUsage = channel.unary_unary(
+                '/ibex.context.v1.ContextAssemblyService/ReportUsage',
+                request_serializer=ibex_dot_context_dot_v1_dot_context__pb2.ReportUsageRequest.SerializeToString,
+                response_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.ReportUsageResponse.FromString,
+                _registered_method=True)
 
 
 class ContextAssemblyServiceServicer:
@@ -103,6 +108,13 @@ class ContextAssemblyServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportUsage(self, request, context):
+        """Tells what the provider billed for a prepared body, for the log and the metrics. Call it once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ContextAssemblyServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -125,6 +137,11 @@ def add_ContextAssemblyServiceServicer_to_server(servicer, server):
                     servicer.Forget,
                     request_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.ForgetRequest.FromString,
                     response_serializer=ibex_dot_context_dot_v1_dot_context__pb2.ForgetResponse.SerializeToString,
+            ),
+            'ReportUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportUsage,
+                    request_deserializer=ibex_dot_context_dot_v1_dot_context__pb2.ReportUsageRequest.FromString,
+                    response_serializer=ibex_dot_context_dot_v1_dot_context__pb2.ReportUsageResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -242,6 +259,33 @@ class ContextAssemblyService:
             '/ibex.context.v1.ContextAssemblyService/Forget',
             ibex_dot_context_dot_v1_dot_context__pb2.ForgetRequest.SerializeToString,
             ibex_dot_context_dot_v1_dot_context__pb2.ForgetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ibex.context.v1.ContextAssemblyService/ReportUsage',
+            ibex_dot_context_dot_v1_dot_context__pb2.ReportUsageRequest.SerializeToString,
+            ibex_dot_context_dot_v1_dot_context__pb2.ReportUsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -52,6 +52,8 @@ class ContextAssemblyServiceStub:
     """Erases an owner's entries from the journal, so that no conversation keeps the memories that it
     was given. It fails with JOURNAL_UNAVAILABLE if that can't be confirmed.
     """
+    ReportUsage: _grpc.UnaryUnaryMultiCallable[_context_pb2.ReportUsageRequest, _context_pb2.ReportUsageResponse]
+    """Tells what the provider billed for a prepared body, for the log and the metrics. Call it once."""
 
 @_typing.type_check_only
 class ContextAssemblyServiceAsyncStub(ContextAssemblyServiceStub):
@@ -77,6 +79,8 @@ class ContextAssemblyServiceAsyncStub(ContextAssemblyServiceStub):
     """Erases an owner's entries from the journal, so that no conversation keeps the memories that it
     was given. It fails with JOURNAL_UNAVAILABLE if that can't be confirmed.
     """
+    ReportUsage: _aio.UnaryUnaryMultiCallable[_context_pb2.ReportUsageRequest, _context_pb2.ReportUsageResponse]  # type: ignore[assignment]
+    """Tells what the provider billed for a prepared body, for the log and the metrics. Call it once."""
 
 class ContextAssemblyServiceServicer(metaclass=_abc_1.ABCMeta):
     """In the assembly messages, field numbers below 32 belong to the IBEX proxy's client: one that is
@@ -123,5 +127,13 @@ class ContextAssemblyServiceServicer(metaclass=_abc_1.ABCMeta):
         """Erases an owner's entries from the journal, so that no conversation keeps the memories that it
         was given. It fails with JOURNAL_UNAVAILABLE if that can't be confirmed.
         """
+
+    @_abc_1.abstractmethod
+    def ReportUsage(
+        self,
+        request: _context_pb2.ReportUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_context_pb2.ReportUsageResponse, _abc.Awaitable[_context_pb2.ReportUsageResponse]]:
+        """Tells what the provider billed for a prepared body, for the log and the metrics. Call it once."""
 
 def add_ContextAssemblyServiceServicer_to_server(servicer: ContextAssemblyServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

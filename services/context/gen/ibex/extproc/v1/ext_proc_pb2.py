@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eibex/extproc/v1/ext_proc.proto\x12\x0fibex.extproc.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xc4\x04\n\x11ProcessingRequest\x12\x37\n\x0frequest_headers\x18\x02 \x01(\x0b\x32\x1c.ibex.extproc.v1.HttpHeadersH\x00\x12\x38\n\x10response_headers\x18\x03 \x01(\x0b\x32\x1c.ibex.extproc.v1.HttpHeadersH\x00\x12\x31\n\x0crequest_body\x18\x04 \x01(\x0b\x32\x19.ibex.extproc.v1.HttpBodyH\x00\x12\x32\n\rresponse_body\x18\x05 \x01(\x0b\x32\x19.ibex.extproc.v1.HttpBodyH\x00\x12\x39\n\x10request_trailers\x18\x06 \x01(\x0b\x32\x1d.ibex.extproc.v1.HttpTrailersH\x00\x12:\n\x11response_trailers\x18\x07 \x01(\x0b\x32\x1d.ibex.extproc.v1.HttpTrailersH\x00\x12\x46\n\nattributes\x18\t \x03(\x0b\x32\x32.ibex.extproc.v1.ProcessingRequest.AttributesEntry\x12?\n\x0fprotocol_config\x18\x0b \x01(\x0b\x32&.ibex.extproc.v1.ProtocolConfiguration\x1aJ\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct:\x02\x38\x01\x42\t\n\x07request\"\x84\x01\n\x15ProtocolConfiguration\x12\x34\n\x11request_body_mode\x18\x01 \x01(\x0e\x32\x19.ibex.extproc.v1.BodyMode\x12\x35\n\x12response_body_mode\x18\x02 \x01(\x0e\x32\x19.ibex.extproc.v1.BodyMode\"Q\n\x0bHttpHeaders\x12+\n\x07headers\x18\x01 \x01(\x0b\x32\x1a.ibex.extproc.v1.HeaderMap\x12\x15\n\rend_of_stream\x18\x03 \x01(\x08\":\n\tHeaderMap\x12-\n\x07headers\x18\x01 \x03(\x0b\x32\x1c.ibex.extproc.v1.HeaderValue\"<\n\x0bHeaderValue\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x11\n\traw_value\x18\x03 \x01(\x0c\"/\n\x08HttpBody\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x15\n\rend_of_stream\x18\x02 \x01(\x08\"\x0e\n\x0cHttpTrailers\"\xbd\x03\n\x12ProcessingResponse\x12\x38\n\x0frequest_headers\x18\x01 \x01(\x0b\x32\x1d.ibex.extproc.v1.EditResponseH\x00\x12\x39\n\x10response_headers\x18\x02 \x01(\x0b\x32\x1d.ibex.extproc.v1.EditResponseH\x00\x12\x35\n\x0crequest_body\x18\x03 \x01(\x0b\x32\x1d.ibex.extproc.v1.EditResponseH\x00\x12\x36\n\rresponse_body\x18\x04 \x01(\x0b\x32\x1d.ibex.extproc.v1.EditResponseH\x00\x12\x39\n\x10request_trailers\x18\x05 \x01(\x0b\x32\x1d.ibex.extproc.v1.HttpTrailersH\x00\x12:\n\x11response_trailers\x18\x06 \x01(\x0b\x32\x1d.ibex.extproc.v1.HttpTrailersH\x00\x12@\n\x12immediate_response\x18\x07 \x01(\x0b\x32\".ibex.extproc.v1.ImmediateResponseH\x00\x42\n\n\x08response\"A\n\x0c\x45\x64itResponse\x12\x31\n\x08response\x18\x01 \x01(\x0b\x32\x1f.ibex.extproc.v1.CommonResponse\"\x80\x01\n\x0e\x43ommonResponse\x12\x38\n\x0fheader_mutation\x18\x02 \x01(\x0b\x32\x1f.ibex.extproc.v1.HeaderMutation\x12\x34\n\rbody_mutation\x18\x03 \x01(\x0b\x32\x1d.ibex.extproc.v1.BodyMutation\"a\n\x0eHeaderMutation\x12\x37\n\x0bset_headers\x18\x01 \x03(\x0b\x32\".ibex.extproc.v1.HeaderValueOption\x12\x16\n\x0eremove_headers\x18\x02 \x03(\t\"X\n\x11HeaderValueOption\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1c.ibex.extproc.v1.HeaderValue\x12\x15\n\rappend_action\x18\x03 \x01(\x05\"b\n\x0c\x42odyMutation\x12\x0e\n\x04\x62ody\x18\x01 \x01(\x0cH\x00\x12\x36\n\x11streamed_response\x18\x03 \x01(\x0b\x32\x19.ibex.extproc.v1.HttpBodyH\x00\x42\n\n\x08mutation\"\x80\x01\n\x11ImmediateResponse\x12+\n\x06status\x18\x01 \x01(\x0b\x32\x1b.ibex.extproc.v1.HttpStatus\x12\x30\n\x07headers\x18\x02 \x01(\x0b\x32\x1f.ibex.extproc.v1.HeaderMutation\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\"\x1a\n\nHttpStatus\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05*\x99\x01\n\x08\x42odyMode\x12\x19\n\x15\x42ODY_MODE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42ODY_MODE_STREAMED\x10\x01\x12\x16\n\x12\x42ODY_MODE_BUFFERED\x10\x02\x12\x1e\n\x1a\x42ODY_MODE_BUFFERED_PARTIAL\x10\x03\x12\"\n\x1e\x42ODY_MODE_FULL_DUPLEX_STREAMED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eibex/extproc/v1/ext_proc.proto\x12\x0fibex.extproc.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xc4\x04\n\x11ProcessingRequest\x12\x37\n\x0frequest_headers\x18\x02 \x01(\x0b\x32\x1c.ibex.extproc.v1.HttpHeadersH\x00\x12\x38\n\x10response_headers\x18\x03 \x01(\x0b\x32\x1c.ibex.extproc.v1.HttpHeadersH\x00\x12\x31\n\x0crequest_body\x18\x04 \x01(\x0b\x32\x19.ibex.extproc.v1.HttpBodyH\x00\x12\x32\n\rresponse_body\x18\x05 \x01(\x0b\x32\x19.ibex.extproc.v1.HttpBodyH\x00\x12\x39\n\x10request_trailers\x18\x06 \x01(\x0b\x32\x1d.ibex.extproc.v1.HttpTrailersH\x00\x12:\n\x11response_trailers\x18\x07 \x01(\x0b\x32\x1d.ibex.extproc.v1.HttpTrailersH\x00\x12\x46\n\nattributes\x18\t \x03(\x0b\x32\x32.ibex.extproc.v1.ProcessingRequest.AttributesEntry\x12?\n\x0fprotocol_config\x18\x0b \x01(\x0b\x32&.ibex.extproc.v1.ProtocolConfiguration\x1aJ\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct:\x02\x38\x01\x42\t\n\x07request\"\x84\x01\n\x15ProtocolConfiguration\x12\x34\n\x11request_body_mode\x18\x01 \x01(\x0e\x32\x19.ibex.extproc.v1.BodyMode\x12\x35\n\x12response_body_mode\x18\x02 \x01(\x0e\x32\x19.ibex.extproc.v1.BodyMode\"Q\n\x0bHttpHeaders\x12+\n\x07headers\x18\x01 \x01(\x0b\x32\x1a.ibex.extproc.v1.HeaderMap\x12\x15\n\rend_of_stream\x18\x03 \x01(\x08\":\n\tHeaderMap\x12-\n\x07headers\x18\x01 \x03(\x0b\x32\x1c.ibex.extproc.v1.HeaderValue\"<\n\x0bHeaderValue\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x11\n\traw_value\x18\x03 \x01(\x0c\"/\n\x08HttpBody\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x15\n\rend_of_stream\x18\x02 \x01(\x08\"\x0e\n\x0cHttpTrailers\"\xf0\x03\n\x12ProcessingResponse\x12\x38\n\x0frequest_headers\x18\x01 \x01(\x0b\x32\x1d.ibex.extproc.v1.EditResponseH\x00\x12\x39\n\x10response_headers\x18\x02 \x01(\x0b\x32\x1d.ibex.extproc.v1.EditResponseH\x00\x12\x35\n\x0crequest_body\x18\x03 \x01(\x0b\x32\x1d.ibex.extproc.v1.EditResponseH\x00\x12\x36\n\rresponse_body\x18\x04 \x01(\x0b\x32\x1d.ibex.extproc.v1.EditResponseH\x00\x12\x39\n\x10request_trailers\x18\x05 \x01(\x0b\x32\x1d.ibex.extproc.v1.HttpTrailersH\x00\x12:\n\x11response_trailers\x18\x06 \x01(\x0b\x32\x1d.ibex.extproc.v1.HttpTrailersH\x00\x12@\n\x12immediate_response\x18\x07 \x01(\x0b\x32\".ibex.extproc.v1.ImmediateResponseH\x00\x12\x31\n\x10\x64ynamic_metadata\x18\x08 \x01(\x0b\x32\x17.google.protobuf.StructB\n\n\x08response\"A\n\x0c\x45\x64itResponse\x12\x31\n\x08response\x18\x01 \x01(\x0b\x32\x1f.ibex.extproc.v1.CommonResponse\"\x80\x01\n\x0e\x43ommonResponse\x12\x38\n\x0fheader_mutation\x18\x02 \x01(\x0b\x32\x1f.ibex.extproc.v1.HeaderMutation\x12\x34\n\rbody_mutation\x18\x03 \x01(\x0b\x32\x1d.ibex.extproc.v1.BodyMutation\"a\n\x0eHeaderMutation\x12\x37\n\x0bset_headers\x18\x01 \x03(\x0b\x32\".ibex.extproc.v1.HeaderValueOption\x12\x16\n\x0eremove_headers\x18\x02 \x03(\t\"X\n\x11HeaderValueOption\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1c.ibex.extproc.v1.HeaderValue\x12\x15\n\rappend_action\x18\x03 \x01(\x05\"b\n\x0c\x42odyMutation\x12\x0e\n\x04\x62ody\x18\x01 \x01(\x0cH\x00\x12\x36\n\x11streamed_response\x18\x03 \x01(\x0b\x32\x19.ibex.extproc.v1.HttpBodyH\x00\x42\n\n\x08mutation\"\x80\x01\n\x11ImmediateResponse\x12+\n\x06status\x18\x01 \x01(\x0b\x32\x1b.ibex.extproc.v1.HttpStatus\x12\x30\n\x07headers\x18\x02 \x01(\x0b\x32\x1f.ibex.extproc.v1.HeaderMutation\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\"\x1a\n\nHttpStatus\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\"O\n\x17StreamAccessLogsMessage\x12\x34\n\thttp_logs\x18\x02 \x01(\x0b\x32!.ibex.extproc.v1.AccessLogEntries\"F\n\x10\x41\x63\x63\x65ssLogEntries\x12\x32\n\tlog_entry\x18\x01 \x03(\x0b\x32\x1f.ibex.extproc.v1.AccessLogEntry\"M\n\x0e\x41\x63\x63\x65ssLogEntry\x12;\n\x11\x63ommon_properties\x18\x01 \x01(\x0b\x32 .ibex.extproc.v1.AccessLogCommon\">\n\x0f\x41\x63\x63\x65ssLogCommon\x12+\n\x08metadata\x18\x11 \x01(\x0b\x32\x19.ibex.extproc.v1.Metadata\"\xa2\x01\n\x08Metadata\x12\x46\n\x0f\x66ilter_metadata\x18\x01 \x03(\x0b\x32-.ibex.extproc.v1.Metadata.FilterMetadataEntry\x1aN\n\x13\x46ilterMetadataEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12&\n\x05value\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct:\x02\x38\x01*\x99\x01\n\x08\x42odyMode\x12\x19\n\x15\x42ODY_MODE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x42ODY_MODE_STREAMED\x10\x01\x12\x16\n\x12\x42ODY_MODE_BUFFERED\x10\x02\x12\x1e\n\x1a\x42ODY_MODE_BUFFERED_PARTIAL\x10\x03\x12\"\n\x1e\x42ODY_MODE_FULL_DUPLEX_STREAMED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +34,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PROCESSINGREQUEST_ATTRIBUTESENTRY']._loaded_options = None
   _globals['_PROCESSINGREQUEST_ATTRIBUTESENTRY']._serialized_options = b'8\001'
-  _globals['_BODYMODE']._serialized_start=2164
-  _globals['_BODYMODE']._serialized_end=2317
+  _globals['_METADATA_FILTERMETADATAENTRY']._loaded_options = None
+  _globals['_METADATA_FILTERMETADATAENTRY']._serialized_options = b'8\001'
+  _globals['_BODYMODE']._serialized_start=2676
+  _globals['_BODYMODE']._serialized_end=2829
   _globals['_PROCESSINGREQUEST']._serialized_start=82
   _globals['_PROCESSINGREQUEST']._serialized_end=662
   _globals['_PROCESSINGREQUEST_ATTRIBUTESENTRY']._serialized_start=577
@@ -53,19 +55,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HTTPTRAILERS']._serialized_start=1053
   _globals['_HTTPTRAILERS']._serialized_end=1067
   _globals['_PROCESSINGRESPONSE']._serialized_start=1070
-  _globals['_PROCESSINGRESPONSE']._serialized_end=1515
-  _globals['_EDITRESPONSE']._serialized_start=1517
-  _globals['_EDITRESPONSE']._serialized_end=1582
-  _globals['_COMMONRESPONSE']._serialized_start=1585
-  _globals['_COMMONRESPONSE']._serialized_end=1713
-  _globals['_HEADERMUTATION']._serialized_start=1715
-  _globals['_HEADERMUTATION']._serialized_end=1812
-  _globals['_HEADERVALUEOPTION']._serialized_start=1814
-  _globals['_HEADERVALUEOPTION']._serialized_end=1902
-  _globals['_BODYMUTATION']._serialized_start=1904
-  _globals['_BODYMUTATION']._serialized_end=2002
-  _globals['_IMMEDIATERESPONSE']._serialized_start=2005
-  _globals['_IMMEDIATERESPONSE']._serialized_end=2133
-  _globals['_HTTPSTATUS']._serialized_start=2135
-  _globals['_HTTPSTATUS']._serialized_end=2161
+  _globals['_PROCESSINGRESPONSE']._serialized_end=1566
+  _globals['_EDITRESPONSE']._serialized_start=1568
+  _globals['_EDITRESPONSE']._serialized_end=1633
+  _globals['_COMMONRESPONSE']._serialized_start=1636
+  _globals['_COMMONRESPONSE']._serialized_end=1764
+  _globals['_HEADERMUTATION']._serialized_start=1766
+  _globals['_HEADERMUTATION']._serialized_end=1863
+  _globals['_HEADERVALUEOPTION']._serialized_start=1865
+  _globals['_HEADERVALUEOPTION']._serialized_end=1953
+  _globals['_BODYMUTATION']._serialized_start=1955
+  _globals['_BODYMUTATION']._serialized_end=2053
+  _globals['_IMMEDIATERESPONSE']._serialized_start=2056
+  _globals['_IMMEDIATERESPONSE']._serialized_end=2184
+  _globals['_HTTPSTATUS']._serialized_start=2186
+  _globals['_HTTPSTATUS']._serialized_end=2212
+  _globals['_STREAMACCESSLOGSMESSAGE']._serialized_start=2214
+  _globals['_STREAMACCESSLOGSMESSAGE']._serialized_end=2293
+  _globals['_ACCESSLOGENTRIES']._serialized_start=2295
+  _globals['_ACCESSLOGENTRIES']._serialized_end=2365
+  _globals['_ACCESSLOGENTRY']._serialized_start=2367
+  _globals['_ACCESSLOGENTRY']._serialized_end=2444
+  _globals['_ACCESSLOGCOMMON']._serialized_start=2446
+  _globals['_ACCESSLOGCOMMON']._serialized_end=2508
+  _globals['_METADATA']._serialized_start=2511
+  _globals['_METADATA']._serialized_end=2673
+  _globals['_METADATA_FILTERMETADATAENTRY']._serialized_start=2595
+  _globals['_METADATA_FILTERMETADATAENTRY']._serialized_end=2673
 # @@protoc_insertion_point(module_scope)

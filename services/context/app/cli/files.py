@@ -1,0 +1,71 @@
+"""Opens the commands' files. An error says where, and quotes no value."""
+
+import gzip
+import io
+import json
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO, cast
+
+import zstandard
+
+from ..errors import CommandError
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".zst": zstandard.open}
+
+
+def name_of(file: str) -> str:
+    return "standard input" if file == "-" else file
+
+
+def files_in(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
+    """Each once, with whether it was named, and not found in a folder."""
+    seen = set()
+    for path in paths:
+        is_folder = path != "-" and Path(path).is_dir()
+        found = (
+            one for one in sorted(Path(path).rglob("*")) if one.is_file() and one.stat().st_size
+        )
+        for file in map(str, found) if is_folder else [path]:
+            if Path(file).resolve() not in seen:
+                seen.add(Path(file).resolve())
+                yield file, not is_folder
+
+
+@contextmanager
+def opened(file: str, errors: str = "strict") -> Iterator[TextIO]:
+    """`file` is a path, or `-` for standard input."""
+    opener = _OPENERS.get(Path(file).suffix.lower(), open)
+    with reading(file), sys.stdin.buffer if file == "-" else opener(file, "rb") as raw:
+        data = io.BufferedReader(cast(Any, raw))
+        yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors, newline="\n")
+
+
+def read_text(file: str, errors: str = "strict") -> str:
+    with opened(file, errors) as text:
+        return text.read()
+
+
+@contextmanager
+def reading(file: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        problem = error.strerror or "is not compressed as its name says"
+    except (EOFError, zlib.error, zstandard.ZstdError):
+        problem = "is damaged, or is not compressed as its name says"
+    except UnicodeDecodeError as error:
+        problem = f"byte {error.start} is not valid {error.encoding.upper()}; save it as UTF-8"
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at")
+        problem = f"line {error.lineno}, column {error.colno} is not valid JSON: {cause}"
+    except (RecursionError, ValueError):
+        problem = "is nested too deeply, or has a number with too many digits"
+    except CommandError as error:
+        problem = str(error)
+    else:
+        return
+    raise CommandError(f"{name_of(file)}: {problem}")
