@@ -8,6 +8,7 @@ from ibex_context.tokens.models import ModelTable
 from tests.agents.running import TASK, recipes, run_session
 from tests.agents.scripted import DONE, ERRAND
 from tests.support.http_server import route
+from tests.support.provider_rules import items_of
 
 _CODEX = [
     ("exec", 'text(await tools.web__run({search_query: [{q: "parts"}]}))'),
@@ -60,11 +61,8 @@ def test_every_call_arrives_and_every_model_has_a_window_and_a_price(tmp_path, a
 
     # The main conversation, the errand and each side call start once, and nothing breaks.
     causes = [line["cache_break"] for line in session.log if "cache_break" in line]
-    print(
-        [(x["conversation"], x["cache_break"]) for x in session.log if "cache_break" in x],
-        [one.kind for one in session.requests],
-    )
-    starts = 2 + sum(one.kind == "side" for one in session.requests)
+    roles = [{item.get("role") for item in items_of(r.api, r.body)} for r in session.requests]
+    starts = sum(one.isdisjoint(["assistant", "model"]) for one in roles)
     assert (set(causes), causes.count("first") <= starts) == ({"first", ""}, True)
     assert sorted(one["input_tokens"] for one in session.usage) == sorted(
         one.tokens for one in session.requests

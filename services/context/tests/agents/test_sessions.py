@@ -1,7 +1,6 @@
 """Real coding agents finish long sessions through the shipped Envoy config."""
 
 import json
-from collections import Counter
 
 import pytest
 
@@ -28,10 +27,6 @@ def check(session, most):
     assert not any(line.get("tokens_saved") or line.get("warnings") for line in session.log)
     assert max(one.tokens for one in requests if one.kind == "step") <= most
 
-    print(
-        Counter(line.get("cache_break") for line in session.log),
-        Counter(one.kind for one in requests),
-    )
     for at in (at for at, one in enumerate(requests) if one.kind == "summary"):
         last = next(one for one in reversed(requests[:at]) if one.kind == "step")
         following = next(one for one in requests[at:] if one.kind == "step")
@@ -42,6 +37,11 @@ def check(session, most):
     for before, after in pairs:
         old, new = (without_additions(items_of(one.api, one.body)) for one in (before, after))
         assert new[: len(old)] == old
+        # The script reports no cached tokens, so a miss that is the provider's is right.
+        causes = {
+            one["cache_break"] for one in session.usage if one["input_tokens"] == after.tokens
+        }
+        assert causes & {"", "provider"}
         for key in ("system", "instructions", "systemInstruction", "tools"):
             assert after.body.get(key) == before.body.get(key)
 

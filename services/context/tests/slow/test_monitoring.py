@@ -90,6 +90,10 @@ def test_every_query_has_data_and_every_alert_fires_only_on_its_fault(tmp_path):
         body = body_of("openai_chat", task, steps)
         assert post(url, path, body, [("x-user-id", user)])[0] == 200
 
+    def keep_sending():
+        time.sleep(1)
+        send("Hi")
+
     def firing():
         return {one["labels"]["alertname"] for one in ask("alerts")["alerts"]}
 
@@ -112,7 +116,7 @@ def test_every_query_has_data_and_every_alert_fires_only_on_its_fault(tmp_path):
         send("Hi", steps=LONG)
         wait_for(lambda: values(queries["Prompts that were trimmed"]) == [pytest.approx(0.5, 0.2)])
         assert values(queries["Prompts with memories"]) == [1]
-        wait_for(lambda: send("Hi") or all(map(values, queries.values())))
+        wait_for(lambda: keep_sending() or all(map(values, queries.values())))
         assert firing() == set()
 
         send("Hi", path="/v1/completions")
@@ -121,11 +125,12 @@ def test_every_query_has_data_and_every_alert_fires_only_on_its_fault(tmp_path):
         routes.write_text("[")
         rules = [rule for group in ask("rules")["groups"] for rule in group["rules"]]
         names = {rule["name"] for rule in rules}
-        provider.usage = {"prompt_tokens": 10**6, "prompt_tokens_details": {"cached_tokens": 10**6}}
-        wait_for(lambda: send("Hi") or values(queries["Input read from the cache"])[0] > 0.99)
         wait_for(lambda: firing() == names - {"IbexContextDown", "IbexContextCacheHitRateFell"})
-        provider.usage = {"prompt_tokens": 10**6}
-        wait_for(lambda: time.sleep(1) or send("Hi") or "IbexContextCacheHitRateFell" in firing())
+        provider.usage = {"prompt_tokens": 10**8, "prompt_tokens_details": {"cached_tokens": 10**8}}
+        wait_for(lambda: keep_sending() or values(queries["Input read from the cache"])[0] > 0.99)
+        assert "IbexContextCacheHitRateFell" not in firing()
+        provider.usage = {"prompt_tokens": 10**7}
+        wait_for(lambda: keep_sending() or "IbexContextCacheHitRateFell" in firing())
         server.process.kill()
         wait_for(lambda: "IbexContextDown" in firing())
         assert (len(rules), {rule["health"] for rule in rules}) == (2 * 9, {"ok"})
