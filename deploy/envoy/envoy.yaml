@@ -189,27 +189,30 @@ static_resources:
                             if not metadata:get("ibex.context") or headers:get(":status") ~= "200" then return end
                             local encoding, kind = headers:get("content-encoding") or "", headers:get("content-type") or ""
                             local is_plain_events = encoding == "" and kind:find("event-stream", 1, true)
-                            local parts, room, rest = 0, 8000000, ""
+                            local parts, room, pieces = 0, 8000000, {}
                             local function keep(number, data)
                               parts = number
                               handle:streamInfo():dynamicMetadata():set("ibex.context", tostring(number), handle:base64Escape(data))
                             end
+                            local function end_line()
+                              local line = table.concat(pieces) .. "\n"
+                              local at = line:find('"usage', 1, true)
+                              if at and line:find('"usage%a*"%s*:%s*{', at) then keep(math.min(parts + 1, 2), line) end
+                              room, pieces = 8000000, {}
+                            end
                             metadata:set("ibex.context", "encoding", encoding)
                             for chunk in handle:bodyChunks() do
-                              local data, start = rest .. chunk:getBytes(0, chunk:length()), 1
-                              if #data > room then return end
-                              if is_plain_events then
-                                for stop in data:gmatch("()\n") do
-                                  local line = data:sub(start, stop)
-                                  if line:find('"usage%a*"%s*:%s*{') then keep(math.min(parts + 1, 2), line) end
-                                  start = stop + 1
-                                end
-                                rest = data:sub(start)
-                              else
-                                keep(parts + 1, data)
-                                room = room - #data - 50
+                              local data, start = chunk:getBytes(0, chunk:length()), 1
+                              room = room - #data - 50
+                              if not is_plain_events and room > 0 then keep(parts + 1, data) end
+                              while is_plain_events and start <= #data do
+                                local stop = data:find("\n", start, true)
+                                if room > 0 then pieces[#pieces + 1] = data:sub(start, stop) end
+                                if stop then end_line() end
+                                start = (stop or #data) + 1
                               end
                             end
+                            end_line()
                           end
                   - name: envoy.filters.http.router
                     typed_config:

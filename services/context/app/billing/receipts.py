@@ -34,7 +34,6 @@ CacheBreak = Literal[
     "provider",
 ]
 
-_OURS = ("directive", "memories", "trimming")
 _FORMAT, _CHECKSUM_BYTES, _LONGEST = b"\x01", 4, 4096
 
 
@@ -56,13 +55,15 @@ class Receipt(Struct, frozen=True, kw_only=True, array_like=True):
     family: str
     prices: Prices
     prices_assumed: bool
-    cache_break: CacheBreak
-    cache: Literal["none", "automatic", "marked", "marked by us"]
-    shortest_cached: int
-    sizes: Sizes
-    last: Sizes
-    """Zero if that call is not known."""
-    prompt: Sizes
+    cache_break: CacheBreak = "unknown"
+    is_our_break: bool = False
+    """Or may be, if its cause is unknown."""
+    cache: Literal["none", "automatic", "marked", "marked by us"] = "none"
+    shortest_cached: int = 0
+    sizes: Sizes = Sizes()
+    last: Sizes = Sizes()
+    """The call before. What it sent is 0 if that is not known."""
+    prompt: Sizes = Sizes()
     """What comes ahead of the history: the tools, the system prompt and the directive."""
 
     def encoded(self) -> str:
@@ -151,23 +152,29 @@ def _without_us(receipt: Receipt, usage: Usage) -> Usage:
         return min(1, max(0, tokens - scale * prompt.sent) / max(1, history))
 
     total = max(0, round(usage.total - added_to(sizes)))
-    if receipt.cache == "marked by us":
+    if receipt.cache == "marked by us" or total < receipt.shortest_cached <= usage.total:
         return Usage(total, 0, 0)
     is_marked = receipt.cache == "marked" and share(usage.read + usage.written, sizes) > 0.5
     is_cached = is_marked or receipt.cache == "automatic"
-    if receipt.cache_break in _OURS and is_cached:
+    if receipt.is_our_break and is_cached:
         read = total - scale * (sizes.untouched - last.untouched)
-        read *= read >= receipt.shortest_cached
+    elif receipt.is_our_break and usage.written:  # only its prompt is marked
+        return Usage(
+            total, min(total, max(0, round(usage.read + usage.written - added_to(prompt)))), 0
+        )
     else:
-        earlier = last if last.sent else sizes
+        earlier = Sizes(last.untouched, last.sent or sizes.sent - sizes.untouched + last.untouched)
         in_history = share(usage.read, earlier) * (added_to(earlier) - added_to(prompt))
         read = usage.read and usage.read - added_to(prompt) - in_history
-    read = min(total, max(0, round(read)))
+    is_too_short = read < receipt.shortest_cached and sizes.untouched != sizes.sent
+    read = 0 if is_too_short else min(total, max(0, round(read)))
     if not usage.written or not is_cached:
         return Usage(
             total, read, *(min(n, total - read) for n in (usage.written, usage.written_long))
         )
-    written = max(0, total - read - (usage.unread - usage.written))
+    # What follows the last mark is not written. But if the break was ours, we may have moved that.
+    unmarked = 0 if receipt.is_our_break else usage.unread - usage.written
+    written = max(0, total - read - unmarked)
     return Usage(total, read, written, written * usage.written_long // usage.written)
 
 

@@ -1,19 +1,25 @@
 """What a prepared call leaves behind it: its record for the journal, and its receipt."""
 
 import time
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from ..billing.receipts import CacheBreak, Receipt, Sizes
 from ..journal.entries import Call
 from ..journal.owners import key_of
 from ..journal.page import Past
-from ..text import as_id
+from ..text import as_id, is_id
+from ..tokens.models import Model
 from ..trimming.room import UNLIMITED
 from .breakpoints import cache_lifetime
 from .changes import Changes
+from .conversation import Conversation
 from .reading import Chat
 from .thinking import Thinking
 from .values import PrepareRequest
+
+_OURS = ("directive", "memories", "trimming")
 
 
 class Account(NamedTuple):
@@ -25,65 +31,81 @@ class Accountant:
     """Make it before any edit."""
 
     def __init__(self, chat: Chat, request: PrepareRequest, past: Past) -> None:
-        self._chat, self._request, self._past = chat, request, past
-        self.changes = Changes(chat.conversation, chat.budget.tools.digest, request)
-        self.tokens_before, self._prompt = (
-            chat.budget.tokens(chat.conversation),
-            self._prompt_size(),
-        )
-        opening = next((item.outline.said for item in chat.conversation.requests), b"")
-        whose = request.whose
-        own = key_of(whose.owners or whose.credential, opening)[:12]
-        self._conversation_id = as_id(whose.session_id) or own
+        conversation, budget = chat.conversation, chat.budget
+        self._chat, self._past, self._prompt = chat, past, _prompt_size(chat)
+        self._receipt = bare_receipt(request, conversation, chat.models.ruling)
+        self.changes = Changes(conversation, budget.tools.digest, request)
+        costs = zip(items := conversation.visible, each := budget.costs(items), strict=True)
+        self.tokens_before = budget.fixed_tokens + sum(each)
+        self._newest = sum([cost for item, cost in costs if item.answers >= conversation.answers])
 
     def close(
         self,
         thinking: Thinking,
         tokens: int,
-        cache_break: CacheBreak,
+        cause: CacheBreak,
         *,
         is_edited: bool,
+        has_moved: bool = False,
         is_cached_by_us: bool = False,
     ) -> Account:
-        conversation, request, last = self._chat.conversation, self._request, self._past.last
-        model, family, lifetime = (
+        """`has_moved`: the cut or the memories may have, as far as this call alone can show."""
+        conversation, model, last = (
+            self._chat.conversation,
             self._chat.models.ruling,
-            conversation.family,
-            cache_lifetime(conversation),
+            self._past.last,
         )
         # What is over the window would have had no price at all.
         before = self.tokens_before if self.tokens_before <= (model.window or UNLIMITED) else tokens
-        has_cache = any(tier.read < tier.input for tier in model.prices)
         call = Call(
             answers=conversation.answers,
             time=time.time(),
             digests=self.changes.digests(conversation.answers),
             tokens_before=before,
             tokens_used=tokens,
-            lifetime=lifetime,
+            lifetime=cache_lifetime(conversation),
             is_edited=is_edited or thinking.may_be_lost,
             last_change=thinking.last_change,
         )
-        receipt = Receipt(
-            route=request.via.route[:128],
-            team=as_id(request.team),
-            conversation=self._conversation_id,
-            request_id=as_id(request.request_id),
-            model_entry=model.entry,
-            family=family.name,
-            prices=model.prices,
-            prices_assumed=bool(model.assumed_from),
-            cache_break=cache_break,
-            cache=("marked by us" if is_cached_by_us else "marked")
-            if family.caching == "explicit"
-            else ("automatic" if has_cache else "none"),
-            shortest_cached=family.shortest_cached,
+        may_be_ours = has_moved and not last and conversation.answers > 0
+        receipt = replace(
+            self._receipt,
+            cache_break=cause,
+            is_our_break=cause in _OURS or may_be_ours,
+            cache=_cache_of(model, is_ours=is_cached_by_us),
+            shortest_cached=model.family.shortest_cached,
             sizes=Sizes(before, tokens),
-            last=Sizes(last.tokens_before, last.tokens_used) if last else Sizes(),
-            prompt=Sizes(self._prompt, self._prompt_size()),
+            last=Sizes(last.tokens_before, last.tokens_used)
+            if last
+            else Sizes(before - self._newest),
+            prompt=Sizes(self._prompt, _prompt_size(self._chat)),
         )
         return Account(call, receipt)
 
-    def _prompt_size(self) -> int:
-        opening = self._chat.conversation.opening
-        return self._chat.budget.fixed_tokens + sum(item.outline.tokens for item in opening)
+
+def bare_receipt(request: PrepareRequest, conversation: Conversation, model: Model) -> Receipt:
+    """With all that needs no count. It claims no saving."""
+    whose, opening = request.whose, [item.outline.said for item in conversation.requests[:1]]
+    own = key_of(whose.owners or whose.credential, whose.session_id or opening)[:12]
+    return Receipt(
+        route=request.via.route[:128],
+        team=as_id(request.team),
+        conversation=whose.session_id if is_id(whose.session_id) else own,
+        request_id=as_id(request.request_id),
+        model_entry=model.entry,
+        family=model.family.name,
+        prices=model.prices,
+        prices_assumed=bool(model.assumed_from),
+    )
+
+
+def _prompt_size(chat: Chat) -> int:
+    return chat.budget.fixed_tokens + sum(item.outline.tokens for item in chat.conversation.opening)
+
+
+def _cache_of(
+    model: Model, *, is_ours: bool
+) -> Literal["none", "automatic", "marked", "marked by us"]:
+    if model.family.caching == "explicit":
+        return "marked by us" if is_ours else "marked"
+    return "automatic" if any(tier.read < tier.input for tier in model.prices) else "none"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..apis import read_body
 from ..journal.page import NO_PAST
 from ..tokens.models import ModelTable, delimiters_of
+from .accounts import bare_receipt
 from .checking import Essentials
 from .conversation import Conversation
 from .directive import inject_directive
@@ -26,11 +27,14 @@ class DirectiveOnly(NamedTuple):
     body: bytes
     headers: Mapping[str, str]
     directive_present: bool
+    receipt: str
 
 
-def read_uncounted(request: PrepareRequest) -> tuple[Conversation, Models]:
+def read_uncounted(
+    request: PrepareRequest, table: ModelTable = _KNOWN_MODELS
+) -> tuple[Conversation, Models]:
     api, body, layout = read_body(request.api, request.body, request.model)
-    family = (models := Models.of(_KNOWN_MODELS, request, layout)).ruling.family
+    family = (models := Models.of(table, request, layout)).ruling.family
     return Conversation(body, layout, family, Outliner(api, delimiters_of(family))), models
 
 
@@ -56,4 +60,5 @@ def add_directive_only(
     headers = thinking.settle(None, is_edited=is_edited)
     written = conversation.write()
     is_present = essentials.check(conversation.read_again(written, request.model), directive)
-    return DirectiveOnly(written, headers, is_present or is_observed)
+    receipt = bare_receipt(request, conversation, models.ruling).encoded()
+    return DirectiveOnly(written, headers, is_present or is_observed, receipt)

@@ -207,10 +207,14 @@ class ChatPreparer:
         )
         over_cap = memory_tokens - (options.get("max_memory_tokens") or UNLIMITED)
         excess = over_cap if overflow == "pass" else max(over_cap, -budget.left(conversation))
-        is_cut = plan.stay and trimmed.last_change >= conversation.answers > 0
-        cause, is_ours = changes.cache_break(past, is_cut=is_cut), breakpoints.are_all_ours
+        is_cut = trimmed.last_change >= conversation.answers > 0
         account = accountant.close(
-            thinking, tokens, cause, is_edited=is_edited, is_cached_by_us=is_ours
+            thinking,
+            tokens,
+            changes.cache_break(past, is_cut=is_cut and plan.stay),
+            is_edited=is_edited,
+            has_moved=is_cut or bool(memory_tokens),
+            is_cached_by_us=breakpoints.are_all_ours,
         )
         return _Attempt(result, account, carried), excess if trimmed.fits else 0
 

@@ -199,7 +199,9 @@ class DirectiveOnlyCodec(GatewayCodec):
 
     def reply(self, result: Any, job: Job) -> Parcel:
         reply = pb.PrepareChatResponse(
-            headers=result.headers, directive_present=result.directive_present
+            headers=result.headers,
+            directive_present=result.directive_present,
+            receipt=result.receipt,
         )
         return Parcel(reply.SerializeToString(), result.body)
 

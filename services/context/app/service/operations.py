@@ -102,7 +102,7 @@ class Operations:
         envelope, cache = codec.envelope, self._cache(codec.envelope, job)
         request = with_its_owner(request, envelope, job)
         if envelope.directive_only:
-            chat, (conversation, models) = None, read_uncounted(request)
+            chat, (conversation, models) = None, read_uncounted(request, self.models)
         else:
             chat = Chat(request, self.models, cache, self._settings.limits)
             conversation, models = chat.conversation, chat.models

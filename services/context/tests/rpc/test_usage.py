@@ -108,3 +108,8 @@ def test_a_calls_own_line_says_what_governed_it(prepare, server):
             "memory_ids": ["m2"],
         }.items()
     )
+
+
+def test_sessions_whose_ids_cannot_be_logged_stay_apart(prepare, other):
+    lines = (line_for(other, prepare(session_id=one).receipt, 0) for one in ("a b", "café"))
+    assert [len(name) for name in {line["conversation"] for line in lines}] == [12, 12]

@@ -11,7 +11,7 @@ from tests.support.conversations import body_of
 from tests.support.envoy import MODES, as_the_providers, envoy, with_users
 from tests.support.http_server import HttpServer, post
 from tests.support.provider import Provider
-from tests.support.servers import PATIENCE, Server
+from tests.support.servers import PATIENCE, Server, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -45,6 +45,7 @@ def test_thinking_stays_valid_when_counted_and_in_a_fallback_with_no_directive(t
             ]
             assert send("/v1/messages/count_tokens")["input_tokens"]
         assert server.logged(outcome="directive_only")["reason"] == "LIMIT_EXCEEDED"
+        wait_for(lambda: len(server.lines(event="usage")) == 3)  # the fallback is billed too
     assert ["Likes tea." in str(sent) for _, sent in provider.requests] == [True, True, False]
     assert provider.thinking_kept[:2] == [0, 1]
 

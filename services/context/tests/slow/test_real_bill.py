@@ -186,8 +186,9 @@ def test_no_stream_waits_for_a_server_that_is_stalled_and_then_killed(tmp_path, 
         provider.between_chunks = lambda: turn.acquire(timeout=PATIENCE)
         connection, response = open_stream(url, encoding=encoding)
         with closing(connection):
-            for number in (signal.SIGSTOP, signal.SIGKILL, *[0] * (len(provider.sent) // 97)):
+            for number in (signal.SIGSTOP, signal.SIGKILL, *[0] * (len(provider.sent) // 97 - 2)):
                 server.process.send_signal(number)
                 received += response.read(97)
                 turn.release()
+            turn.release()
             assert received + response.read() == provider.sent

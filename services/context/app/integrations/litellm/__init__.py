@@ -183,7 +183,7 @@ class ContextHandler(CustomLogger):  # type: ignore[misc]
         fields = {"request_id": call.call_id, "memories": memories, **options.fields}
         # No option names the user, since users may write their keys' metadata.
         fields["user_id"] = owner or getattr(key, "user_id", None)
-        fields["team"] = getattr(key, "team_id", None)
+        fields["team"] = getattr(key, "team_id", None) or self._defaults.get("team")
         fields["session_id"] = fields.get("session_id") or session_in(partial(_header, data))
         call.options = replace(options, fields=fields)
         _CALL.set(call)

@@ -18,7 +18,7 @@ from msgspec import structs
 from ...apis import APIS, read_body
 from ...apis.body import Json
 from ...apis.claude import BINDING_BETA
-from ...chat.directive_only import add_directive_only
+from ...chat.directive_only import DirectiveOnly, add_directive_only
 from ...chat.options import refuses_overflow
 from ...chat.values import PreparedChat, PrepareRequest, Via, body_as_text, body_like
 from ...errors import ContextError
@@ -152,7 +152,8 @@ class ProxyRequest:
             self._check_fallback(error)
             if not (fallback := _with_directive_alone(attempt.body, api, fields, via)):
                 return
-            body, headers, present = fallback
+            sent, headers, present, details[RECEIPT] = fallback
+            body = body_like(attempt.body, sent.decode())
         if self.options.expects_directive and not present:
             model: Any = {"model": fields["model"]}
             check_directive_arrives(PrepareRequest(api=api, body=body_as_text(body), options=model))
@@ -186,18 +187,19 @@ def _own_limit(attempt: Attempt, deployment: Deployment) -> int:
 
 def _with_directive_alone(
     body: Json, api: str, fields: Mapping[str, Any], via: Via
-) -> tuple[Json, Mapping[str, str], bool] | None:
+) -> DirectiveOnly | None:
     """None if it goes as it came. With no directive, thinking may still be bound to memories."""
     options: Any = {name: value for name, value in fields.items() if value}
     has_directive = "directive" in options
     may_have_store = bool(options.keys() & {"user_id", "agent_id"}) and not via.is_observed
     try:
-        request = PrepareRequest(api=api, body=body_as_text(body), options=options, via=via)
+        request = PrepareRequest(
+            api=api, body=body_as_text(body), options=options, via=via, team=options.get("team", "")
+        )
         if not (has_directive or may_have_store or request.memories_in_use):
             return None
-        done = add_directive_only(request, was_edited=may_have_store)
+        return add_directive_only(request, was_edited=may_have_store)
     except ContextError as error:
         if has_directive:
             raise no_directive(error) from None
         return None
-    return body_like(body, done.body.decode()), done.headers, done.directive_present

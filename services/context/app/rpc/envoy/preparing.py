@@ -47,8 +47,8 @@ class Prepared(NamedTuple):
     body: bytes
     headers: Mapping[str, str]
     directive_present: bool
-    response_headers: Mapping[str, str] = {}
     receipt: str = ""
+    response_headers: Mapping[str, str] = {}
 
 
 class Preparation:
@@ -132,7 +132,7 @@ class Preparation:
         reply = pb.PrepareChatResponse.FromString(answer.message)
         headers = response_headers(reply) if reply.tokens_used else {}
         return Prepared(
-            answer.body, dict(reply.headers), reply.directive_present, headers, reply.receipt
+            answer.body, dict(reply.headers), reply.directive_present, reply.receipt, headers
         )
 
     def _allow(self, seconds: float, body: bytes) -> None:
@@ -146,14 +146,14 @@ class Preparation:
             request.org_id, request.agent_id, self._service.sources
         )
         plain = replace(read_prepare_request(request), body=body, via=self._call.via)
-        plain = replace(plain, memories_looked_up=looked_up)
-        if not (request.directive or plain.memories_in_use):  # thinking may be bound to those
-            return Prepared(body, {}, directive_present=False)
+        plain = replace(plain, memories_looked_up=looked_up, team=request.team)
         self._allow(_FALLBACK_SECONDS, body)
         facts = self._call.record.facts  # of the failure, which is what the log should show
         try:
             if failure.reason != Reason.OVERLOADED:
                 return await self._ask(DirectiveOnlyCodec, request, body)
+            if not (request.directive or plain.memories_in_use):  # thinking may be bound to those
+                return Prepared(body, {}, directive_present=False)
             job = partial(add_directive_only, plain)
             async with asyncio.timeout(self._call.time_left()):
                 return Prepared(*await asyncio.get_running_loop().run_in_executor(_FALLBACKS, job))

@@ -22,6 +22,7 @@ class RoutesFile:
         except ValueError as error:
             raise CommandError(f"{PREFIX}ROUTES_FILE: {error}") from None
         self._unlisted: set[str] = set()
+        self._at_start = empty if isinstance(empty := self._read(), str) else self.routes
 
     def find(self, name: str) -> Route | None:
         return find_route(self.routes, name)
@@ -37,8 +38,7 @@ class RoutesFile:
 
     async def watch(self, on_reload: Callable[[], None]) -> None:
         """It compares contents, since a ConfigMap changes by a link and not by a write."""
-        last: dict[str, Route] | str = self.routes
-        settled = last
+        last = settled = self._at_start
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             before, last = last, await asyncio.to_thread(self._read)
