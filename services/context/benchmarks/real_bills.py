@@ -12,6 +12,7 @@ from ibex_context.replay.formats import LogReader
 from ibex_context.service.operations import Operations
 
 _LONG = 50  # requests
+_CURRENT = "claude-opus-5-6"
 _MEMORIES = [ScoredMemory(f"m{n}", f"Service {n} is deployed on Tuesdays. " * 4) for n in range(10)]
 _TRIALS = {
     "clearing from 20,000": {"clear_above_tokens": 20_000},
@@ -26,18 +27,19 @@ _TRIALS = {
 
 
 def main(folder: Path) -> None:
-    operations = Operations(workload.SETTINGS)
-    replayer = Replayer(operations.preparer, operations.models)
-    results, _ = replay_all([str(folder)], LogReader(), replayer, list(_TRIALS.values()))
-    rows = []
-    for least in (1, _LONG):
-        chosen = [trials for _, trials in results if len(trials[0].untouched) >= least]
-        for name, each in zip(_TRIALS, zip(*chosen, strict=True), strict=True):
-            total = total_of(each)
-            changes = f"{total.bill - 1:+.1%}", f"{-total.saving:+.1%}"
-            rereads = f"{total.rereads} of {total.file_edits}"
-            rows.append([f"{len(each)} of {least}+ requests", name, *changes, rereads])
-    table("Change", ["conversations", "with", "input bill", "whole bill", "forced re-reads"], rows)
+    operations, rows = Operations(workload.SETTINGS), []
+    for model, trials in ((_CURRENT, dict([next(iter(_TRIALS.items()))])), ("", _TRIALS)):
+        replayer = Replayer(operations.preparer, operations.models, model)
+        results, _ = replay_all([str(folder)], LogReader(), replayer, list(trials.values()))
+        for least in (1, _LONG):
+            chosen = [each for _, each in results if len(each[0].untouched) >= least]
+            for name, each in zip(trials, zip(*chosen, strict=True), strict=True):
+                total, dearer = total_of(each), sum(one.saving < 0 for one in each)
+                which = f"{len(each)} of {least}+ requests", f"{name} {model and 'as ' + model}"
+                changes = f"{total.bill - 1:+.1%}", f"{-total.saving:+.1%}"
+                rows.append([*which, *changes, f"{total.rereads} of {total.file_edits}", dearer])
+    header = ["conversations", "with", "input bill", "whole bill", "forced re-reads", "cost more"]
+    table("Change", header, rows)
     baseline, _ = total_of([trials[0] for _, trials in results]).input_dollars or (0, 0)
     print(f"Input: ${baseline:.2f} by replay, and ${_from_rows(folder):.2f} from the rows alone.")
 
@@ -45,7 +47,11 @@ def main(folder: Path) -> None:
 def _from_rows(folder: Path) -> float:
     """With none of replay's code, and Anthropic's own multiples of each model's base price."""
     lines = (line for file in folder.rglob("*.jsonl") for line in file.read_bytes().splitlines())
-    rows = (row for row in map(json.loads, lines) if row.get("type") == "assistant")
+    rows = (
+        row["data"].get("message") or row if "data" in row else row
+        for row in map(json.loads, lines)
+    )
+    rows = (row for row in rows if row.get("type") == "assistant")
     dollars = 0.0
     for message in {row["message"]["id"]: row["message"] for row in rows}.values():
         usage, prices = message["usage"], workload.MODEL_TABLE.resolve(message["model"]).prices

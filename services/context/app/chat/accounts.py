@@ -1,6 +1,6 @@
 """What a prepared call leaves behind it: its record for the journal, and its receipt."""
 
-import time
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -34,7 +34,7 @@ class Accountant:
         conversation, budget = chat.conversation, chat.budget
         self._chat, self._past, self._prompt = chat, past, _prompt_size(chat)
         self._receipt = bare_receipt(request, conversation, chat.models.ruling)
-        self.changes = Changes(conversation, budget.tools.digest, request)
+        self.changes, self._time = Changes(conversation, budget.tools.digest, request), request.time
         costs = zip(items := conversation.visible, each := budget.costs(items), strict=True)
         self.tokens_before = budget.fixed_tokens + sum(each)
         self._newest = sum([cost for item, cost in costs if item.answers >= conversation.answers])
@@ -46,6 +46,7 @@ class Accountant:
         cause: CacheBreak,
         *,
         is_edited: bool,
+        cold: Sequence[int],
         has_moved: bool = False,
         is_cached_by_us: bool = False,
     ) -> Account:
@@ -59,11 +60,12 @@ class Accountant:
         before = self.tokens_before if self.tokens_before <= (model.window or UNLIMITED) else tokens
         call = Call(
             answers=conversation.answers,
-            time=time.time(),
+            time=self._time,
             digests=self.changes.digests(conversation.answers),
             tokens_before=before,
             tokens_used=tokens,
             lifetime=cache_lifetime(conversation),
+            cold=cold,
             is_edited=is_edited or thinking.may_be_lost,
             last_change=thinking.last_change,
         )

@@ -8,6 +8,7 @@ covered. They will go in the end, though, so another entry has to end ahead of t
 from ..apis.body import Json
 from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, find
+from ..tokens.families import Family
 from ..tokens.models import Model
 from ..tokens.prices import cache_ratios
 from ..trimming.payback import CacheCosts
@@ -155,13 +156,16 @@ class Breakpoints:
 
 
 def cache_lifetime(conversation: Conversation) -> int:
-    """In seconds, of what this body writes to Claude's cache. Others don't promise an end."""
+    """Of what this body writes to the cache."""
     is_marked = any(item.outline.breakpoints for item in conversation.items)
-    if conversation.family.vendor != "anthropic" or not (
-        is_marked or conversation.layout.breakpoint
-    ):
+    if not (is_marked or conversation.layout.breakpoint):
         return 0
-    return 3600 if _is_long_lived(conversation) else 300
+    return lifetime_of(conversation.family, is_long=_is_long_lived(conversation))
+
+
+def lifetime_of(family: Family, *, is_long: bool) -> int:
+    """In seconds. It is 0 for all but Claude, since they promise no end."""
+    return (3600 if is_long else 300) * (family.vendor == "anthropic")
 
 
 def _is_long_lived(conversation: Conversation) -> bool:

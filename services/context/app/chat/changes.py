@@ -1,6 +1,5 @@
 """Compares a call with an earlier one of its conversation, by digests of their parts."""
 
-import time
 from collections.abc import Iterable
 from functools import reduce
 
@@ -27,11 +26,12 @@ class Changes:
         self._as_sent, options = _exact(conversation.items), request.options
         directive = options.get("directive") and (options["directive"], options.get("mode") or "")
         self._whole = {
-            "model": digest((request.model or conversation.layout.model).encode()),
+            "model": digest(ascii([request.model, conversation.layout.model]).encode()),
             "tools": tools,
             "directive": digest(ascii(directive or "").encode()),
             "settings": digest(_settings(conversation)),
         }
+        self._time, self._is_observed = request.time, request.via.is_observed
         self._memories: list[tuple[int, bytes]] = []
 
     def note_memories(self, texts: Iterable[tuple[Place, str]]) -> None:
@@ -58,14 +58,32 @@ class Changes:
 
     def cache_break(self, past: Past, *, is_cut: bool = False) -> CacheBreak:
         """`is_cut`: trimming has just moved, and has taken any memories with their steps."""
-        if not (last := past.last):
+        if not (last := past.last or past.newest):
             return "first" if past.is_new else "unknown"
-        if last.lifetime and time.time() - last.time > last.lifetime:
+        if self._has_expired(last):
             return "expired"
         if (parts := self._since(last)).isdisjoint(["model", "tools", "settings", "sent"]):
             return ""
         ours: CacheBreak = "memories" if "memories" in parts and not is_cut else "trimming"
         return next((cause for cause in _CAUSES if cause in parts), ours)
+
+    def free_moments(self, past: Past, *, binds_thinking: bool) -> list[int]:
+        """The calls, up to this one, at which old results go because the cache is lost anyway.
+
+        That costs the model any bound thinking, so it then waits for a person's new request.
+        """
+        conversation, last, request = self._conversation, past.last, self._conversation.user_request
+        earlier = [number for number in past.cold if number <= conversation.answers]
+        is_in_turn = not request or request.answers < conversation.answers
+        if not last or (binds_thinking and is_in_turn and conversation.has_reasoning):
+            return earlier
+        lost = {"model", "tools", "system"} | (set() if self._is_observed else {"directive"})
+        is_cold = self._has_expired(last) or not lost.isdisjoint(self._since(last))
+        return sorted({*earlier, conversation.answers}) if is_cold else earlier
+
+    def _has_expired(self, last: Call) -> bool:
+        """A log may lack a call's time."""
+        return bool(last.time) and 0 < last.lifetime < self._time - last.time
 
     def _since(self, call: Call) -> set[str]:
         own = self.digests(call.answers)

@@ -4,7 +4,8 @@
 """
 
 import functools
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, dropwhile, islice
 from math import ceil
 
 from msgspec import Struct
@@ -49,6 +50,8 @@ class Fitting(Struct, frozen=True):
     options: PrepareOptions
     clearer: Clearer
     overflow: Overflow
+    cold: Sequence[int] = ()
+    """The calls that found the prompt cache lost."""
 
     def trim(self, memories: MemoryPlan, slack: int, thinks_from: int | None) -> Trimmed:
         """Raises `ContextError` if it can't fit, unless the options ask for a best effort.
@@ -88,7 +91,7 @@ class Fitting(Struct, frozen=True):
         self._drop({items[at] for at, action in cut.actions.items() if action == "dropped"}, quotes)
         if cut.actions and self.conversation.layout.must_say_json:
             self._say_json()
-        is_off = not policy.early or policy.early.until < UNLIMITED
+        is_off = not policy.early or (policy.early.until < UNLIMITED and not self.cold)
         changed = max(cut.unchanged_from, before_image_loss)
         return Trimmed(
             edits=edits,
@@ -98,6 +101,18 @@ class Fitting(Struct, frozen=True):
             skipped_clearing=bool(self.options.get("clear_above_tokens") and is_off),
             fits=cut.needed is None,
         )
+
+    def may_have_cleared(self) -> bool:
+        """Whether any thinking may have been made after a free clearing that we can't know of."""
+        above, items = self.options.get("clear_above_tokens"), self.conversation.visible
+        sizes = accumulate(self.budget.costs(items), initial=self.budget.fixed_tokens)
+        late = [
+            item
+            for item, size in zip(items, islice(sizes, 1, None), strict=True)
+            if above and size >= above
+        ]
+        since = dropwhile(lambda item: not (item.outline.is_user_request and item.answers), late)
+        return any(item.outline.has_reasoning for item in since)
 
     # What trimming is told
 
@@ -150,11 +165,14 @@ class Fitting(Struct, frozen=True):
         above = self.options.get("clear_above_tokens")
         if not above or self.conversation.layout.clears_results:
             return None
-        # Each batch would cost the model its bound thinking, so stop at the first block.
+        items = self.conversation.settled if self.cold else ()
+        ends = {item.answers: at for at, item in enumerate(items)}
+        # A batch costs the model its bound thinking, so only free ones follow the first block.
         thoughts = (at for at, one in enumerate(outlines) if binds_thinking and one.has_reasoning)
         early = EarlyClearing(
             above=max(0, above - self.budget.fixed_tokens),
             costs=cache_costs(self.conversation, self.budget.model),
+            cold={ends[number] for number in self.cold if number in ends},
             until=next(thoughts, UNLIMITED),
         )
         return replace(early, spared=self.options.get("keep_results") or early.spared)

@@ -132,15 +132,23 @@ class ChatPreparer:
         # 4. Trim.
         overflow, is_edited = overflow_of(conversation, options), has_memories or past.was_edited
         clearer = Clearer(conversation, budget.billing, chat.cache)
-        fitting = Fitting(conversation, budget, directive, options, clearer, overflow)
+        cold = (
+            changes.free_moments(past, binds_thinking=binds)
+            if options.get("clear_above_tokens")
+            else []
+        )
+        fitting = Fitting(conversation, budget, directive, options, clearer, overflow, cold)
         known = [directive.last_change, plan.last_move]
         thinks_from = thinking.retraced(known, is_edited=has_memories or conversation.changed)
         trimmed = fitting.trim(plan, slack, thinks_from if binds else None)
 
         # 5. Remove the thinking from before the last change, and any more that doesn't fit.
-        is_edited |= conversation.changed
+        is_edited |= conversation.changed or (
+            binds and not past.previous and fitting.may_have_cleared()
+        )
         retraced = thinking.retraced([*known, trimmed.last_change], is_edited=is_edited)
-        thinking.remove_stale(retraced, certain=0 if plan.stay else plan.last_move)
+        cleared = trimmed.last_change * (trimmed.last_change in cold)
+        thinking.remove_stale(retraced, certain=max(cleared, 0 if plan.stay else plan.last_move))
         if overflow == "trim" and budget.limit:
             thinking.make_room(budget, budget.limit - plan.needed - slack)
 
@@ -213,6 +221,7 @@ class ChatPreparer:
             tokens,
             changes.cache_break(past, is_cut=is_cut and plan.stay),
             is_edited=is_edited,
+            cold=cold,
             has_moved=is_cut or bool(memory_tokens),
             is_cached_by_us=breakpoints.are_all_ours,
         )
@@ -241,7 +250,9 @@ def _as_it_came(chat: Chat, request: PrepareRequest, past: Past, would_be: _Atte
     headers, body = thinking.settle(changes, is_edited=past.was_edited), conversation.write()
     result = replace(would_be.result, body=body, changed=conversation.body.edited, headers=headers)
     tokens, cause = accountant.tokens_before, changes.cache_break(past)
-    account = accountant.close(thinking, tokens, cause, is_edited=past.was_edited)
+    account = accountant.close(
+        thinking, tokens, cause, is_edited=past.was_edited, cold=would_be.account.call.cold
+    )
     return _Attempt(result, account, would_be.carried._replace(added=[]))
 
 

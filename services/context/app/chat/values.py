@@ -1,10 +1,12 @@
 """PrepareChat's request and result, and the forms that a body takes in Python."""
 
 import json
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, cast
 
+import msgspec
 from msgspec import Struct
 
 from ..apis.body import JsonText, as_plain, type_name
@@ -38,6 +40,7 @@ class PrepareRequest(Struct, frozen=True, kw_only=True):
     options: PrepareOptions = {}
     via: Via = Via()
     whose: Whose = Whose()
+    time: float = msgspec.field(default_factory=lambda: time.time())
     team: str = ""
     request_id: str = ""
     memories_looked_up: bool = False

@@ -11,10 +11,11 @@ from .tables import money, paragraphs, printable, some, table
 
 _ACTIONS = ("cleared", "clipped", "dropped")
 _MOST_ROWS, _LONGEST_NAME = 10, 32
+_LONG_TOKENS = 150_000
 _METHODS = {
     "recorded": "The baseline is the provider's own usage. Our edits are taken from it, and the\n"
     "rewrites of the cache that they cause are added.",
-    "simulated": "Where the log has no usage, the cache is simulated, and nothing in it expires.",
+    "simulated": "With no usage the cache is simulated, and expires only if the log has times.",
 }
 
 
@@ -73,6 +74,8 @@ class Report:
             yield _METHODS["recorded"]
         if total.recorded < len(total.untouched):
             yield _METHODS["simulated"]
+        if max((charge.usage.total for charge in total.untouched), default=0) > _LONG_TOKENS:
+            yield "Long sessions may save a third less, as a smaller prompt puts off compaction."
         if unpriced := sum(not charge.prices for charge in total.untouched):
             yield f"No price is known for {some(unpriced, 'request')}. A models file can set one."
 

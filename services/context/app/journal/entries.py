@@ -31,6 +31,8 @@ class Call(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tokens_used: int = 0
     lifetime: int = 0
     """Of what it put in the cache, in seconds, if that is known."""
+    cold: Sequence[int] = ()
+    """The numbers of the calls that found the cache lost, and so could clear results for free."""
     is_edited: bool = False
     """Whether this call or an earlier one differed from the client's."""
     last_change: int = 0

@@ -53,6 +53,8 @@ class Past(Struct, frozen=True, kw_only=True):
     """Whether the journal was read, and so will have this call too."""
     last: Call | None = None
     """The one to compare this with: the same call, or else the one before it."""
+    newest: Call | None = None
+    """Failing that, one that was perhaps this conversation's, before its client rewrote it."""
     is_new: bool = False
     """Whether nothing shows that its conversation has been here before."""
     previous: Call | None = None
@@ -62,6 +64,7 @@ class Past(Struct, frozen=True, kw_only=True):
     """This turn's memories, if an earlier step has chosen them."""
     tried: Sequence[Memory] = ()
     """On a turn's first step, those of the same call, if it has come before."""
+    cold: Sequence[int] = ()
     was_edited: bool = False
     last_change: int = 0
 
@@ -97,7 +100,7 @@ class Page:
         past = NO_PAST if answer.is_standby else self._past()
         if position.answers and not past.last and (newest := self._entry(self._newest_key)):
             is_near = newest.last.answers >= position.answers - 1
-            past = replace(past, last=newest.last if is_near else None, is_new=False)
+            past = replace(past, newest=newest.last if is_near else None, is_new=False)
         if past.chosen is None and position.turns[-1].answers:
             searches = filter(None, map(self._entry, self._search_keys))
             return replace(past, chosen=next((one.chosen for one in searches), None))
@@ -121,10 +124,14 @@ class Page:
         previous = earlier if earlier and earlier.answers == position.answers - 1 else None
         is_same = nearest.setup == position.setup
         again = is_same and (nearest.turn, nearest.last.answers) == (turn, position.answers)
+        last = max(
+            filter(None, [previous, nearest.last if again else None]), key=_WHEN, default=None
+        )
+        known = last or earlier
+        is_real = self._is_observed or not nearest.is_observed
         return Past(
-            last=max(
-                filter(None, [previous, nearest.last if again else None]), key=_WHEN, default=None
-            ),
+            cold=known.cold if known and is_real else (),
+            last=last,
             is_new=not position.answers,
             previous=previous,
             blocks=[one for one in base.blocks if was_sent and one.turn < turn + (not is_repeat)],

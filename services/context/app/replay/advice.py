@@ -22,7 +22,7 @@ def why_none(totals: Mapping[int, Comparison]) -> str:
     total = totals[lowest := min(totals)]
     whole = sum(charge.cost for charge in total.untouched)
     if 2 * total.skipped > len(total.untouched):
-        return "it is off for most requests, which have bound thinking or ask the provider to clear"
+        return "most requests ask the provider to clear, or have bound thinking and follow no pause"
     if 2 * sum(one.cost for one in total.untouched if one.usage.total < lowest) > whole:
         return f"most of the bill is for requests of under {lowest:,} tokens"
     if 2 * sum(one.cost for one in total.untouched if _reads_cheaply(one)) > whole:

@@ -13,7 +13,7 @@ from ..chat.outlining import Outliner
 from ..errors import CommandError, ContextError
 from ..gateway.paths import chat_path, is_harmless
 from ..markup.control_tokens import NO_CONTROL_TOKENS
-from .recordings import Request, Rows, as_bytes, logged_usage
+from .recordings import Request, Rows, as_bytes, logged_time, logged_usage
 
 _FIRST_FAILURE = 400  # of HTTP's statuses
 
@@ -100,6 +100,7 @@ def _request(row: Json, value: Json, api: str | None) -> tuple[list[Api], Reques
         frame=frame,
         items=items,
         reported=logged_usage(usage),
+        time=logged_time(row),
     )
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from ..apis import APIS
 from ..apis.body import Json, inner, objects, string_at, type_of
 from ..billing.usage import Reported
-from .recordings import Recording, Request, Rows, as_bytes, logged_usage
+from .recordings import Recording, Request, Rows, as_bytes, logged_time, logged_usage
 
 _API = APIS["anthropic_messages"]
 
@@ -33,6 +33,7 @@ class _Response(Struct):
     message: _Message
     id: str
     model: str
+    time: float
     reported: Reported | None = None
 
 
@@ -42,10 +43,13 @@ class _Thread(Struct, eq=False):
     history: list[_Message] = []
     responses: list[_Response] = []
     newest: dict[Hashable, _Response] = {}
+    time: float = 0
+    """Of the newest user row, which is when the next request went."""
 
     def add_user_row(self, row: Json, after: int | None) -> None:
         """`after` is how long the history was at the row's parent."""
         message = _Message("user", _content(row))
+        self.time = logged_time(row) or self.time
         skipped = [] if after is None else self.history[after:]
         if row.get("isCompactSummary"):
             self.history = []
@@ -68,7 +72,9 @@ class _Thread(Struct, eq=False):
         )
         if not response or (differs and self.history[-1:] != [response.message]):
             message, model = _Message("assistant", []), string_at(fields, "model")
-            response = self.newest[key] = _Response(list(self.history), message, key[0], model)
+            response = self.newest[key] = _Response(
+                list(self.history), message, key[0], model, self.time
+            )
             self.responses.append(response)
             self.history.append(message)
         response.message.content += _content(row)
@@ -162,6 +168,7 @@ def _requests(thread: _Thread, counted: set[Hashable]) -> Iterator[Request]:
             items=[encoded[one] for one in response.history],
             answer=[encoded[response.message]],
             reported=response.reported,
+            time=response.time,
         )
 
 

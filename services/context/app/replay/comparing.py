@@ -152,6 +152,9 @@ class Replayer:
         for done, request in enumerate(requests):
             on_request(done, len(requests))
             name, sent = self._model or request.model, recording.body(request, prompt)
+            if not request.usage:  # or else the provider has said what its cache still had
+                for cache in (plain, *(run[1] for run in runs)):
+                    cache.wait_until(request.time)
             prices, before = self._models.resolve(name).prices, plain.send(sent, name)
             extras = request.reported.extras if request.reported and prices else ()
             extra = sum(one.dollars(prices, self._models)[0] for one in extras)
@@ -197,7 +200,9 @@ class Replayer:
             options["on_overflow"] = "refuse"  # the provider took it, so its window is no limit
         whose = Whose(user_id="the log's" if options.get("memories") else "")
         try:
-            asked = PrepareRequest(api=recording.api.name, body=body, options=options, whose=whose)
+            asked = PrepareRequest(
+                api=recording.api.name, body=body, options=options, whose=whose, time=request.time
+            )
             done = self._preparer.prepare(asked, self._cache, journal)
         except ContextError as error:
             if error.reason != Reason.BUDGET_TOO_SMALL:

@@ -18,7 +18,7 @@ class Shortfall:
         self._last = recorded.total, untouched.total
         if logged < 0:
             self._missing = 0
-        elif billed < -_LEAST_FALL:
+        elif self._prompt - untouched.total < billed < -_LEAST_FALL:  # or else its prompt shrank
             self._missing += logged - billed
         lacking = min(self._missing, untouched.total - recorded.total)
         is_short = lacking > _LEAST_SHARE * (untouched.total - self._prompt)

@@ -31,4 +31,4 @@ def as_bodies(rows: Rows) -> Iterator[Row]:
         body["input" if "responses" in call else "messages"] = messages
         body["model"] = f"{provider}/{model.removeprefix(f'{provider}/')}".lstrip("/")
         usage = inner(row.get("metadata"), "usage_object") or inner(row.get("response"), "usage")
-        yield Row(where, {"body": body, "usage": usage or row})
+        yield Row(where, {"body": body, "usage": usage or row, "time": row.get("startTime")})

@@ -1,7 +1,7 @@
 """A provider's prompt cache, simulated by the documented rule of the model's family.
 
-A prompt is a list of blocks: the tools, and then each text or file of each item. Entries never
-expire, and every conversation starts cold.
+A prompt is a list of blocks: the tools, and then each text or file of each item. Every
+conversation starts cold.
 """
 
 from dataclasses import replace
@@ -16,6 +16,7 @@ from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, Media, Part, Reasoning, Text, leaves
 from ..billing import Billing
 from ..billing.usage import Usage
+from ..chat.breakpoints import lifetime_of
 from ..tokens.models import ModelTable
 
 _LOOK_BACK = 20  # parts before a breakpoint, at which an earlier request's entry is still found
@@ -36,6 +37,7 @@ class PromptCache:
         self._models, self._api = models, api
         self._entries: set[int] = set()
         self._implied: set[int] = set()
+        self._time, self._lifetime = 0.0, 0
         self._last: list[_Block] = []
         self._blocks_of: dict[bytes, list[_Block]] = {}
 
@@ -44,6 +46,12 @@ class PromptCache:
         twin = PromptCache(self._models, self._api)
         twin._blocks_of = self._blocks_of
         return twin
+
+    def wait_until(self, time: float) -> None:
+        """Only Claude's entries are known to expire."""
+        if 0 < self._lifetime < time - self._time:
+            self._entries.clear()
+        self._time = time
 
     def send(self, text: JsonText, model: str = "") -> Usage:
         """`model` is followed, and not the one that the body names."""
@@ -59,6 +67,7 @@ class PromptCache:
             return self._by_prefix(blocks, family.shortest_cached)
         breakpoints = {at for at, block in enumerate(blocks) if block.has_breakpoint}
         is_long = layout.long_cache or blocks[max(breakpoints, default=0)].is_long_lived
+        self._lifetime = lifetime_of(family, is_long=is_long)
         if family.caching == "implied" or layout.breakpoint:
             breakpoints.add(len(blocks) - 1)
         if family.caching == "explicit":

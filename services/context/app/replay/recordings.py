@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -14,6 +16,8 @@ from ..apis.parts import Breakpoint, find
 from ..billing.usage import Reported, Usage, read_usage
 from ..errors import ContextError
 from ..tokens.families import Family, family_of
+
+_LATEST = 1e10  # seconds
 
 
 class Row(NamedTuple):
@@ -35,6 +39,8 @@ class Request(Struct, kw_only=True):
     answer: list[bytes] = []
     """The items that follow in the next request, from the model's answer on."""
     reported: Reported | None = None
+    time: float = 0
+    """When it was sent, in seconds since the epoch, if the log says."""
 
     @property
     def usage(self) -> Usage | None:
@@ -68,6 +74,17 @@ def logged_usage(usage: object) -> Reported | None:
         return read_usage(usage)
     except ContextError:
         return None
+
+
+def logged_time(row: Json) -> float:
+    """0 if it has none. A number may be of seconds or of milliseconds."""
+    value: Any
+    for value in map(row.get, ("timestamp", "startTime", "time")):
+        if type(value) in (int, float) and 0 < value < 1000 * _LATEST:
+            return float(value if value < _LATEST else value / 1000)
+        with suppress(TypeError, ValueError, OverflowError):
+            return datetime.fromisoformat(value).timestamp()
+    return 0
 
 
 def as_bytes(value: Any) -> bytes:

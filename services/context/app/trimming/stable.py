@@ -29,7 +29,8 @@ one is kept, and comes back if it has gone. The older of those share an eighth o
 If the whole conversation is still too large, it gets the last resorts. The next call knows nothing
 of those, so whatever fits again comes back.
 
-Results may also be cleared early, while all still fits. `payback.py` says when.
+Results may also be cleared early, while all still fits: when `payback.py` says that it pays, and
+on the calls at which the cache was lost anyway.
 
 `_Trimmer` makes every decision. It notes them in a `_Ledger`, which alone changes a message's fate
 or cost, and asks `_Queues` what is the oldest that it may take. Messages are known by their index.
@@ -62,7 +63,9 @@ class EarlyClearing(Struct, frozen=True, kw_only=True):
     costs: CacheCosts
     spared: int = 5
     until: int = UNLIMITED
-    """The index from whose step on they no longer are."""
+    """The index from whose step on no batch is worth its price."""
+    cold: Collection[int] = ()
+    """The last message of each call at which a batch is free."""
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -495,7 +498,7 @@ class _EarlyBatches:
         ledger, results, earlier = self._ledger, self._queues.results, len(self._starts)
         before, self._arrived = self._arrived, ledger.arrived
         self._starts += [before] * (len(results) - earlier)
-        if ledger.arrived < self._early.above or step[0] >= self._early.until:
+        if ledger.arrived < self._early.above:
             return None
         while self._aged < min(earlier, len(results) - self._early.spared):
             result = results[self._aged]
@@ -508,7 +511,9 @@ class _EarlyBatches:
         outlines = [self._outlines[index] for index in step]
         at_request = any(one.is_user_request for one in outlines)
         at_request &= not any(one.calls for one in outlines)
-        return results[self._aged] if self._payback.is_due(before, at_request=at_request) else None
+        is_due = step[0] < self._early.until and self._payback.is_due(before, at_request=at_request)
+        is_due |= step[-1] in self._early.cold
+        return results[self._aged] if is_due and self._aged < len(results) else None
 
 
 class _Trimmer:

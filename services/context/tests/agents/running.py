@@ -95,6 +95,9 @@ def run_session(
     prompts=1,
     first_calls=(),
     command="",
+    again="{} --resume latest",
+    provider_class=ScriptedProvider,
+    prelude=None,
 ):
     """It reads `tokens` of files, `at_once` on each step. `options` join the shipped ones."""
     home, work, parts = folder / "home", folder / "work", tokens // PART_TOKENS + 1
@@ -103,15 +106,13 @@ def run_session(
     routes = (SHIPPED / "routes.toml").read_text().replace("[default]", options)
     (folder / "routes.toml").write_text(routes)
     with (
-        as_the_providers(
-            ScriptedProvider(window, parts, at_once, prompts, first_calls)
-        ) as provider,
-        Server(routes_file=folder / "routes.toml") as server,
+        as_the_providers(provider_class(window, parts, at_once, prompts, first_calls)) as provider,
+        Server(routes_file=folder / "routes.toml", prelude=prelude) as server,
         envoy(folder, server, provider, edit=partial(_with_access_log, folder / "access")) as url,
         (folder / "output").open("w") as output,
     ):
         command = f"{command or _COMMANDS[agent]} {flags}"
-        script = f"{setup}\n{command}" + f" && {command} --resume latest" * (prompts - 1)
+        script = f"{setup}\n{command}" + f" && {again.format(command)}" * (prompts - 1)
         done = subprocess.run(
             ["timeout", "400", "bash", "-c", script.replace("http://127.0.0.1:10000", url)],
             cwd=work,

@@ -63,11 +63,15 @@ class ScriptedProvider(HttpServer):
             del self._unread[: self._at_once]
             calls = [(f"call_{next(self._ids)}", shell, _command(shell, n)) for n in numbers]
         events = _EVENTS[api](body | {"id": next(self._ids)}, text, calls, tokens)
+        self.complete(events, body, headers)
         if not (body.get("stream") or ":stream" in path):
             return 200, "application/json", json.dumps(events[-1]).encode()
         names = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
         lines = (f"{name}data: {json.dumps(e)}\n\n" for name, e in zip(names, events, strict=True))
         return 200, "text/event-stream", "".join(lines).encode()
+
+    def complete(self, events, body, headers):
+        """For a subclass to add to."""
 
 
 _SUMMARY = "<summary><state_snapshot>Some parts are read. Read the rest.</state_snapshot></summary>"

@@ -122,3 +122,21 @@ def test_a_session_that_was_already_cleared_is_not_claimed_again():
     (again,) = REPLAYER.compare(recording, [EARLY])
     assert again.bill == pytest.approx(1, abs=0.02)
     assert "is already lower than their history" in recording.doubts[0]
+
+
+@pytest.mark.parametrize(("minutes", "is_free"), [(4, False), (6, True)])
+def test_a_pause_in_a_logs_times_is_a_free_moment_also_as_a_current_model(minutes, is_free):
+    log, size = ClaudeLog(), 0
+    for step in range(20):
+        minute = minutes * (step >= 12)
+        if step in (0, 12):
+            log.user("Next", timestamp=f"2027-01-01T10:0{minute}:00Z")
+        read, size = size * (step != 12 or not is_free), 15_000 + 2700 * step
+        log.answer(claudes_usage(read, size - read), ({"file": step}, words(2000)))
+        log.rows[-2]["message"]["content"].insert(
+            0, {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
+        )
+    (recording,) = LogReader().read("log", as_lines(log.rows), pytest.fail)
+    current = Replayer(ChatPreparer(MODELS, NonceKey("key", 16)), MODELS, "claude-opus-5-6")
+    (found,) = current.compare(recording, [EARLY])
+    assert (found.edits["cleared"], found.bill < 0.9) == (7 * is_free, is_free)

@@ -12,7 +12,7 @@ import pytest
 
 from ibex_context import ScoredMemory
 from ibex_context.client import Client, ServiceError
-from tests.support.blocks import result, say
+from tests.support.blocks import MARK, result, say, words
 from tests.support.conversations import Call, Step, body_of
 from tests.support.http_server import HttpServer
 from tests.support.provider import Provider
@@ -169,3 +169,32 @@ def test_thinking_is_not_trusted_after_a_retry_that_redis_missed(parts):
     redis.process.send_signal(signal.SIGCONT)
     wait_for(lambda: not ask(client, "bo", 0)[0].degraded_sources)
     send([*messages, say("assistant", answer), say("user", [result(answer[-1]["id"], "ok")])], "b")
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_two_replicas_take_only_a_real_pause_for_one(tmp_path, is_shared):
+    """Calls are 200 seconds apart, and then there is one pause of 400."""
+    clock = tmp_path / "clock"
+    prelude = (
+        f"import time, pathlib\ntime.time = lambda: int(pathlib.Path({str(clock)!r}).read_text())"
+    )
+    loop = [Step(words(3000), [Call(f"c{n}", words(400))]) for n in range(12)]
+    clock.write_text("1")
+    with Redis() as redis, ExitStack() as stack:
+        settings = {"journal_url": redis.url * is_shared, "prelude": prelude}
+        servers, replies = [stack.enter_context(Server(**settings)) for _ in range(2)], []
+        for number in range(12):
+            (next_time := clock.with_suffix(".new")).write_text(
+                str(1 + 200 * (number + (number > 9)))
+            )
+            next_time.replace(clock)
+            body = json.dumps(
+                body_of("anthropic_messages", "Go.", loop[:number], cache_control=MARK)
+            )
+            replies.append(
+                servers[number % 2].prepare(
+                    api="anthropic_messages", body=body, clear_above_tokens=1
+                )
+            )
+    assert [len(reply.edits) for reply in replies] == [0] * 10 + [5 * is_shared] * 2
+    assert [reply.cache_break for reply in replies].count("expired") == is_shared

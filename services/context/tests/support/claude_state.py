@@ -46,7 +46,9 @@ def signature(body, before=None):
         return [part for part in unmarked(parts) if part["type"] != "thinking"]
 
     history = [read(message["content"]) for message in body["messages"][:before]]
-    prompt = [unmarked(body.get("tools")), read(body.get("system", [])), history]
+    system = read(body.get("system", []))
+    system = [one for one in system if not one["text"].startswith("x-anthropic-billing-header")]
+    prompt = [unmarked(body.get("tools")), system, history]
     return hashlib.sha256(json.dumps(prompt, sort_keys=True).encode()).hexdigest()[:32]
 
 
