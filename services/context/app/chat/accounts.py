@@ -54,7 +54,7 @@ class Accountant:
         conversation, model, last = (
             self._chat.conversation,
             self._chat.models.ruling,
-            self._past.last,
+            self._past.last or self._past.newest,
         )
         # What is over the window would have had no price at all.
         before = self.tokens_before if self.tokens_before <= (model.window or UNLIMITED) else tokens

@@ -75,7 +75,13 @@ class Changes:
         conversation, last, request = self._conversation, past.last, self._conversation.user_request
         earlier = [number for number in past.cold if number <= conversation.answers]
         is_in_turn = not request or request.answers < conversation.answers
-        if not last or (binds_thinking and is_in_turn and conversation.has_reasoning):
+        # A summary, and a paused turn that is resumed, must have the last call's edits.
+        is_bound_to_it = conversation.asks_for_summary or conversation.is_unfinished
+        if (
+            not last
+            or is_bound_to_it
+            or (binds_thinking and is_in_turn and conversation.has_reasoning)
+        ):
             return earlier
         lost = {"model", "tools", "system"} | (set() if self._is_observed else {"directive"})
         is_cold = self._has_expired(last) or not lost.isdisjoint(self._since(last))

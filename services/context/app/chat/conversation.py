@@ -131,6 +131,11 @@ class Conversation:
         return items[: -len(tail)] if is_paused and may_pause else items
 
     @property
+    def is_unfinished(self) -> bool:
+        """Whether it ends in the middle of the model's answer."""
+        return any(item.answers > self.answers for item in self.items[-1:])
+
+    @property
     def changed(self) -> bool:
         return self._encoded() != self._as_sent
 

@@ -5,7 +5,7 @@
 
 import functools
 from collections.abc import Sequence
-from itertools import accumulate, dropwhile, islice
+from itertools import accumulate
 from math import ceil
 
 from msgspec import Struct
@@ -103,16 +103,17 @@ class Fitting(Struct, frozen=True):
         )
 
     def may_have_cleared(self) -> bool:
-        """Whether any thinking may have been made after a free clearing that we can't know of."""
+        """Whether any thinking may follow a free clearing, which the journal could have missed."""
         above, items = self.options.get("clear_above_tokens"), self.conversation.visible
-        sizes = accumulate(self.budget.costs(items), initial=self.budget.fixed_tokens)
-        late = [
-            item
-            for item, size in zip(items, islice(sizes, 1, None), strict=True)
-            if above and size >= above
-        ]
-        since = dropwhile(lambda item: not (item.outline.is_user_request and item.answers), late)
-        return any(item.outline.has_reasoning for item in since)
+        if not above:
+            return False
+        size, has_thought, could_have = self.budget.fixed_tokens, False, False
+        for item, cost in zip(items, self.budget.costs(items), strict=True):
+            if could_have and item.outline.has_reasoning:
+                return True
+            size, has_thought = size + cost, has_thought or item.outline.has_reasoning
+            could_have |= size >= above and (item.outline.is_user_request or not has_thought)
+        return False
 
     # What trimming is told
 

@@ -88,11 +88,8 @@ class ChatPreparer:
             attempt = self._within_the_window(chat, request, attempt)
         result, (call, receipt), carried = attempt
         result = replace(result, cache_break=receipt.cache_break, receipt=receipt.encoded())
-        # After a summary, the conversation may yet go on from its last call.
-        update = (
-            None
-            if is_summary or not page
-            else page.write(past, call, carried.blocks, carried.chosen)
+        update = page and page.write(
+            past, call, carried.blocks, carried.chosen, is_aside=is_summary
         )
         return Finished(result, receipt, carried.added, update)
 
@@ -143,9 +140,7 @@ class ChatPreparer:
         trimmed = fitting.trim(plan, slack, thinks_from if binds else None)
 
         # 5. Remove the thinking from before the last change, and any more that doesn't fit.
-        is_edited |= conversation.changed or (
-            binds and not past.previous and fitting.may_have_cleared()
-        )
+        is_edited |= conversation.changed or (binds and fitting.may_have_cleared())
         retraced = thinking.retraced([*known, trimmed.last_change], is_edited=is_edited)
         cleared = trimmed.last_change * (trimmed.last_change in cold)
         thinking.remove_stale(retraced, certain=max(cleared, 0 if plan.stay else plan.last_move))
@@ -252,6 +247,9 @@ def _as_it_came(chat: Chat, request: PrepareRequest, past: Past, would_be: _Atte
     tokens, cause = accountant.tokens_before, changes.cache_break(past)
     account = accountant.close(
         thinking, tokens, cause, is_edited=past.was_edited, cold=would_be.account.call.cold
+    )
+    account = account._replace(
+        call=structs.replace(account.call, lifetime=would_be.account.call.lifetime)
     )
     return _Attempt(result, account, would_be.carried._replace(added=[]))
 

@@ -98,9 +98,12 @@ class Page:
     def read(self, answer: Answer) -> Past:
         self._answer, position = answer, self._position
         past = NO_PAST if answer.is_standby else self._past()
-        if position.answers and not past.last and (newest := self._entry(self._newest_key)):
-            is_near = newest.last.answers >= position.answers - 1
-            past = replace(past, newest=newest.last if is_near else None, is_new=False)
+        newest = entry.last if (entry := self._entry(self._newest_key)) else None
+        if newest and past.last:  # another branch of the conversation keeps its cache warm too
+            past = replace(past, last=replace(past.last, time=max(past.last.time, newest.time)))
+        elif newest and position.answers:
+            is_near = newest.answers >= position.answers - 1
+            past = replace(past, newest=newest if is_near else None, is_new=False)
         if past.chosen is None and position.turns[-1].answers:
             searches = filter(None, map(self._entry, self._search_keys))
             return replace(past, chosen=next((one.chosen for one in searches), None))
@@ -142,8 +145,15 @@ class Page:
         )
 
     def write(
-        self, past: Past, call: Call, blocks: Sequence[Block], chosen: Sequence[Memory] | None
+        self,
+        past: Past,
+        call: Call,
+        blocks: Sequence[Block],
+        chosen: Sequence[Memory] | None,
+        *,
+        is_aside: bool,
     ) -> Update:
+        """`is_aside`: the conversation may yet go on from the call before, as after a summary."""
         position = self._position
         # Only a turn's second step looks for its first step's entry before its own.
         own = -1 if position.turns[-1].answers == 1 else 0
@@ -165,10 +175,10 @@ class Page:
             chosen=chosen,
             is_observed=self._is_observed,
         )
-        values = {} if self._answer.is_standby else self._put(key, entry)
-        if values and (position.answers or self._has_session):
+        values = {} if self._answer.is_standby or is_aside else self._put(key, entry)
+        if not self._answer.is_standby and (position.answers or self._has_session):
             values[self._newest_key] = encoded(Entry(setup=position.setup, turn=0, last=call))
-        if self._search_keys and chosen is not None:
+        if self._search_keys and chosen is not None and not is_aside:
             search = Entry(
                 setup=position.setup, turn=0, last=Call(answers=0, time=0), chosen=chosen
             )
@@ -182,10 +192,14 @@ class Page:
         return values
 
     def _entry(self, key: str) -> Entry | None:
-        values, setup = self._answer.values, self._position.setup
-        if (entry := decoded(values.get(key))) and entry.setup == setup:
+        """That of this call's own setup, unless the conversation has gone on under another."""
+        values, position = self._answer.values, self._position
+        if (entry := decoded(values.get(key))) and entry.setup == position.setup:
             return entry
-        return decoded(values.get(key_of(key, setup))) or entry
+        own = decoded(values.get(key_of(key, position.setup)))
+        if own and entry and own.last.answers < min(entry.last.answers, position.answers - 1):
+            return entry
+        return own or entry
 
 
 def _keys(scope: str, turn: Turn, request: Sequence[bytes], answer: Sequence[bytes]) -> list[str]:

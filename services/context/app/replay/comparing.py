@@ -152,9 +152,9 @@ class Replayer:
         for done, request in enumerate(requests):
             on_request(done, len(requests))
             name, sent = self._model or request.model, recording.body(request, prompt)
-            if not request.usage:  # or else the provider has said what its cache still had
-                for cache in (plain, *(run[1] for run in runs)):
-                    cache.wait_until(request.time)
+            for cache in (plain, *(run[1] for run in runs)):
+                # With usage, the provider has said what its cache still had.
+                cache.wait_until(request.time, may_expire=not request.usage)
             prices, before = self._models.resolve(name).prices, plain.send(sent, name)
             extras = request.reported.extras if request.reported and prices else ()
             extra = sum(one.dollars(prices, self._models)[0] for one in extras)

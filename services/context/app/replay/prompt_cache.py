@@ -47,9 +47,9 @@ class PromptCache:
         twin._blocks_of = self._blocks_of
         return twin
 
-    def wait_until(self, time: float) -> None:
-        """Only Claude's entries are known to expire."""
-        if 0 < self._lifetime < time - self._time:
+    def wait_until(self, time: float, *, may_expire: bool) -> None:
+        """Only Claude's entries are known to expire. A time of 0 is not known."""
+        if may_expire and self._time and 0 < self._lifetime < time - self._time:
             self._entries.clear()
         self._time = time
 

@@ -72,6 +72,32 @@ def test_not_without_the_option_or_below_it_or_where_no_lifetime_is_promised(
     assert cleared(prepare, 9, **options) == 0
 
 
+def test_another_branch_keeps_the_cache_warm(prepare, pause):
+    def ask(request):
+        body = body_of(CLAUDE, "Go.", [*STEPS[:8], Step("Done.", user=request)], cache_control=MARK)
+        return prepare(body, CLAUDE, **EARLY).edits
+
+    for first in ("Or this?", "Your task is to create a detailed summary of the conversation."):
+        prepare(body_of(CLAUDE, "Go.", STEPS[:8], cache_control=MARK), CLAUDE, **EARLY)
+        pause(250)
+        ask(first)
+        pause(100)
+        assert ask(f"Not: {first}") == []
+
+
+def test_the_cut_stays_when_the_client_goes_back_to_its_first_model(prepare):
+    models = ["claude-sonnet-4-6", *["claude-opus-4-6"] * 2, "claude-sonnet-4-6"]
+    assert [cleared(prepare, n, model=one) for n, one in enumerate(models, 8)] == [0, 4, 4, 6]
+
+
+def test_a_paused_turn_is_resumed_with_the_same_edits(prepare, pause):
+    body = body_of(CLAUDE, "Go.", STEPS, cache_control=MARK)
+    prepare(body, CLAUDE, **EARLY)
+    pause(400)
+    body["messages"].append(say("assistant", [use("s", "server_tool_use")]))
+    assert prepare(body, CLAUDE, **EARLY).edits == []
+
+
 def test_two_replicas_do_not_take_each_others_calls_for_a_pause(pause):
     replicas = [ContextAssembler() for _ in range(2)]
     for count in range(13):
@@ -116,3 +142,15 @@ def test_bound_thinking_waits_for_a_pause_at_a_new_request(pause, fields):
 
     thinker.library = ContextAssembler()  # the journal is lost
     assert [thinker.step()[0] for _ in range(3)] == [0] * 3
+
+
+def test_a_replica_that_missed_a_clearing_still_sends_a_valid_body(pause):
+    thinker, other = Thinker(), ContextAssembler()
+    for number in range(9):
+        thinker.step(then_request=number == 8)
+    pause(400)
+    body = {"model": "claude-opus-5-6", "cache_control": MARK, "messages": thinker.messages}
+    other.prepare(body, api=CLAUDE, **EARLY)  # its answer is lost
+    assert thinker.step()[0] == 3
+    thinker.library = other
+    assert thinker.step()[0] == 0
