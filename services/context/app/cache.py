@@ -1,19 +1,20 @@
 """Keeps what a call has worked out, since its conversation's next call will need most of it again.
 
-It is one LRU, bounded in bytes, whose entries go within an hour of their last use. An entry may
-hold a caller's text, so its key has the tenant in full, and no collision of digests can cross
-tenants. A digest is Python's own 64-bit hash, whose key a server makes random for each worker.
+It has two generations. New entries go in the young one, and an old one that is used moves there.
+When the young one is full, or half an hour has passed, the old one is dropped and it takes its
+place. So the cache is bounded in bytes, and an entry goes within an hour of its last use.
+
+An entry may hold a caller's text, so its key has the tenant in full, and no collision of digests
+can cross tenants. A digest is Python's own 64-bit hash, whose key is random for each worker.
 """
 
 import time
 from collections.abc import Callable
 from hashlib import sha256
-from operator import attrgetter
 from sys import getsizeof
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from cachetools import TTLCache
 from msgspec import Struct
 from msgspec.structs import astuple
 
@@ -21,52 +22,40 @@ T = TypeVar("T")
 
 _MOST_BYTES = 128 * 1024 * 1024
 _LARGEST_SHARE = 1 / 20  # of that, for one entry
-_UNUSED_SECONDS = 3600
-_RENEWAL_SECONDS = 300  # renewing an entry on every use would take a third of a next turn
-_BYTES_AROUND_AN_ENTRY = 750  # its key, and the library's records of it
+_GENERATION_SECONDS = 1800
+_BYTES_AROUND_AN_ENTRY = 250  # its key, and its place in a table
 
-
-class _Key(NamedTuple):
-    tenant: bytes
-    kind: type
-    digest: int
-
-
-class _Entry(NamedTuple):
-    value: Any
-    size: int
-    renewed: float
+_Key = tuple[bytes, type, int]
 
 
 class Cache:
     """Threads may share it. Its values must never be changed."""
 
     def __init__(self, most_bytes: int = _MOST_BYTES, clock: Callable[[], float] = time.monotonic):
-        self._entries = TTLCache[_Key, _Entry](
-            most_bytes, _UNUSED_SECONDS, clock, getsizeof=attrgetter("size")
-        )
-        self._clock, self._lock = clock, Lock()
+        self._most_bytes, self._clock, self._lock = most_bytes, clock, Lock()
+        self.young, self._old = dict[_Key, Any](), dict[_Key, Any]()
+        self._young_bytes, self._born = 0, clock()
 
-    def get(self, key: _Key) -> Any:
-        with self._lock:
-            try:
-                entry = self._entries[key]
-            except KeyError:
-                return None
-            if (now := self._clock()) > entry.renewed + _RENEWAL_SECONDS:
-                self._entries[key] = entry._replace(renewed=now)  # which starts its hour again
-        return entry.value
+    def take_old(self, key: _Key) -> Any:
+        return self._old.pop(key, None)
 
     def put(self, key: _Key, value: object) -> None:
-        entry = _Entry(value, _BYTES_AROUND_AN_ENTRY + _size_of(value), self._clock())
-        if entry.size <= self._entries.maxsize * _LARGEST_SHARE:
+        size = _BYTES_AROUND_AN_ENTRY + _size_of(value)
+        if size <= self._most_bytes * _LARGEST_SHARE:
             with self._lock:
-                self._entries[key] = entry
+                if self._young_bytes + size > self._most_bytes // 2:
+                    self._age(self._clock())
+                self.young[key] = value
+                self._young_bytes += size
 
     def expire(self) -> None:
-        """Each new entry does this too, so only an idle process has to call it."""
+        """Each call does this too, so only an idle process has to."""
         with self._lock:
-            self._entries.expire()
+            while self._clock() >= self._born + _GENERATION_SECONDS:
+                self._age(self._born + _GENERATION_SECONDS)
+
+    def _age(self, now: float) -> None:
+        self._old, self.young, self._young_bytes, self._born = self.young, {}, 0, now
 
 
 class TenantCache:
@@ -75,16 +64,19 @@ class TenantCache:
     def __init__(self, cache: Cache, tenant: tuple[str, ...] = ()) -> None:
         self._cache, self._tenant = cache, sha256(repr(tenant).encode()).digest()
         self.hits = self.misses = 0
+        cache.expire()
 
     def find(self, kind: type[T], inputs: tuple[object, ...], work_out: Callable[[], T]) -> T:
         """`inputs` must have all that the result of `work_out` depends on."""
-        key = _Key(self._tenant, kind, hash(inputs))
-        value: T | None = self._cache.get(key)
+        key = self._tenant, kind, hash(inputs)
+        value: T | None = self._cache.young.get(key)
         if value is None:
-            self.misses += 1
-            self._cache.put(key, value := work_out())
-        else:
-            self.hits += 1
+            if (value := self._cache.take_old(key)) is None:
+                self.misses += 1
+                self._cache.put(key, value := work_out())
+                return value
+            self._cache.put(key, value)
+        self.hits += 1
         return value
 
 

@@ -11,6 +11,7 @@ BENCHMARKS = [
     "journal",
     "planted",
     "next_turn",
+    "interfaces",
     "behind_envoy",
     "agents",
     "worst_cases",

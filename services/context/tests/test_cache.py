@@ -67,8 +67,8 @@ def test_a_result_that_is_only_priced_leaves_no_text_in_the_cache():
     text, cache = json.dumps(body_of("openai_chat", "Task.", steps)), Cache()
     request = PrepareRequest(api="openai_chat", body=text, options={"clear_above_tokens": 1})
     assert not PREPARER.prepare(request, TenantCache(cache)).changed
-    held = str(list(cache._entries.values()))
-    assert ("Savings" in held, "hunter" in held) == (True, False)
+    held = str(list(cache.young.values()))
+    assert ("Priced" in held, "hunter" in held) == (True, False)
 
 
 def holds(cache, number, tenant=(), value="kept"):
@@ -90,7 +90,7 @@ def test_the_least_recently_used_go_first():
     for number in range(1000):
         holds(cache, number)
         assert holds(cache, 0)
-    assert [holds(cache, number) for number in (999, 950, 1)] == [True, True, False]
+    assert [holds(cache, number) for number in (999, 900, 1)] == [True, True, False]
 
 
 def test_a_very_large_entry_is_not_kept_and_displaces_nothing():
@@ -138,7 +138,7 @@ def test_an_entry_is_freed_after_an_hour_unused():
     view = TenantCache(cache := Cache(clock=lambda: now[0]))
     used, unused = (weakref.ref(view.find(Text, (n,), Text)) for n in range(2))
     now[0] = 3599
-    assert (view.find(Text, (0,), Text), bool(unused())) == (used(), True)
+    assert (TenantCache(cache).find(Text, (0,), Text), bool(unused())) == (used(), True)
     now[0] = 3601
     cache.expire()
     assert (bool(used()), bool(unused())) == (True, False)
@@ -149,11 +149,16 @@ def test_an_idle_server_frees_its_entries_too(tmp_path):
 import pathlib
 from ibex_context import cache
 
-class Entry(cache._Entry):
+class Table(dict):
     def __del__(self):
-        pathlib.Path({str(tmp_path / "freed")!r}).touch()
+        if self:
+            pathlib.Path({str(tmp_path / "freed")!r}).touch()
 
-cache._Entry, cache._UNUSED_SECONDS = Entry, 1.5
+def age(self, now, original=cache.Cache._age):
+    self.young = Table(self.young)
+    original(self, now)
+
+cache.Cache._age, cache._GENERATION_SECONDS = age, 0.75
 """
     with Server(prelude=prelude) as server:
         assert server.prepare(body=json.dumps(body_of("openai_chat", "Hi"))).tokens_used

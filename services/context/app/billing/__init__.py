@@ -95,8 +95,8 @@ class Billing:
         self._count = model.tokenizer.count
         self.factor = 1.0 if model.exact else family.factor
         self._low_resolution, self._errs_low = low_resolution, errs_low
-        self.rules = (model.tokenizer, model.exact, family, low_resolution, errs_low)
-        """All that its counts depend on."""
+        self.rules = hash((model.tokenizer, model.exact, family, low_resolution, errs_low))
+        """A digest of all that its counts depend on."""
         self._clipped = ceil(CLIPPED_TOKENS * self.factor)
 
     def text(self, text: str) -> int:

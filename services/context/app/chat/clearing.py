@@ -1,6 +1,7 @@
 """Prices and clears an item's results, for `fitting.py`."""
 
 from collections.abc import Collection
+from typing import Any
 
 from msgspec import Struct
 
@@ -11,10 +12,9 @@ from ..cache import TenantCache
 from .conversation import Conversation, Item
 
 
-class Savings(Struct, frozen=True):
+class _Priced(Struct, frozen=True):
+    savings: tuple[int, ...]
     """What clearing each of an item's results would save. A small one stays, and saves nothing."""
-
-    each: tuple[int, ...]
 
 
 class Clearer:
@@ -25,28 +25,23 @@ class Clearer:
 
     def __init__(self, conversation: Conversation, billing: Billing, cache: TenantCache) -> None:
         self._conversation, self._billing, self._cache = conversation, billing, cache
-        self._done: dict[tuple[object, ...], tuple[bytes, Savings]] = {}
+        self._scope = hash((conversation.api.name, billing.rules))
+        self._done: dict[tuple[object, ...], tuple[bytes, _Priced]] = {}
 
     def savings(self, item: Item) -> tuple[int, ...]:
-        every = tuple(range(len(item.outline.results)))
-        key = self._key(item, every)
-        return self._cache.find(Savings, key, lambda: self._work_out(item, every)[1]).each
+        key = self._scope, item.data, item.results_for_code, *range(len(item.outline.results))
+        return self._cache.find(_Priced, key, lambda: self._work_out(item, key)[1]).savings
 
     def clear(self, item: Item, positions: Collection[int]) -> None:
-        chosen = tuple(sorted(positions))
-        key = self._key(item, chosen)
-        data = self._cache.find(bytes, key, lambda: self._work_out(item, chosen)[0])
+        key = self._scope, item.data, item.results_for_code, *sorted(positions)
+        data = self._cache.find(bytes, key, lambda: self._work_out(item, key)[0])
         self._conversation.replace(item, data)
 
-    def _key(self, item: Item, positions: tuple[int, ...]) -> tuple[object, ...]:
-        api = self._conversation.api
-        return api.name, self._billing.rules, item.data, item.results_for_code, positions
-
-    def _work_out(self, item: Item, positions: tuple[int, ...]) -> tuple[bytes, Savings]:
-        if (key := self._key(item, positions)) not in self._done:
+    def _work_out(self, item: Item, key: tuple[Any, ...]) -> tuple[bytes, _Priced]:
+        if key not in self._done:
             results = self._conversation.read(item, value := item.value()).results
             sizes, count = item.outline.results, self._billing.text
             write = self._conversation.api.clear
-            saved = tuple(clear(results[at], sizes[at].tokens, count, write) for at in positions)
-            self._done[key] = encode(value), Savings(saved)
+            saved = tuple(clear(results[at], sizes[at].tokens, count, write) for at in key[3:])
+            self._done[key] = encode(value), _Priced(saved)
         return self._done[key]

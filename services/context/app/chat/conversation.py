@@ -220,10 +220,9 @@ class Conversation:
         if layout.system:
             data = encode(layout.system)
             items.append(Item(data, outline(data, f"body.{self.api.system_key}"), None, True))
-        items += (
-            Item(data, outline(data, f"{path}[{n}]"), n) for n, data in enumerate(layout.items)
-        )
-        parts = sum(item.outline.parts for item in items)
+        for n, data in enumerate(layout.items):
+            items.append(Item(data, outline(data, f"{path}[{n}]"), n))
+        parts = sum([item.outline.parts for item in items])
         limits.check("max_parts", parts, "body parts and tool calls")
         return items
 

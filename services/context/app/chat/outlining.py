@@ -1,5 +1,6 @@
 """Checks each item of a body, and sums it up as an outline, unless the cache has that already."""
 
+from functools import partial
 from typing import Literal
 
 from ..apis import SIGN_CHECKS
@@ -36,20 +37,16 @@ class Outliner:
         billing: Billing | None = None,
         cache: TenantCache | None = None,
     ) -> None:
-        self.api, self._billing, self._cache = api, billing, cache
-        self._control = control
+        self.api, self._billing, self._control = api, billing, control
+        self._cache, self._seen = cache, dict[tuple[object, ...], Outline]()
         self._scope = hash((api.name, control, billing and billing.rules))
-        self._seen: dict[tuple[bytes, frozenset[str]], Outline] = {}
 
     def outline(self, data: bytes, path: str, for_code: frozenset[str] = frozenset()) -> Outline:
         """`for_code` are the calls whose results code reads, and the model does not."""
-
-        def work_out() -> Outline:
-            return self._work_out(data, path, for_code)
-
-        if (outline := self._seen.get(key := (data, for_code))) is None:
-            cache = self._cache
-            outline = cache.find(Outline, (self._scope, key), work_out) if cache else work_out()
+        key = self._scope, data, for_code
+        if (outline := self._seen.get(key)) is None:
+            work_out = partial(self._work_out, data, path, for_code)
+            outline = self._cache.find(Outline, key, work_out) if self._cache else work_out()
             self._seen[key] = outline
         return outline
 

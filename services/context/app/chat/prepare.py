@@ -88,9 +88,8 @@ class ChatPreparer:
             attempt = self._within_the_window(chat, request, attempt)
         result, (call, receipt), carried = attempt
         result = replace(result, cache_break=receipt.cache_break, receipt=receipt.encoded())
-        update = page and page.write(
-            past, call, carried.blocks, carried.chosen, is_aside=is_summary
-        )
+        blocks, chosen = carried.blocks, carried.chosen
+        update = page.write(past, call, blocks, chosen, is_aside=is_summary) if page else None
         return Finished(result, receipt, carried.added, update)
 
     def _fit(self, chat: Chat, request: PrepareRequest, past: Past) -> _Attempt:
