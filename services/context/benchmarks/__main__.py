@@ -12,6 +12,7 @@ BENCHMARKS = [
     "planted",
     "next_turn",
     "interfaces",
+    "replaying",
     "behind_envoy",
     "agents",
     "worst_cases",

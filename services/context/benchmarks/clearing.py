@@ -18,9 +18,11 @@ from langchain_core.messages.utils import count_tokens_approximately
 from benchmarks import workload
 from benchmarks.litellm_peer import clear_tool_uses, remember_counts
 from benchmarks.measuring import table
-from ibex_context.replay.comparing import Comparison, Prepared, Replayer, Trial, total_of
+from ibex_context.replay.comparing import Replayer
+from ibex_context.replay.figures import Comparison, total_of
 from ibex_context.replay.formats import LogReader
 from ibex_context.replay.recordings import as_bytes
+from ibex_context.replay.trials import Trial
 from ibex_context.service.operations import Operations
 from ibex_context.tokens.prices import cache_ratios
 from ibex_context.tokens.table import prices
@@ -79,9 +81,9 @@ def _replay(runs: Path, model: str, trials: list[Trial], ttl: str = "5m") -> lis
     """For each trial, each run's result."""
     point = {"cache_control": {"type": "ephemeral", "ttl": ttl}}
     lines = (json.loads(line) | point for line in runs.read_text("utf-8").splitlines())
-    (reader := LogReader()).read(runs.name, "\n".join(map(json.dumps, lines)), print)
+    (reader := LogReader()).read(runs.name, map(json.dumps, lines), print)
     recordings = reader.finish()
-    replayer = Replayer(_operations().preparer, _operations().models, model)
+    replayer = Replayer(_operations().preparer, model)
     return list(map(list, zip(*(replayer.compare(one, trials) for one in recordings), strict=True)))
 
 
@@ -90,8 +92,8 @@ def _operations() -> Operations:
     return Operations(workload.SETTINGS)
 
 
-def _on_json(peer: Callable[[dict], dict], body: bytes) -> Prepared:
-    return Prepared(as_bytes(peer(json.loads(body))))
+def _on_json(peer: Callable[[dict], dict], body: bytes) -> bytes:
+    return as_bytes(peer(json.loads(body)))
 
 
 def _by_langchain(trigger: int, keep: int, at_least: int, body: dict) -> dict:

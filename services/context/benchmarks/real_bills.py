@@ -7,7 +7,8 @@ from benchmarks import workload
 from benchmarks.measuring import table
 from ibex_context import ScoredMemory
 from ibex_context.cli.replaying import replay_all
-from ibex_context.replay.comparing import Replayer, total_of
+from ibex_context.replay.comparing import Replayer
+from ibex_context.replay.figures import total_of
 from ibex_context.replay.formats import LogReader
 from ibex_context.service.operations import Operations
 
@@ -29,7 +30,7 @@ _TRIALS = {
 def main(folder: Path) -> None:
     operations, rows = Operations(workload.SETTINGS), []
     for model, trials in ((_CURRENT, dict([next(iter(_TRIALS.items()))])), ("", _TRIALS)):
-        replayer = Replayer(operations.preparer, operations.models, model)
+        replayer = Replayer(operations.preparer, model)
         results, _ = replay_all([str(folder)], LogReader(), replayer, list(trials.values()))
         for least in (1, _LONG):
             chosen = [each for _, each in results if len(each[0].untouched) >= least]

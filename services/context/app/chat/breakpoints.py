@@ -61,14 +61,18 @@ class Breakpoints:
         elif self._caching == "implied" and self._are_ours_to_place and stops:
             self._add_implied(items, [_last_answer(items, len(items) - 1)] * move + stops)
 
-    def add_after(self, cuts: list[Item]) -> None:
-        """Early clearing's next batch starts there, and can reuse only an entry that ends there."""
-        layout = self._conversation.layout
+    @property
+    def room_for_cuts(self) -> int:
+        """Early clearing's next batch starts at one, and needs an entry that ends there."""
         if self._caching == "explicit":
-            is_on = self._has_any()
-        else:
-            is_on = self._caching == "implied" and not layout.places_own_breakpoints
-        for cut in cuts if is_on else ():
+            return self._spare * self._has_any()
+        is_ours = (
+            self._caching == "implied" and not self._conversation.layout.places_own_breakpoints
+        )
+        return self._spare * is_ours
+
+    def add_after(self, cuts: list[Item]) -> None:
+        for cut in cuts if cuts and self.room_for_cuts else ():
             items = self._conversation.visible
             stop = items.index(cut) + 1
             self._add_to_last(items[:stop], self._first_in(items[stop:]))
@@ -93,6 +97,11 @@ class Breakpoints:
             inputs = [item for item in items[:stop] if item.role in ("user", "tool")]
             self._add_to_last(inputs[-1:])
 
+    @property
+    def _spare(self) -> int:
+        at_the_end = self._caching == "implied" or self._conversation.layout.breakpoint
+        return max(0, MOST_BREAKPOINTS - self._count() - bool(at_the_end))
+
     def _count(self) -> int:
         return self._in_tools + sum(item.outline.breakpoints for item in self._conversation.items)
 
@@ -113,8 +122,7 @@ class Breakpoints:
     ) -> None:
         """Adds one to the last of these items that can carry it, if the provider allows another."""
         conversation = self._conversation
-        at_the_end = self._caching == "implied" or conversation.layout.breakpoint
-        if self._count() + bool(at_the_end) >= MOST_BREAKPOINTS:
+        if not self._spare:
             return
         for item in reversed(items):
             by_code = any(call.by_code is not None for call in item.outline.calls)

@@ -14,6 +14,7 @@ from .conversation import Conversation, Item
 from .placing import Place
 from .values import PrepareRequest
 
+_SETUP = ("model", "tools", "system")
 _CLIENTS = ("tools", "system", "history")
 _CAUSES: tuple[CacheBreak, ...] = ("model", "tools", "directive", "system", "settings", "history")
 
@@ -33,6 +34,12 @@ class Changes:
         }
         self._time, self._is_observed = request.time, request.via.is_observed
         self._memories: list[tuple[int, bytes]] = []
+
+    @property
+    def setup(self) -> list[bytes]:
+        """What the client sends ahead of its history."""
+        digests = self.digests(0)
+        return [digests[name] for name in _SETUP]
 
     def note_memories(self, texts: Iterable[tuple[Place, str]]) -> None:
         self._memories = [(item.answers if item else 0, text.encode()) for (_, item), text in texts]
@@ -83,7 +90,7 @@ class Changes:
             or (binds_thinking and is_in_turn and conversation.has_reasoning)
         ):
             return earlier
-        lost = {"model", "tools", "system"} | (set() if self._is_observed else {"directive"})
+        lost = {*_SETUP} if self._is_observed else {*_SETUP, "directive"}
         is_cold = self._has_expired(last) or not lost.isdisjoint(self._since(last))
         return sorted({*earlier, conversation.answers}) if is_cold else earlier
 

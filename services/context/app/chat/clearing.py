@@ -32,10 +32,9 @@ class Clearer:
         key = self._scope, item.data, item.results_for_code, *range(len(item.outline.results))
         return self._cache.find(_Priced, key, lambda: self._work_out(item, key)[1]).savings
 
-    def clear(self, item: Item, positions: Collection[int]) -> None:
+    def cleared(self, item: Item, positions: Collection[int]) -> bytes:
         key = self._scope, item.data, item.results_for_code, *sorted(positions)
-        data = self._cache.find(bytes, key, lambda: self._work_out(item, key)[0])
-        self._conversation.replace(item, data)
+        return self._cache.find(bytes, key, lambda: self._work_out(item, key)[0])
 
     def _work_out(self, item: Item, key: tuple[Any, ...]) -> tuple[bytes, _Priced]:
         if key not in self._done:

@@ -4,7 +4,7 @@
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from math import ceil
 
@@ -17,9 +17,9 @@ from ..apis.shortening import DROPPED, clip, join_texts, note_of_drop
 from ..errors import budget_too_small
 from ..messages import Action, MessageEdit
 from ..trimming.outlines import Outline, task_of
-from ..trimming.room import UNLIMITED, Room
+from ..trimming.room import NO_LIMIT, UNLIMITED, Room
 from ..trimming.speakers import standing
-from ..trimming.stable import Cut, EarlyClearing, Policy, plan_cut
+from ..trimming.stable import Cut, EarlyClearing, EarlyStep, Policy, early_clearings, plan_cut
 from .breakpoints import cache_costs
 from .budget import Budget, Overflow
 from .clearing import Clearer
@@ -102,6 +102,13 @@ class Fitting(Struct, frozen=True):
             fits=cut.needed is None,
         )
 
+    def early_clearings(self, *, binds_thinking: bool) -> Iterator[EarlyStep]:
+        """For `replay`. It edits nothing, and its indexes are among the settled items."""
+        items = self.conversation.settled
+        outlines = self._outlines(items, None, binds_thinking)
+        policy = self._policy(outlines, binds_thinking)
+        return early_clearings(outlines, policy, lambda at: self.clearer.savings(items[at]))
+
     def may_have_cleared(self) -> bool:
         """Whether any thinking may follow a free clearing, which the journal could have missed."""
         above, items = self.options.get("clear_above_tokens"), self.conversation.visible
@@ -138,7 +145,7 @@ class Fitting(Struct, frozen=True):
     def _room(self, memories: MemoryPlan, slack: int, binds_thinking: bool) -> Room:
         budget, billing = self.budget, self.budget.billing
         if self.overflow != "trim" or budget.steady_limit is None:
-            return Room(limit=UNLIMITED, most=UNLIMITED, preferred=UNLIMITED, marker=0)
+            return NO_LIMIT
         limit = budget.steady_limit
         most, spare = limit - budget.fixed_tokens - slack, (budget.limit or limit) - limit
         return Room(
@@ -220,7 +227,7 @@ class Fitting(Struct, frozen=True):
         """Clears and clips the item at this index as the cut says. Returns the tokens saved."""
         tokens = item.outline.tokens
         if positions := cut.cleared.get(at):
-            self.clearer.clear(item, positions)
+            self.conversation.replace(item, self.clearer.cleared(item, positions))
         if cut.actions.get(at) == "clipped":
             # The planned cost includes loaded tools and reasoning, which are not the item's own.
             self._clip(item, cut.costs[at] - (planned.tokens - tokens), cut, at)

@@ -20,8 +20,9 @@ from ..errors import CommandError, ContextError
 from ..limits import PREFIX
 from ..protocol import SERVICE
 from ..replay.advice import THRESHOLDS
-from ..replay.comparing import Replayer, Trial
+from ..replay.comparing import Replayer
 from ..replay.formats import LogReader
+from ..replay.trials import Trial
 from ..report import Bill
 from ..rpc.envoy.routes import Route, find_route, read_routes
 from ..rpc.mapping import CODECS, read_scored_memories
@@ -134,7 +135,8 @@ def _replay(args: Namespace, settings: Settings) -> None:
     trials: list[Trial] = [
         PrepareOptions(clear_above_tokens=above, on_overflow="refuse") for above in thresholds
     ]
-    replayer = Replayer(operations.preparer, operations.models, model)
+    replayer = Replayer(operations.preparer, model)
+    operations.models.load_tokenizers()
     results, warnings = replay_all(args.paths, LogReader(args.api), replayer, trials or [options])
     report = Report(results, thresholds)
     _print(report.as_json() if args.json else report.as_text())

@@ -64,8 +64,6 @@ def reading(file: str) -> Iterator[None]:
         problem = f"line {error.lineno}, column {error.colno} is not valid JSON: {cause}"
     except (RecursionError, ValueError):
         problem = "is nested too deeply, or has a number with too many digits"
-    except CommandError as error:
-        problem = str(error)
     else:
         return
     raise CommandError(f"{name_of(file)}: {problem}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..replay.advice import best_threshold, why_none
-from ..replay.comparing import Charge, Comparison, total_of
+from ..replay.figures import Charge, Comparison, total_of
 from .replaying import Result
 from .tables import money, paragraphs, printable, some, table
 

@@ -1,33 +1,56 @@
-"""The `replay` command: finds the logs, and takes them one at a time."""
+"""The `replay` command: reads the logs in turn, and compares their recordings on every core."""
 
+import gc
+import multiprocessing
+import os
+import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import closing
-from functools import partial
+from pathlib import Path
 
 from ..errors import CommandError, ContextError
-from ..replay.comparing import Comparison, Replayer, Trial
+from ..replay.comparing import Replayer
+from ..replay.figures import Comparison
 from ..replay.formats import READABLE, LogReader, UnknownFormatError
 from ..replay.recordings import Recording
-from .files import files_in, name_of, read_text
+from ..replay.trials import Trial
+from .files import files_in, name_of, opened
 
 _PROGRESS_SECONDS = 0.2
+_AHEAD = 4  # recordings that are read but not yet compared, for each core
 
 Result = tuple[str, list[Comparison]]
 """A conversation's name, and a comparison for each trial."""
+_Outcome = tuple[list[Comparison], list[str]]
+
+_work: tuple[Replayer, Sequence[Trial]]
 
 
 class Progress:
     """One line on standard error, if that is a terminal, once the work has taken a while."""
 
-    def __init__(self) -> None:
-        self._due = time.monotonic() + _PROGRESS_SECONDS
+    def __init__(self, size: int) -> None:
+        self.size, self.read, self.found, self.compared = max(1, size), 0, 0, 0
+        self._began = self._shown = time.monotonic()
 
-    def show(self, name: str, done: int, requests: int) -> None:
-        if time.monotonic() >= self._due:
-            self._due = time.monotonic() + _PROGRESS_SECONDS
-            self._write(f"{name}: request {done + 1:,} of {requests:,}")
+    def through(self, lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            self.read += len(line)
+            self.show()
+            yield line
+
+    def show(self) -> None:
+        if (now := time.monotonic()) >= self._shown + _PROGRESS_SECONDS:
+            self._shown, share = now, min(1, self.read / self.size)
+            done = share * self.compared / max(1, self.found)
+            left = f", about {(now - self._began) * (1 / done - 1):,.0f} s left" if done else ""
+            self._write(
+                f"{share:.0%} read, {self.compared:,} of {self.found:,} requests done{left}"
+            )
 
     def close(self) -> None:
         self._write("")
@@ -41,27 +64,67 @@ def replay_all(
     paths: Sequence[str], reader: LogReader, replayer: Replayer, trials: Sequence[Trial]
 ) -> tuple[list[Result], list[str]]:
     """Also returns warnings."""
-    results, warnings = list[Result](), list[str]()
-    with closing(Progress()) as progress:
-        # Claude Code keeps a sub-agent's details in a `.meta.json`.
-        files = (one for one in files_in(paths) if one[1] or not one[0].endswith(".meta.json"))
-        for recording in _recordings(files, reader, warnings.append):
-            name, show = (
-                recording.name,
-                partial(progress.show, f"conversation {len(results) + 1:,}"),
-            )
+    # Claude Code keeps a sub-agent's details in a `.meta.json`.
+    files = [one for one in files_in(paths) if one[1] or not one[0].endswith(".meta.json")]
+    size = sum(Path(file).stat().st_size for file, _ in files if Path(file).is_file())
+    results, by_name, warnings = list[Result](), dict[str, list[Comparison]](), list[str]()
+    with closing(Progress(size)) as progress:
+        recordings = _recordings(files, reader, progress, warnings.append)
+        for recording, future in _on_every_core(recordings, replayer, trials):
             try:
-                results.append((name, replayer.compare(recording, trials, show)))
+                comparisons, doubts = future.result()
             except ContextError as error:
-                warnings.append(f"left out {name}: {error}")
-            warnings += (f"{name}: {doubt}" for doubt in recording.doubts)
+                warnings.append(f"left out {recording.name}: {error}")
+                continue
+            finally:
+                progress.compared += len(recording.requests)
+                progress.show()
+            warnings += (f"{recording.name}: {doubt}" for doubt in doubts)
+            if recording.opening and recording.name in by_name:
+                for earlier, more in zip(by_name[recording.name], comparisons, strict=True):
+                    earlier += more
+            else:
+                results.append((recording.name, comparisons))
+                by_name[recording.name] = comparisons
     if not results:
         raise CommandError(f"found no request{''.join(f'; {w}' for w in warnings[:1])}. {READABLE}")
     return results, warnings
 
 
+def _on_every_core(
+    recordings: Iterator[Recording], replayer: Replayer, trials: Sequence[Trial]
+) -> Iterator[tuple[Recording, Future[_Outcome]]]:
+    """In their order. A forked worker has the tokenizer and the model table already."""
+    cores, fork = os.cpu_count() or 1, multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(cores, fork, _start_worker, (replayer, trials))
+    waiting = deque[tuple[Recording, Future[_Outcome]]]()
+    try:
+        for recording in recordings:
+            waiting.append((recording, pool.submit(_compare, recording)))
+            if len(waiting) > _AHEAD * cores:
+                yield waiting.popleft()
+        yield from waiting
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(replayer: Replayer, trials: Sequence[Trial]) -> None:
+    global _work
+    _work = replayer, trials
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C ends it with no traceback
+    gc.freeze()
+
+
+def _compare(recording: Recording) -> _Outcome:
+    replayer, trials = _work
+    return replayer.compare(recording, trials), recording.doubts
+
+
 def _recordings(
-    files: Iterator[tuple[str, bool]], reader: LogReader, warn: Callable[[str], None]
+    files: list[tuple[str, bool]],
+    reader: LogReader,
+    progress: Progress,
+    warn: Callable[[str], None],
 ) -> Iterator[Recording]:
     """A file that was named must be readable. One that was found in a folder need not be."""
     unknown = []
@@ -69,7 +132,10 @@ def _recordings(
         name = name_of(file)
         try:
             # A log that is being written may end in the middle of a character.
-            yield from reader.read(name, read_text(file, errors="replace"), warn)
+            with opened(file, errors="replace") as lines:
+                for recording in reader.read(name, progress.through(lines), warn):
+                    progress.found += len(recording.requests)
+                    yield recording
         except (CommandError, ContextError) as error:
             fault = f"{name}: {error}" if isinstance(error, ContextError) else str(error)
             if was_named:
@@ -81,4 +147,6 @@ def _recordings(
     if unknown:
         more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
         warn(f"left out {unknown[0]}{more}: in no known format")
-    yield from reader.finish()
+    joined = list(reader.finish())
+    progress.found += sum(len(one.requests) for one in joined)
+    yield from joined

@@ -1,6 +1,8 @@
 """Reads requests and memories from files. An error says where, and quotes no value."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from google.protobuf import json_format
@@ -12,7 +14,7 @@ from ibex.context.v1 import context_pb2 as pb
 
 from ..apis.body import type_name
 from ..errors import CommandError
-from .files import read_text, reading
+from .files import name_of, read_text, reading
 
 M = TypeVar("M", bound=Message)
 
@@ -29,7 +31,7 @@ _EXPECTED = {
 def read_request(file: str, kind: type[M]) -> M:
     """From the JSON that grpcurl takes."""
     text = read_text(file)
-    with reading(file):
+    with _blaming(file):
         document = json.loads(text, object_pairs_hook=_without_repeats)
         if isinstance(document, list):
             raise CommandError(f"is a bare array of messages. {_USE_PREPARE}, as its `messages`")
@@ -43,11 +45,20 @@ def read_request(file: str, kind: type[M]) -> M:
 
 def read_memories(file: str) -> list[pb.ScoredMemory]:
     text = read_text(file)
-    with reading(file):
+    with _blaming(file):
         memories = json.loads(text, object_pairs_hook=_without_repeats)
         if isinstance(memories, dict) and memories.keys() == {"memories"}:
             memories = memories["memories"]
         return list(_parse({"memories": memories}, pb.PrepareChatRequest).memories)
+
+
+@contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    with reading(file):
+        try:
+            yield
+        except CommandError as error:
+            raise CommandError(f"{name_of(file)}: {error}") from None
 
 
 def _parse(document: Any, kind: type[M]) -> M:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from ..tokens.prices import cache_ratios
-from .comparing import Charge, Comparison
+from .figures import Charge, Comparison
 
 THRESHOLDS = (20_000, 50_000, 100_000)
 _WORTH_IT = 0.02  # of the bill: any less is within what repeated reads could cost

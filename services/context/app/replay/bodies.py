@@ -6,14 +6,14 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..apis import APIS, read_body
+from ..apis import APIS
 from ..apis.api import Api
 from ..apis.body import Json, as_count, inner, objects, string_at
 from ..chat.outlining import Outliner
 from ..errors import CommandError, ContextError
 from ..gateway.paths import chat_path, is_harmless
 from ..markup.control_tokens import NO_CONTROL_TOKENS
-from .recordings import Request, Rows, as_bytes, logged_time, logged_usage
+from .recordings import Request, Rows, as_bytes, logged_time, logged_usage, split
 
 _FIRST_FAILURE = 400  # of HTTP's statuses
 
@@ -106,11 +106,10 @@ def _request(row: Json, value: Json, api: str | None) -> tuple[list[Api], Reques
 
 def _frame_and_items(name: str, text: bytes, model: str) -> tuple[bytes, list[bytes]]:
     """Raises `ContextError` if that API can't read the body."""
-    api, body, layout = read_body(name, text, model)
-    for index, data in enumerate(layout.items):
+    frame, items = split(api := APIS[name], text, model)
+    for index, data in enumerate(items):
         _check(api, data, f"body.{api.items_key}[{index}]")
-    body.set(api.items_key, [])
-    return body.encoded(), layout.items
+    return frame, items
 
 
 @lru_cache(4096)

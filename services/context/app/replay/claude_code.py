@@ -6,8 +6,9 @@ copies of another file's rows, and a side question gives those new request ids. 
 may be only inside its parent's `progress` rows.
 """
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from functools import cache
+from itertools import count
 
 from msgspec import Struct
 
@@ -17,6 +18,7 @@ from ..billing.usage import Reported
 from .recordings import Recording, Request, Rows, as_bytes, logged_time, logged_usage
 
 _API = APIS["anthropic_messages"]
+_MOST_AT_ONCE = 64  # sub-agents
 
 
 class _Message(Struct, eq=False):
@@ -37,55 +39,66 @@ class _Response(Struct):
     reported: Reported | None = None
 
 
-class _Thread(Struct, eq=False):
+class _Thread:
     """The main conversation, or a sub-agent's."""
 
-    history: list[_Message] = []
-    responses: list[_Response] = []
-    newest: dict[Hashable, _Response] = {}
-    time: float = 0
-    """Of the newest user row, which is when the next request went."""
+    def __init__(self, name: str) -> None:
+        self.name, self.history, self.responses = name, list[_Message](), list[_Response]()
+        self.lengths: dict[str, int] = {}
+        """How long the history was at each row."""
+        self._newest: dict[Hashable, _Response] = {}
+        self._opening: Request | None = None
+        self._time = 0.0  # of the newest user row, which is when the next request went
 
-    def add_user_row(self, row: Json, after: int | None) -> None:
-        """`after` is how long the history was at the row's parent."""
-        message = _Message("user", _content(row))
-        self.time = logged_time(row) or self.time
-        skipped = [] if after is None else self.history[after:]
-        if row.get("isCompactSummary"):
-            self.history = []
-        elif message.is_prompt and any(one.is_prompt for one in skipped):
-            del self.history[after:]
+    def add(self, row: Json) -> None:
+        at_parent = self.lengths.get(string_at(row, "parentUuid"), len(self.history))
+        if _is_message(row) and type_of(row) == "user":
+            self._add_user_row(row, at_parent)
+        elif _is_message(row) and not row.get("isApiErrorMessage"):
+            self._add_assistant_row(row)
+        if uuid := string_at(row, "uuid"):
+            self.lengths[uuid] = len(self.history) if _is_message(row) else at_parent
+
+    def take(self, counted: set[Hashable]) -> Iterator[Recording]:
+        """All that it has so far, which it then forgets."""
+        requests = list(_requests(self.responses, counted))
+        self.history, self.responses, self.lengths, self._newest = [], [], {}, {}
+        if requests:
+            yield Recording(
+                name=self.name,
+                api=_API,
+                requests=requests,
+                lacks_prompt=True,
+                has_stub_counts=True,
+                opening=self._opening,
+            )
+            self._opening = self._opening or next(
+                (one for one in requests if one.usage), requests[0]
+            )
+
+    def _add_user_row(self, row: Json, at_parent: int) -> None:
+        message, self._time = _Message("user", _content(row)), logged_time(row) or self._time
+        if message.is_prompt and any(one.is_prompt for one in self.history[at_parent:]):
+            del self.history[at_parent:]
         if self.history and self.history[-1].role == "user":
             message.content[:0] = self.history.pop().content
         self.history.append(message)
 
-    def add_assistant_row(self, row: Json) -> None:
+    def _add_assistant_row(self, row: Json) -> None:
         fields = row["message"]
         key = string_at(fields, "id") or string_at(row, "uuid"), string_at(row, "requestId")
-        response, reported = self.newest.get(key), logged_usage(fields.get("usage"))
+        response, reported = self._newest.get(key), logged_usage(fields.get("usage"))
+        earlier = response and self.history[-1:] != [response.message] and response.reported
         # A relay may give every response one id.
-        differs = (
-            response
-            and response.reported
-            and reported
-            and response.reported.input != reported.input
-        )
-        if not response or (differs and self.history[-1:] != [response.message]):
+        if not response or (earlier and reported and earlier.input != reported.input):
             message, model = _Message("assistant", []), string_at(fields, "model")
-            response = self.newest[key] = _Response(
-                list(self.history), message, key[0], model, self.time
-            )
+            response = _Response(list(self.history), message, key[0], model, self._time)
+            self._newest[key] = response
             self.responses.append(response)
             self.history.append(message)
         response.message.content += _content(row)
         if reported and reported.output >= (response.reported or reported).output:
             response.reported = reported
-
-    def add(self, row: Json, after: int | None = None) -> None:
-        if type_of(row) == "user":
-            self.add_user_row(row, after)
-        elif not row.get("isApiErrorMessage"):
-            self.add_assistant_row(row)
 
 
 def recognises(row: Json) -> bool:
@@ -98,43 +111,32 @@ def recognises(row: Json) -> bool:
 
 def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
     """`counted` has the responses that earlier files had."""
-    mains, sub_agents, in_progress = (
-        [_Thread()],
-        list[_Thread](),
-        defaultdict[str, _Thread](_Thread),
-    )
-    places: dict[str, tuple[_Thread, int]] = {}
+    main, sessions, numbers = _Thread(name), count(2), count(1)
+    sub_agents: dict[object, _Thread] = {}  # the one that was used longest ago comes first
     for _, row in rows:
-        thread, after = places.get(string_at(row, "parentUuid"), (None, None))
-        if not row.get("isSidechain"):
-            if _starts_a_session(row) and mains[-1].responses:  # logs may have been joined
-                mains.append(_Thread())
-            thread, after = (thread, after) if thread in mains else (mains[-1], None)
-        elif thread is None or thread in mains:
-            if not (sub_agents and row.get("parentUuid")):
-                sub_agents.append(_Thread())
-            thread, after = sub_agents[-1], None
-        assert thread
-        if _is_message(row):
-            thread.add(row, after)
-            after = None
-        elif type_of(row) == "progress":
-            data = row.get("data")
-            for own in filter(_is_message, objects([inner(data, "message")])):
-                in_progress[string_at(data, "agentId") or string_at(row, "parentToolUseID")].add(
-                    own
-                )
-        if uuid := string_at(row, "uuid"):
-            places[uuid] = thread, len(thread.history) if after is None else after
-    for kind, threads in (("session", mains), ("sub-agent", [*sub_agents, *in_progress.values()])):
-        threads = [thread for thread in threads if thread.responses]
-        for number, thread in enumerate(threads, 1):
-            is_alone = threads == [thread] and (kind == "session" or not mains[0].responses)
-            if requests := list(_requests(thread, counted)):
-                label = name if is_alone else f"{name}, {kind} {number}"
-                yield Recording(
-                    name=label, api=_API, requests=requests, lacks_prompt=True, has_stub_counts=True
-                )
+        thread, key = main, None
+        if row.get("isSidechain"):
+            parent = string_at(row, "parentUuid")
+            parents = (key for key, one in sub_agents.items() if parent in one.lengths)
+            key = next(parents, next(reversed(sub_agents)) if parent and sub_agents else object())
+        elif _starts_a_session(row) and main.responses:  # logs may have been joined
+            yield from main.take(counted)
+            thread = main = _Thread(f"{name}, session {next(sessions)}")
+        elif type_of(row) == "progress" and _is_message(own := inner(row.get("data"), "message")):
+            main.add(row)
+            key, row = string_at(row["data"], "agentId") or string_at(row, "parentToolUseID"), own
+        if key is not None:
+            if key not in sub_agents:  # the file may be that sub-agent's own
+                is_own = not (sub_agents or main.lengths)
+                sub_agents[key] = _Thread(name if is_own else f"{name}, sub-agent {next(numbers)}")
+            thread = sub_agents[key] = sub_agents.pop(key)
+        if row.get("isCompactSummary"):
+            yield from thread.take(counted)
+        thread.add(row)
+        if len(sub_agents) > _MOST_AT_ONCE:
+            yield from sub_agents.pop(next(iter(sub_agents))).take(counted)
+    for thread in (main, *sub_agents.values()):
+        yield from thread.take(counted)
 
 
 def _starts_a_session(row: Json) -> bool:
@@ -143,8 +145,8 @@ def _starts_a_session(row: Json) -> bool:
     return row.get("parentUuid", "") is None and not is_compaction
 
 
-def _is_message(row: Json) -> bool:
-    content = inner(row.get("message"), "content")
+def _is_message(row: object) -> bool:
+    content = inner(inner(row, "message"), "content")
     return type_of(row) in ("user", "assistant") and isinstance(content, str | list)
 
 
@@ -153,25 +155,21 @@ def _content(row: Json) -> list[Json]:
     return [_API.text_part(content)] if isinstance(content, str) else objects(content)
 
 
-def _requests(thread: _Thread, counted: set[Hashable]) -> Iterator[Request]:
-    used = {one for r in thread.responses for one in (*r.history, r.message)}
-    encoded = {one: as_bytes(_API.message(one.role, one.content)) for one in used}
-    point = {"type": "ephemeral"} | ({"ttl": "1h"} if _lasts_an_hour(thread) else {})
-    for response in thread.responses:
-        key = response.id, response.reported and response.reported.input
+def _requests(responses: list[_Response], counted: set[Hashable]) -> Iterator[Request]:
+    encoded = cache(lambda message: as_bytes(_API.message(message.role, message.content)))
+    usages = [one.reported.input for one in responses if one.reported]
+    lasts_an_hour = sum(2 * usage.written_long - usage.written for usage in usages) > 0
+    point = {"type": "ephemeral"} | ({"ttl": "1h"} if lasts_an_hour else {})
+    for response in responses:
+        key = hash((response.id, response.reported and response.reported.input))
         if response.model == "<synthetic>" or key in counted:
             continue
         counted.add(key)
         yield Request(
             model=response.model,
             frame=as_bytes({"model": response.model, "messages": [], "cache_control": point}),
-            items=[encoded[one] for one in response.history],
-            answer=[encoded[response.message]],
+            items=list(map(encoded, response.history)),
+            answer=[encoded(response.message)],
             reported=response.reported,
             time=response.time,
         )
-
-
-def _lasts_an_hour(thread: _Thread) -> bool:
-    usages = [one.reported.input for one in thread.responses if one.reported]
-    return sum(2 * usage.written_long - usage.written for usage in usages) > 0

@@ -6,6 +6,7 @@ Newer versions also write a `token_usage_record`, which alone has that of a comp
 """
 
 from collections.abc import Hashable, Iterator
+from itertools import count
 
 from ..apis import APIS
 from ..apis.body import Json, as_count, inner, objects, string_at, type_of
@@ -17,8 +18,9 @@ _ANY = ""  # the session of a file that names none
 
 
 class _Rollout:
-    def __init__(self, counted: set[Hashable]) -> None:
-        self.model = ""
+    def __init__(self, name: str, counted: set[Hashable]) -> None:
+        self.model, self._name = "", name
+        self._opening: Request | None = None
         self._history, self._requests = list[bytes](), list[Request]()
         self._counted, self._keys = counted, set[Hashable]()
         self._turns: list[int] = []  # where each starts
@@ -68,10 +70,17 @@ class _Rollout:
             self.add_item(item)
         self._answer_at = None
 
-    def requests(self) -> list[Request]:
-        if self._history and not self._keys:
-            return list(requests_up_to(self._request(None), _API))
-        return self._requests
+    def take(self, *, is_last: bool = True) -> Iterator[Recording]:
+        """The requests so far. With no usage, they are worked out from the last history."""
+        requests, self._requests = self._requests, []
+        if is_last and self._history and not self._keys:
+            requests = list(requests_up_to(self._request(None), _API))
+        if requests:
+            name, opening = self._name, self._opening
+            yield Recording(
+                name=name, api=_API, requests=requests, lacks_prompt=True, opening=opening
+            )
+            self._opening = opening or requests[0]
 
     def _request(self, answer_at: int | None) -> Request:
         history, frame = self._history, as_bytes({"model": self.model, "input": []})
@@ -86,14 +95,15 @@ def recognises(row: Json) -> bool:
 
 def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
     """`counted` has the usage that earlier files had."""
-    rollouts, sessions, has_records = [rollout := _Rollout(counted)], [_ANY], False
+    rollout, sessions, has_records, numbers = _Rollout(name, counted), [_ANY], False, count(2)
     for _, row in rows:
         kind, payload = type_of(row), row.get("payload")
         if not isinstance(payload, dict):
             continue
         if kind == "session_meta":
             if rollout.has_begun and string_at(payload, "id") not in sessions:  # joined logs
-                rollouts.append(rollout := _Rollout(counted))
+                yield from rollout.take()
+                rollout = _Rollout(f"{name}, session {next(numbers)}", counted)
                 sessions, has_records = [], False
             sessions = [one for one in (*sessions, *_sessions_in(payload)) if one] or [name]
         elif kind == "turn_context":
@@ -101,6 +111,7 @@ def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
         elif kind == "response_item" and type_of(payload) != "ghost_snapshot":
             rollout.add_item(payload)
         elif kind == "compacted":
+            yield from rollout.take(is_last=False)
             summary = _API.message("user", string_at(payload, "message"))
             rollout.start_again(objects(payload.get("replacement_history")) or [summary])
         elif kind == "token_usage_record":
@@ -112,10 +123,7 @@ def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
             info = payload.get("info")
             key = as_bytes(inner(info, "total_token_usage") or row)
             rollout.add_usage(inner(info, "last_token_usage"), key, sessions)
-    for number, rollout in enumerate(rollouts, 1):
-        if requests := rollout.requests():
-            label = f"{name}, session {number}" if rollouts[1:] else name
-            yield Recording(name=label, api=_API, requests=requests, lacks_prompt=True)
+    yield from rollout.take()
 
 
 def _sessions_in(meta: Json) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain, islice, pairwise
 
 from ..apis.body import type_name
 from ..errors import CommandError
@@ -13,6 +14,8 @@ READABLE = (
     "replay reads request bodies of any API, bare or in a wrapper that has `body`; "
     "LiteLLM's logging payloads; Claude Code's session logs; and Codex's rollouts"
 )
+
+_MOST_STRANGE_ROWS = 10_000
 
 OnBadRow = Callable[[str], None]
 
@@ -27,25 +30,35 @@ class LogReader:
     def __init__(self, api: str | None = None) -> None:
         self._api, self._counted, self._joiner = api, set[Hashable](), Joiner()
 
-    def read(self, name: str, text: str, warn: OnBadRow) -> Iterable[Recording]:
-        """Gives an agent's sessions at once, and keeps bodies for `finish`.
+    def read(self, name: str, lines: Iterable[str], warn: OnBadRow) -> Iterable[Recording]:
+        """Gives an agent's sessions as it reads them, and keeps bodies for `finish`.
 
         An agent's log may have a torn line, which is only warned of. Other faults raise.
         """
-        faults: list[str] = []
-        for _, row in _rows(name, text, faults.append):
+        found, seen = _rows(name, iter(lines)), list[Row | str]()
+
+        def rows(on_bad_row: OnBadRow) -> Iterator[Row]:
+            for one in chain(seen, found):
+                if isinstance(one, Row):
+                    yield one
+                else:
+                    on_bad_row(one)
+
+        for one in islice(found, _MOST_STRANGE_ROWS):
+            seen.append(one)
+            row = one.value if isinstance(one, Row) else {}
             if claude_code.recognises(row):
-                return claude_code.read(name, _rows(name, text, warn), self._counted)
+                return claude_code.read(name, rows(warn), self._counted)
             if codex.recognises(row):
-                return codex.read(name, _rows(name, text, warn), self._counted)
+                return codex.read(name, rows(warn), self._counted)
             if litellm.recognises(row):
-                self._joiner.add(bodies.read(litellm.as_bodies(_rows(name, text, _refuse)), None))
+                self._joiner.add(bodies.read(litellm.as_bodies(rows(_refuse)), None))
                 return ()
             if bodies.recognises(row):
-                self._joiner.add(bodies.read(_rows(name, text, _refuse), self._api))
+                self._joiner.add(bodies.read(rows(_refuse), self._api))
                 return ()
-        cause = faults[0] if faults else f"{name}: is in no known format"
-        raise UnknownFormatError(f"{cause}. {READABLE}")
+        faults = (one for one in seen if isinstance(one, str))
+        raise UnknownFormatError(f"{next(faults, f'{name}: is in no known format')}. {READABLE}")
 
     def finish(self) -> Iterator[Recording]:
         return self._joiner.conversations()
@@ -55,20 +68,22 @@ def _refuse(fault: str) -> None:
     raise CommandError(fault)
 
 
-def _rows(name: str, text: str, on_bad_row: OnBadRow) -> Iterator[Row]:
-    """JSON Lines start or end with a line that is a whole object."""
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    is_lines = len(lines) > 1 and any(_is_object(line) for _, line in (lines[0], lines[-1]))
-    for number, piece in lines if is_lines else [(0, text)]:
+def _rows(name: str, text: Iterator[str]) -> Iterator[Row | str]:
+    """A row that is bad is given as its fault. JSON Lines may start in the middle of a line."""
+    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+    head = list(islice(lines, 3))
+    whole = [_is_object(line) for _, line in head]
+    is_lines = len(head) > 1 and (whole[0] or all(whole[1:]))
+    for number, piece in chain(head, lines) if is_lines else [(0, _joined(chain(head, lines)))]:
         where = f"{name}, line {number}" if is_lines else name
         try:
             value = json.loads(piece)
         except json.JSONDecodeError as error:
             place = f"line {error.lineno}, " * (not is_lines) + f"column {error.colno}"
-            on_bad_row(f"{where}: is not valid JSON at {place}: {error.msg.removesuffix(' at')}")
+            yield f"{where}: is not valid JSON at {place}: {error.msg.removesuffix(' at')}"
             continue
         except (RecursionError, ValueError):
-            on_bad_row(f"{where}: is nested too deeply, or has a number with too many digits")
+            yield f"{where}: is nested too deeply, or has a number with too many digits"
             continue
         is_array = isinstance(value, list) and not is_lines
         for index, one in enumerate(value if is_array else [value], 1):
@@ -76,7 +91,13 @@ def _rows(name: str, text: str, on_bad_row: OnBadRow) -> Iterator[Row]:
             if isinstance(one, dict):
                 yield Row(place, one)
             else:
-                on_bad_row(f"{place}: must be a JSON object, not {type_name(one)}")
+                yield f"{place}: must be a JSON object, not {type_name(one)}"
+
+
+def _joined(lines: Iterable[tuple[int, str]]) -> str:
+    """With each on the line that it was on."""
+    pieces = pairwise(chain([(0, "")], lines))
+    return "".join("\n" * (number - before - 1) + line for (before, _), (number, line) in pieces)
 
 
 def _is_object(line: str) -> bool:

@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import repeat
+from operator import contains
 from typing import NamedTuple
 
 from ..apis.api import Api
@@ -13,6 +15,7 @@ from ..identifiers import identifiers_in
 
 _OLD_TEXT = re.compile(r"old_?(str|string|text)", re.IGNORECASE)
 _PATCH = "*** Update File:"
+_LOOK_BACK = 200  # items, for a name
 _SHORTEST_LINE = 12  # characters: a shorter one, such as `else:`, could be from anywhere
 
 
@@ -23,9 +26,15 @@ class Needs(NamedTuple):
     quotes: list[list[bytes]]
     """For each edit of a file, the lines that it quotes."""
 
-    def within(self, body: bytes) -> "Needs":
-        quotes = [[line for line in lines if line in body] for lines in self.quotes]
-        return Needs([name for name in self.names if name in body], quotes)
+    def within(self, items: list[bytes]) -> "Needs":
+        """The newest come first, since most are there. Many names are new, and would be nowhere."""
+        quotes = [[one for one in lines if _has(reversed(items), one)] for lines in self.quotes]
+        names = [one for one in self.names if _has(reversed(items[-_LOOK_BACK:]), one)]
+        return Needs(names, quotes)
+
+
+def _has(items: Iterable[bytes], text: bytes) -> bool:
+    return any(map(contains, items, repeat(text)))
 
 
 def needs_of(api: Api, answer: list[bytes]) -> Needs:

@@ -4,20 +4,21 @@ A prompt is a list of blocks: the tools, and then each text or file of each item
 conversation starts cold.
 """
 
-from dataclasses import replace
-from itertools import accumulate, islice
+from itertools import islice
 from os.path import commonprefix
 from typing import NamedTuple
 
-from ..apis import read_body
-from ..apis.api import Api
-from ..apis.body import Body, JsonText, decode_again, encode
+from ..apis import find_api, read_body
+from ..apis.api import Api, Layout
+from ..apis.body import JsonText, decode_again, encode
 from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, Media, Part, Reasoning, Text, leaves
 from ..billing import Billing
 from ..billing.usage import Usage
 from ..chat.breakpoints import lifetime_of
+from ..tokens.families import Family
 from ..tokens.models import ModelTable
+from .recordings import shared_start, split
 
 _LOOK_BACK = 20  # parts before a breakpoint, at which an earlier request's entry is still found
 
@@ -30,20 +31,34 @@ class _Block(NamedTuple):
     is_long_lived: bool = False
 
 
+class _Frame(NamedTuple):
+    """What a body has besides its items."""
+
+    text: bytes
+    model: str
+    billing: Billing
+    layout: Layout
+    blocks: list[_Block]
+
+
 class PromptCache:
-    """For one conversation's requests, in order."""
+    """For one conversation's requests, in order. It does work only for what has changed."""
 
     def __init__(self, models: ModelTable, api: str) -> None:
-        self._models, self._api = models, api
+        self._models, self._api = models, find_api(api)
         self._entries: set[int] = set()
         self._implied: set[int] = set()
         self._time, self._lifetime = 0.0, 0
-        self._last: list[_Block] = []
         self._blocks_of: dict[bytes, list[_Block]] = {}
+        self._frame: _Frame | None = None
+        # Of the last request: its items and where each starts, its blocks and where each ends.
+        self._items, self._starts = list[bytes](), [0]
+        self._blocks, self._ends, self._keys = list[_Block](), [0], [0]
+        self._marks: list[int] = []
 
     def empty_twin(self) -> "PromptCache":
         """Another cache, which shares the work of counting."""
-        twin = PromptCache(self._models, self._api)
+        twin = PromptCache(self._models, self._api.name)
         twin._blocks_of = self._blocks_of
         return twin
 
@@ -55,58 +70,81 @@ class PromptCache:
 
     def send(self, text: JsonText, model: str = "") -> Usage:
         """`model` is followed, and not the one that the body names."""
-        api, body, layout = read_body(self._api, text, model)
-        billing = Billing(self._models.resolve(model := model or layout.model), api.vendor)
-        blocks = [_Block(model, 0), self._tools(api, body, billing)]  # each model has its own cache
-        for data in [encode(layout.system), *layout.items] if layout.system else layout.items:
-            if data not in self._blocks_of:
-                self._blocks_of[data] = _item_blocks(api, data, billing)
-            blocks += self._blocks_of[data]
-        family = billing.family
+        return self.send_parts(*split(self._api, text, model), model)
+
+    def send_parts(self, frame: bytes, items: list[bytes], model: str) -> Usage:
+        start, kept, added = 0, 0, list[_Block]()
+        if self._frame and self._frame[:2] == (frame, model):
+            start = self._starts[kept := shared_start(self._items, items)]
+        else:
+            self._frame = self._read_frame(frame, model)
+            self._starts, added = [len(self._frame.blocks)], list(self._frame.blocks)
+        del self._starts[kept + 1 :]
+        for data in items[kept:]:
+            added += self._item(data, self._frame.billing)
+            self._starts.append(start + len(added))
+        shared = self._ends[start] + _shared_tokens(self._blocks[start:], added)
+        self._items = items
+        self._replace_from(start, added)
+        family = self._frame.billing.family
         if family.caching == "prefix":
-            return self._by_prefix(blocks, family.shortest_cached)
-        breakpoints = {at for at, block in enumerate(blocks) if block.has_breakpoint}
-        is_long = layout.long_cache or blocks[max(breakpoints, default=0)].is_long_lived
+            return Usage(self._ends[-1], shared if shared >= family.shortest_cached else 0, 0)
+        return self._by_breakpoints(family, self._frame.layout)
+
+    def _read_frame(self, text: bytes, model: str) -> _Frame:
+        api, body, layout = read_body(self._api.name, text, model)
+        billing = Billing(self._models.resolve(name := model or layout.model), api.vendor)
+        tools = api.tools(body)
+        shown = encode([tool.definition for tool in tools.tools])
+        if shown not in self._blocks_of:
+            block = _Block(shown.decode(), billing.tools(tools), bool(tools.breakpoints))
+            self._blocks_of[shown] = [block]
+        system = self._item(encode(layout.system), billing) if layout.system else []
+        blocks = [_Block(name, 0), *self._blocks_of[shown], *system]  # each model has its own cache
+        return _Frame(text, model, billing, layout, blocks)
+
+    def _item(self, data: bytes, billing: Billing) -> list[_Block]:
+        if data not in self._blocks_of:
+            self._blocks_of[data] = _item_blocks(self._api, data, billing)
+        return self._blocks_of[data]
+
+    def _replace_from(self, start: int, added: list[_Block]) -> None:
+        """`_ends` and `_keys` have an entry ahead of the first block's."""
+        del self._blocks[start:], self._ends[start + 1 :], self._keys[start + 1 :]
+        self._marks = [at for at in self._marks if at < start]
+        for block in added:
+            self._marks += [len(self._blocks)] * block.has_breakpoint
+            self._blocks.append(block)
+            self._ends.append(self._ends[-1] + block.tokens)
+            self._keys.append(hash((self._keys[-1], block.text)))
+
+    def _by_breakpoints(self, family: Family, layout: Layout) -> Usage:
+        blocks, ends, keys, marks = self._blocks, self._ends, self._keys, set(self._marks)
+        is_long = layout.long_cache or blocks[max(marks, default=0)].is_long_lived
         self._lifetime = lifetime_of(family, is_long=is_long)
         if family.caching == "implied" or layout.breakpoint:
-            breakpoints.add(len(blocks) - 1)
+            marks.add(len(blocks) - 1)
         if family.caching == "explicit":
-            looked_at = _near(blocks, breakpoints)
+            looked_at = _near(blocks, marks)
         else:
             self._implied.add(len(blocks) - 1)  # these stay where earlier requests had them
-            looked_at = breakpoints | {at for at in self._implied if at < len(blocks)}
-        usage = self._by_breakpoints(blocks, breakpoints, looked_at, family.shortest_cached)
-        return replace(usage, written_long=usage.written) if is_long else usage
-
-    def _tools(self, api: Api, body: Body, billing: Billing) -> _Block:
-        tools = api.tools(body)
-        text = encode([tool.definition for tool in tools.tools])
-        if text not in self._blocks_of:
-            self._blocks_of[text] = [
-                _Block(text.decode(), billing.tools(tools), bool(tools.breakpoints))
-            ]
-        return self._blocks_of[text][0]
-
-    def _by_prefix(self, blocks: list[_Block], shortest: int) -> Usage:
-        read = 0
-        for old, new in zip(self._last, blocks, strict=False):
-            if old.text != new.text:
-                shared = len(commonprefix([old.text, new.text]))
-                read += new.tokens * shared // max(1, len(new.text))
-                break
-            read += new.tokens
-        self._last = blocks
-        return Usage(sum(block.tokens for block in blocks), read if read >= shortest else 0, 0)
-
-    def _by_breakpoints(
-        self, blocks: list[_Block], breakpoints: set[int], looked_at: set[int], shortest: int
-    ) -> Usage:
-        ends = list(accumulate(block.tokens for block in blocks))
-        keys = list(accumulate(blocks, lambda key, block: hash((key, block.text)), initial=0))[1:]
-        read = max((ends[at] for at in looked_at if keys[at] in self._entries), default=0)
-        stored = [at for at in breakpoints if ends[at] >= shortest]
+            looked_at = marks | self._implied
+        places = (at + 1 for at in sorted(looked_at, reverse=True) if at < len(blocks))
+        read = next((ends[at] for at in places if keys[at] in self._entries), 0)
+        stored = [at + 1 for at in marks if ends[at + 1] >= family.shortest_cached]
         self._entries.update(keys[at] for at in stored)
-        return Usage(ends[-1], read, max((ends[at] for at in stored), default=read) - read)
+        written = max((ends[at] for at in stored), default=read) - read
+        return Usage(ends[-1], read, written, written * is_long)
+
+
+def _shared_tokens(old: list[_Block], new: list[_Block]) -> int:
+    tokens = 0
+    for was, now in zip(old, new, strict=False):
+        if was.text != now.text:
+            shared = len(commonprefix([was.text, now.text]))
+            return tokens + now.tokens * shared // max(1, len(now.text))
+        tokens += now.tokens
+    return tokens
 
 
 def _near(blocks: list[_Block], breakpoints: set[int]) -> set[int]:

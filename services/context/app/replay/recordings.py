@@ -1,16 +1,19 @@
-"""What every reader gives: a conversation, as the requests that a client sent."""
+"""What every reader gives: the requests of a conversation, or of one stretch of a long one."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
+from itertools import compress, count
+from operator import ne
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..apis import read_body
 from ..apis.api import Api
-from ..apis.body import Body, Json, decode_again, encode
+from ..apis.body import Body, Json, JsonText, decode_again, encode
 from ..apis.common_parts import CLAUDE_BREAKPOINT
 from ..apis.parts import Breakpoint, find
 from ..billing.usage import Reported, Usage, read_usage
@@ -47,6 +50,16 @@ class Request(Struct, kw_only=True):
         return self.reported.input if self.reported else None
 
 
+class Prepared(NamedTuple):
+    """A request as a trial would send it."""
+
+    frame: bytes
+    items: list[bytes]
+    edits: Mapping[str, int] = {}
+    """How many messages met each fate."""
+    skipped_clearing: bool = False
+
+
 class Recording(Struct, kw_only=True):
     name: str
     api: Api
@@ -56,17 +69,33 @@ class Recording(Struct, kw_only=True):
     has_stub_counts: bool = False
     """Whether an output count may be from its response's start, so its text must be counted."""
     doubts: list[str] = []
+    opening: Request | None = None
+    """If it goes on from an earlier recording of the same name: the first request of that one."""
 
-    def body(self, request: Request, prompt: str = "") -> bytes:
-        """`prompt` stands in for what the log lacks."""
+    def body(self, request: Request) -> bytes:
         body = Body(request.frame)
         self.api.write_items(body, request.items)
-        if prompt:
-            system = self.api.message("system", prompt)
-            if point := body.get(CLAUDE_BREAKPOINT):
-                self.api.add_breakpoint(system, Family(), point, before_end=False)
-            self.api.write_system(body, system)
         return body.encoded()
+
+    def with_prompt(self, frame: bytes, prompt: str) -> bytes:
+        """`prompt` stands in for what the log lacks."""
+        body, system = Body(frame), self.api.message("system", prompt)
+        if point := body.get(CLAUDE_BREAKPOINT):
+            self.api.add_breakpoint(system, Family(), point, before_end=False)
+        self.api.write_system(body, system)
+        return body.encoded()
+
+
+def split(api: Api, text: JsonText, model: str) -> tuple[bytes, list[bytes]]:
+    """A body's frame and its items. Raises `ContextError`."""
+    _, body, layout = read_body(api.name, text, model)
+    body.set(api.items_key, [])
+    return body.encoded(), layout.items
+
+
+def shared_start(old: list[bytes], new: list[bytes]) -> int:
+    """How many items the two begin with."""
+    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
 
 
 def logged_usage(usage: object) -> Reported | None:

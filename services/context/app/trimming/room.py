@@ -37,6 +37,9 @@ class Room(Struct, frozen=True, kw_only=True):
         return tokens + (self.thinking[last] if self.thinking else 0) <= self.uncut
 
 
+NO_LIMIT = Room(limit=UNLIMITED, most=UNLIMITED, preferred=UNLIMITED, marker=0)
+
+
 def held_for_memories(limit: int | None, cap: int) -> int:
     """A fixed room, so that the memories' changing size never moves the cut."""
     return cap or min((limit or 0) // 10, _MOST_HELD)

@@ -38,7 +38,7 @@ or cost, and asks `_Queues` what is the oldest that it may take. Messages are kn
 
 from bisect import bisect_left, insort
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 from itertools import takewhile
 from math import ceil
@@ -49,7 +49,7 @@ from msgspec import Struct
 from ..messages import Action
 from .outlines import CallOutline, Kind, Outline, ResultOutline, steps_of, task_of
 from .payback import CacheCosts, Payback
-from .room import UNLIMITED, Room
+from .room import NO_LIMIT, UNLIMITED, Room
 from .speakers import points_back
 
 Savings = Callable[[int], Sequence[int]]
@@ -106,6 +106,13 @@ class Cut(Struct, frozen=True, kw_only=True):
     """If even this cut does not fit: a room that would do, whatever the limit then is."""
 
 
+class EarlyStep(NamedTuple):
+    last: int
+    cleared: Mapping[int, Collection[int]]
+    """As in `Cut`, but only from the first message that this step has changed."""
+    early_cuts: Sequence[int]
+
+
 class _Stage(NamedTuple):
     action: Literal["clear", "drop"]
     until: Literal["refilled", "fits"]
@@ -149,6 +156,16 @@ def plan_cut(outlines: Sequence[Outline], room: Room, policy: Policy, savings: S
     if not trimmer.fits and whole <= room.most + room.spare:  # the marker cost more than it saved
         return Cut()
     return trimmer.cut(whole)
+
+
+def early_clearings(
+    outlines: Sequence[Outline], policy: Policy, savings: Savings
+) -> Iterator[EarlyStep]:
+    """With no limit, the cuts of all of a conversation's calls, in one retracing."""
+    trimmer = _Trimmer(outlines, NO_LIMIT, policy, savings)
+    for step in steps_of(outlines):
+        trimmer.add(step, needs_room=False)
+        yield trimmer.early_step()
 
 
 def _size(outlines: Sequence[Outline]) -> int:
@@ -598,6 +615,12 @@ class _Trimmer:
             lost_kept_result=self._lost_kept_result,
             needed=None if self.fits else min(ledger.tokens + sum(restored), whole),
         )
+
+    def early_step(self) -> EarlyStep:
+        ledger = self._ledger
+        since = range(min(ledger.first_edited, len(self._outlines)), self._newest[-1] + 1)
+        cleared = {i: tuple(ledger.cleared[i]) for i in since if i in ledger.cleared}
+        return EarlyStep(self._newest[-1], cleared, tuple(self._early_cuts))
 
     def _note_change(self, is_known: bool) -> None:
         """Notes whether the newest answer now follows another history than it was given."""

@@ -166,8 +166,13 @@ def test_a_reference_to_an_item_needs_no_role(replay):
 def test_progress_appears_only_on_a_terminal(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
     monkeypatch.setattr("ibex_context.cli.replaying._PROGRESS_SECONDS", 0)
-    Progress().show("saved", 1, 9)
-    assert capsys.readouterr().err == "\r\x1b[Ksaved: request 2 of 9" * is_terminal
+    progress = Progress(100)
+    progress.read, progress.found, progress.compared = 50, 9, 2
+    progress.show()
+    assert (
+        capsys.readouterr().err
+        == "\r\x1b[K50% read, 2 of 9 requests done, about 0 s left" * is_terminal
+    )
 
 
 def test_each_file_of_a_folder_is_read_or_named_with_the_cause(tmp_path):

@@ -12,12 +12,12 @@ from tests.support.conversations import Call, Step, body_of
 from tests.support.logs import ClaudeLog, as_lines, claudes_usage, codex_rows, reading_session
 
 MODELS, EARLY = ModelTable(), {"clear_above_tokens": 20_000}
-REPLAYER = Replayer(ChatPreparer(MODELS, NonceKey("key", 16)), MODELS)
+REPLAYER = Replayer(ChatPreparer(MODELS, NonceKey("key", 16)))
 
 
 def compare(rows, options):
     reader = LogReader()
-    (recording,) = *reader.read("log", as_lines(rows), pytest.fail), *reader.finish()
+    (recording,) = *reader.read("log", as_lines(rows).splitlines(), pytest.fail), *reader.finish()
     return REPLAYER.compare(recording, [options])[0]
 
 
@@ -118,7 +118,7 @@ def test_a_session_that_was_already_cleared_is_not_claimed_again():
     for usage in {id(one): one for row in rows if (one := row["message"].get("usage"))}.values():
         after = next(cleared).usage
         usage |= claudes_usage(after.read, after.written)
-    (recording,) = LogReader().read("log", as_lines(rows), pytest.fail)
+    (recording,) = LogReader().read("log", as_lines(rows).splitlines(), pytest.fail)
     (again,) = REPLAYER.compare(recording, [EARLY])
     assert again.bill == pytest.approx(1, abs=0.02)
     assert "is already lower than their history" in recording.doubts[0]
@@ -136,7 +136,7 @@ def test_a_pause_in_a_logs_times_is_a_free_moment_also_as_a_current_model(minute
         log.rows[-2]["message"]["content"].insert(
             0, {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
         )
-    (recording,) = LogReader().read("log", as_lines(log.rows), pytest.fail)
-    current = Replayer(ChatPreparer(MODELS, NonceKey("key", 16)), MODELS, "claude-opus-5-6")
+    (recording,) = LogReader().read("log", as_lines(log.rows).splitlines(), pytest.fail)
+    current = Replayer(ChatPreparer(MODELS, NonceKey("key", 16)), "claude-opus-5-6")
     (found,) = current.compare(recording, [EARLY])
     assert (found.edits["cleared"], found.bill < 0.9) == (7 * is_free, is_free)

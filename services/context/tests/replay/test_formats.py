@@ -19,7 +19,7 @@ USAGE = claudes_usage(100, 20)
 def read(rows, reader=None, warn=pytest.fail):
     text = rows if isinstance(rows, str) else as_lines(rows)
     reader = reader or LogReader()
-    return [*reader.read("log", text, warn), *reader.finish()]
+    return [*reader.read("log", text.splitlines(keepends=True), warn), *reader.finish()]
 
 
 def sizes(recordings):
@@ -48,7 +48,7 @@ def test_they_may_come_in_any_order_and_files_and_end_in_a_note_that_changes():
     for count in reversed(range(20)):
         body = body_of("openai_chat", "TASK", STEPS[:count])
         body["messages"].append({"role": "user", "content": f"It is {count} o'clock."})
-        assert reader.read(f"file {count}", json.dumps(body), pytest.fail) == ()
+        assert reader.read(f"file {count}", [json.dumps(body)], pytest.fail) == ()
     (found,) = reader.finish()
     assert (found.name, sizes([found])) == ("file 0", [list(range(2, 42, 2))])
     assert b"tool_calls" in found.requests[3].answer[0]
@@ -138,7 +138,8 @@ def test_claude_code_follows_a_rewind_a_summary_and_sub_agents():
         helper.answer(USAGE)
     interleaved = [row for pair in zip(*(one.rows for one in helpers), strict=True) for row in pair]
     found = read([*log.rows[:2], *interleaved, *log.rows[2:]])
-    assert sizes(found) == [[1, 3, 5, 3, 1], [1, 3], [1, 3]]
+    assert sizes(found) == [[1, 3, 5, 3], [1], [1, 3], [1, 3]]
+    assert [(one.name, bool(one.opening)) for one in found[:2]] == [("log", False), ("log", True)]
 
 
 def test_a_resumed_session_is_billed_once_and_a_torn_line_is_only_warned_of():
@@ -165,7 +166,7 @@ def test_codex_gives_each_usage_to_its_own_request_once(usage_first):
 def test_codex_starts_again_after_a_compaction_and_needs_no_usage():
     rows = codex_rows(3)
     rows.insert(-5, {"type": "compacted", "payload": {"message": "So far…"}})
-    assert sizes(read(rows)) == [[1, 3, 1]]
+    assert sizes(read(rows)) == [[1, 3], [1]]
     assert sizes(read(row for row in codex_rows(3) if row["type"] != "event_msg")) == [[1, 3, 5, 7]]
 
 

@@ -1,0 +1,142 @@
+"""Prepares a recording's requests for early clearing alone, in time linear in their number.
+
+PrepareChat retraces a whole conversation on each call. But one retracing of the last request passes
+through every earlier one's cut, so here each stretch of requests that extend one another is read
+and retraced once. A test holds the result to that of preparing each request in full.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from ..apis.body import decode_again, encode
+from ..cache import TenantCache
+from ..chat.breakpoints import Breakpoints, cache_lifetime
+from ..chat.changes import Changes
+from ..chat.clearing import Clearer
+from ..chat.conversation import Item
+from ..chat.directive import inject_directive
+from ..chat.fitting import Fitting
+from ..chat.options import PrepareOptions
+from ..chat.reading import Chat
+from ..chat.thinking import Thinking
+from ..chat.values import PrepareRequest
+from ..journal.page import NO_PAST
+from ..tokens.models import ModelTable
+from .recordings import Prepared, Recording, Request, shared_start
+
+
+class Stretch:
+    """Requests with one frame, each of which starts as the last does."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        requests: list[Request],
+        before: "Stretch | None",
+        models: ModelTable,
+        cache: TenantCache,
+    ) -> None:
+        last, self._requests = requests[-1], requests
+        options = PrepareOptions(model=last.model)
+        asked = PrepareRequest(api=recording.api.name, body=recording.body(last), options=options)
+        self._chat = chat = Chat(asked, models, cache)
+        conversation, tools = chat.conversation, chat.budget.tools
+        self._items = conversation.settled
+        self._binds = Thinking(conversation, chat.models, NO_PAST, strips_betas=False).is_bound
+        thoughts = (item for item in self._items if self._binds and item.outline.has_reasoning)
+        self._first_thought = next((item.index or 0 for item in thoughts), len(last.items))
+        self._clearer = Clearer(conversation, chat.budget.billing, cache)
+        breakpoints = Breakpoints(conversation, chat.models.ruling, tools.breakpoints, {})
+        self._room_for_cuts, self._lifetime = (
+            breakpoints.room_for_cuts,
+            cache_lifetime(conversation),
+        )
+        self._setup = Changes(conversation, tools.digest, asked).setup
+        self._cold: dict[int, int] = dict(self._free_moments(before))
+
+    @property
+    def fits(self) -> bool:
+        return self._chat.budget.left(self._chat.conversation) >= 0
+
+    def prepared(self, options: PrepareOptions) -> Iterator[Prepared]:
+        chat, conversation = self._chat, self._chat.conversation
+        directive, cold = inject_directive(conversation, {}), list(self._cold.values())
+        fitting = Fitting(
+            conversation, chat.budget, directive, options, self._clearer, "pass", cold
+        )
+        steps = fitting.early_clearings(binds_thinking=self._binds)
+        items, cleared = list(self._requests[-1].items), set[int]()
+        step, cuts, thoughtless = next(steps, None), list[int](), 0
+        for request in self._requests:
+            size = len(request.items)
+            while step and (self._items[step.last].index or 0) < size:
+                for at, positions in step.cleared.items():
+                    index = (item := self._items[at]).index or 0
+                    items[index] = (
+                        self._clearer.cleared(item, positions) if positions else item.data
+                    )
+                    (cleared.add if positions else cleared.discard)(index)
+                if step.cleared and self._binds:
+                    self._remove_thinking(items, self._items[thoughtless : step.last + 1])
+                    thoughtless = step.last + 1
+                cuts = [self._items[at].index or 0 for at in step.early_cuts]
+                step = next(steps, None)
+            sent = items[: size - 1] + request.items[-1:] if cleared else request.items
+            for cut in cuts[: self._room_for_cuts]:
+                sent[cut] = self._marked(sent[cut])
+            is_waiting = self._first_thought < size < min(self._cold, default=size + 1)
+            is_off = conversation.layout.clears_results or is_waiting
+            sent = list(filter(None, sent)) if thoughtless else sent
+            yield Prepared(request.frame, sent, {"cleared": len(cleared)}, skipped_clearing=is_off)
+
+    def _free_moments(self, before: "Stretch | None") -> Iterator[tuple[int, int]]:
+        """The size and the number of each request that the journal would have found one at."""
+        requests, lifetimes = self._requests, [self._lifetime] * len(self._requests)
+        by_size = {(item.index or 0) + 1: item for item in self._items}
+        if before:
+            yield from (one for one in before._cold.items() if one[0] <= len(requests[0].items))
+        if before and len(requests[0].items) >= len(before._requests[-1].items):
+            requests, lifetimes[0] = [before._requests[-1], *requests], before._lifetime
+        for (last, request), lifetime in zip(pairwise(requests), lifetimes, strict=False):
+            is_cold = bool(last.time) and 0 < lifetime < request.time - last.time
+            is_cold |= bool(
+                before and request is self._requests[0] and before._setup != self._setup
+            )
+            if is_cold and (item := by_size.get(size := len(request.items))):
+                turns = (one.answers for one in self._chat.conversation.requests)
+                if size <= self._first_thought or item.answers in turns:
+                    yield size, item.answers
+
+    def _remove_thinking(self, items: list[bytes], among: Sequence[Item]) -> None:
+        """One that has nothing else is left empty."""
+        for item in (item for item in among if item.outline.has_reasoning):
+            rest = self._chat.conversation.api.without_reasoning(
+                decode_again(items[item.index or 0])
+            )
+            items[item.index or 0] = encode(rest) if rest else b""
+
+    def _marked(self, data: bytes) -> bytes:
+        conversation, value = self._chat.conversation, decode_again(data)
+        point = conversation.layout.breakpoint
+        conversation.api.add_breakpoint(value, conversation.family, point, before_end=False)
+        return encode(value)
+
+
+def stretches_of(
+    recording: Recording, requests: list[Request], models: ModelTable, cache: TenantCache
+) -> Iterator[Stretch]:
+    groups, stretch = [requests[:1]], None
+    for last, request in pairwise(requests):
+        if (request.frame, request.model) != (last.frame, last.model) or not _extends(
+            request, last
+        ):
+            groups.append([])
+        groups[-1].append(request)
+    for group in groups:
+        yield (stretch := Stretch(recording, group, stretch, models, cache))
+
+
+def _extends(request: Request, last: Request) -> bool:
+    """A client may take its breakpoint off what was the last item."""
+    is_longer = len(request.items) >= len(last.items)
+    return is_longer and shared_start(last.items, request.items) >= max(1, len(last.items) - 1)

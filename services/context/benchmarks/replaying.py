@@ -1,0 +1,49 @@
+"""How `replay`'s time grows with a session's length, and its memory with a file's size."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.measuring import table
+from tests.support.logs import as_lines, reading_session
+from tests.support.servers import COMMAND
+
+_STEPS_TO_COMPACTION = 80
+
+
+def main() -> None:
+    with TemporaryDirectory() as folder:
+        file, rows = Path(folder, "log.jsonl"), []
+        for steps in (100, 200, 400, 800, 1600):
+            file.write_text(as_lines(reading_session(steps).rows))
+            rows.append([f"{steps} steps", *_replay(file)])
+        for times in (50, 500):
+            _write_compacted(file, times)
+            rows.append([f"{times} compactions", *_replay(file)])
+    table("A Claude Code log", ["", "MB", "seconds", "CPU seconds", "largest process, MB"], rows)
+
+
+def _write_compacted(file: Path, times: int) -> None:
+    rows = reading_session(_STEPS_TO_COMPACTION).rows
+    text = as_lines([rows[0] | {"isCompactSummary": True}, *rows[1:]])
+    with file.open("w") as log:
+        for number in range(times):
+            log.write(
+                text.replace("msg_s", f"msg_{number}_").replace("word word", f"word {number}")
+            )
+
+
+def _replay(file: Path) -> list[str]:
+    began = time.perf_counter()
+    with subprocess.Popen([*COMMAND, "replay", file, "--json"], stdout=subprocess.PIPE) as process:
+        assert json.load(process.stdout)["total"]["requests"]
+        usage = os.wait4(process.pid, 0)[2]
+    seconds = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    return [
+        f"{file.stat().st_size / 1e6:.0f}",
+        *(f"{n:.1f}" for n in seconds),
+        f"{usage.ru_maxrss / 1000:.0f}",
+    ]
