@@ -7,12 +7,12 @@ the service pays for none of them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .base.messages import ContentPart, Message, MessageEdit, ToolCall
 from .chat.values import PreparedChat
 from .errors import ContextError
 from .formatter import CATEGORY_ORDER, ContextFormatter, FormatRequest, FormattedContext
 from .injection import inject
 from .memories import MemoryUsed, PackedMemories, ScoredMemory
-from .messages import ContentPart, Message, MessageEdit, ToolCall
 
 if TYPE_CHECKING:
     from .assembly import AssembledContext, AssembleRequest

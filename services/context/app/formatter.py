@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
+from .base.messages import ROLES, TOOL_ALIASES, ContentPart, Message, check_bodies, label_of
+from .base.text import canonical, is_blank
 from .errors import field_error
 from .markup.control_tokens import NO_CONTROL_TOKENS, ControlTokens
 from .markup.defusing import defuse_line, defuse_schema
@@ -17,8 +19,6 @@ from .markup.memory_tags import (
     notice,
 )
 from .memories import PackedMemories, ScoredMemory, check_memories
-from .messages import ROLES, TOOL_ALIASES, ContentPart, Message, check_bodies, label_of
-from .text import canonical, is_blank
 
 CATEGORY_ORDER = ("procedural", "factual", "preference", "behavioral", "episodic")
 

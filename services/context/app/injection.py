@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from .base.messages import ROLES, ContentPart, Message, check_bodies
+from .base.text import canonical, is_blank
 from .errors import WarningName, field_error
-from .messages import ROLES, ContentPart, Message, check_bodies
-from .text import canonical, is_blank
 
 M = TypeVar("M")
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from .apis.body import wrong_type
 from .assembly import DEFAULT_MEMORY_SHARE, AssembledContext, Assembler, AssembleRequest
-from .cache import Cache, TenantCache
+from .base.cache import Cache, TenantCache
 from .chat.options import OwnerOptions, PrepareOptions, check_keywords
 from .chat.prepare import ChatPreparer
 from .chat.values import BodyForm, PreparedChat, PrepareRequest, body_as_text, body_like

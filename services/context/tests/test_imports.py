@@ -11,8 +11,9 @@ from tests.support.servers import ROOT
 APP = ROOT / "services/context/app"
 # From the bottom up. A module may import its own package, and those on earlier lines.
 CORE = [
-    {"errors", "text", "identifiers", "packing", "cache"},
-    {"messages", "memories", "limits", "journal"},
+    {"errors"},
+    {"base"},
+    {"memories", "journal"},
     {"markup", "trimming"},
     {"tokens"},
     {"formatter", "injection"},
@@ -24,7 +25,7 @@ CORE = [
     {"__init__"},
 ]
 SERVER = [{"settings"}, {"sources"}, {"telemetry"}, {"service"}, {"rpc"}]
-LAYERS = [*CORE, {"protocol"}, {"client"}, *SERVER, {"cli", "integrations"}, {"__main__"}]
+LAYERS = [*CORE, {"client"}, *SERVER, {"cli", "integrations"}, {"__main__"}]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 TRANSPORT = {"grpc", "grpc_health", "grpc_reflection", "grpc_status", "google", "ibex"}
 

@@ -1,7 +1,7 @@
 """An adapter for each API, which reads its bodies as typed parts and writes edits back."""
 
+from ..base.text import canonical
 from ..errors import field_error
-from ..text import canonical
 from .anthropic_messages import AnthropicMessages
 from .api import Api, Layout
 from .bedrock_converse import BedrockConverse

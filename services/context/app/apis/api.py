@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from ..messages import ROLES, Role, label_of
-from ..text import is_blank
+from ..base.messages import ROLES, Role, label_of
+from ..base.text import is_blank
 from ..tokens.families import Caching, Family
 from .body import Body, Json, as_count, inner, objects, type_of, wrong_type
 from .claude import Mismatch

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from urllib.parse import unquote
 
+from ..base.text import is_blank
 from ..errors import field_error
-from ..text import is_blank
 from ..tokens.families import Caching, Family
 from . import claude
 from .api import Api, Layout, message_role

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
-from ..text import is_blank
+from ..base.text import is_blank
 from .body import Json, inner, objects, type_of
 from .common_parts import CLAUDE_BREAKPOINT
 

@@ -7,8 +7,8 @@ import re
 from math import inf
 from typing import Any, ClassVar
 
+from ..base.messages import Role
 from ..errors import field_error
-from ..messages import Role
 from .api import BLANK_LINE, Api, Layout, message_role
 from .body import (
     Body,

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from ..messages import Role
+from ..base.messages import Role
 from ..trimming.outlines import Kind
 from ..trimming.speakers import kind_between_agents, kind_of, length_of, own_words
 from .body import Json, compact

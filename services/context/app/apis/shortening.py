@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
+from ..base.text import split_at_last_reminders
 from ..errors import ContextError
-from ..identifiers import identifiers_in
-from ..text import split_at_last_reminders
 from .api import Api
 from .body import Json, compact, decode
+from .identifiers import identifiers_in
 from .parts import Reading, Result, Slot, Text, find
 
 DROPPED = "[Some earlier messages were left out to fit the context window.]"

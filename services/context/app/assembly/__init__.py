@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from math import ceil
 from time import perf_counter
 
+from ..base.cache import TenantCache
+from ..base.messages import Message, MessageEdit
+from ..base.text import canonical
 from ..billing import Billing
-from ..cache import TenantCache
 from ..errors import WarningName, check_caps, field_error
 from ..formatter import ContextFormatter, FormatRequest
 from ..memories import Candidates, MemoryUsed, PackedMemories, ScoredMemory
-from ..messages import Message, MessageEdit
-from ..text import canonical
 from ..tokens.models import Model, ModelTable
 from ..trimming.room import UNLIMITED
 from .costs import PieceCosts

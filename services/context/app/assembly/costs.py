@@ -9,7 +9,7 @@ counts only guide the choice, and `sections` counts the string itself.
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..cache import TenantCache
+from ..base.cache import TenantCache
 from ..formatter import PIECE_BREAK, SECTION_BREAK, Pieces
 from ..markup.memory_tags import block_start
 from ..tokens.tokenizers import Tokenizer

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..base.messages import Message, MessageEdit
 from ..errors import ContextError, budget_too_small
 from ..formatter import Pieces, render_message
 from ..memories import Candidates, MemoryCosts
-from ..messages import Message, MessageEdit
 from ..trimming.room import UNLIMITED, Room, held_for_memories, until_it_fits
 from ..trimming.stable import Cut, Policy, plan_cut
 from .costs import PieceCosts, SectionTokens

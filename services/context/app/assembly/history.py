@@ -5,8 +5,8 @@ from functools import cache, cached_property
 
 from ..apis.parts import Result, Text, find
 from ..apis.shortening import DROPPED, clear, clip, quoting
+from ..base.messages import Message, role_of
 from ..formatter import PIECE_BREAK
-from ..messages import Message, role_of
 from ..trimming.outlines import CallOutline, Outline, ResultOutline, task_of
 from ..trimming.speakers import in_context, kind_of
 from ..trimming.stable import Cut

@@ -7,8 +7,8 @@ results. Earlier exchanges are dropped first, whole, and then the steps of the n
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..base.messages import Role
 from ..memories import MemoryCosts
-from ..messages import Role
 
 
 @dataclass(slots=True)

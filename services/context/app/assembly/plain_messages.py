@@ -6,8 +6,8 @@ from ..apis import any_reader
 from ..apis.body import Body, Json, decode
 from ..apis.parts import Part, Reading, Result, Slot, Text, ToolUse, find, leaves
 from ..apis.shortening import MANY_PARTS
+from ..base.messages import ContentPart, Message, ToolCall, role_of
 from ..errors import ContextError
-from ..messages import ContentPart, Message, ToolCall, role_of
 
 _CALL_ID = re.compile(r"^\[[^\s\]]{1,128}\] |")  # as the client starts a result
 

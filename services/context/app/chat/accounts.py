@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from ..base.text import as_id, is_id
 from ..billing.receipts import CacheBreak, Receipt, Sizes
-from ..journal.entries import Call
+from ..journal.entries import PastCall
 from ..journal.owners import key_of
 from ..journal.page import Past
-from ..text import as_id, is_id
 from ..tokens.models import Model
 from ..trimming.room import UNLIMITED
 from .breakpoints import cache_lifetime
@@ -23,7 +23,7 @@ _OURS = ("directive", "memories", "trimming")
 
 
 class Account(NamedTuple):
-    call: Call
+    call: PastCall
     receipt: Receipt
 
 
@@ -58,7 +58,7 @@ class Accountant:
         )
         # What is over the window would have had no price at all.
         before = self.tokens_before if self.tokens_before <= (model.window or UNLIMITED) else tokens
-        call = Call(
+        call = PastCall(
             answers=conversation.answers,
             time=self._time,
             digests=self.changes.digests(conversation.answers),

@@ -5,6 +5,8 @@ breakpoints go ahead of them, before they are added. Those that follow a user re
 covered. They will go in the end, though, so another entry has to end ahead of them.
 """
 
+from collections.abc import Sequence
+
 from ..apis.body import Json
 from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, find
@@ -28,12 +30,13 @@ class Breakpoints:
         self._caching = conversation.api.caching(model.family)
         self._may_need_any = model.is_unknown or model.family.caching != "prefix"
         self._were_asked_for = options.get("cache_breakpoints", False)
+        self._on_body = conversation.layout.breakpoint
         self._body_had_any = self._count() > in_tools
         self._had_own = self._has_any()
 
     def are_lacking(self, has_memories: bool) -> bool:
         """Whether some were asked for, or the body's own should move, and none can be set."""
-        has_own = self._body_had_any or self._conversation.layout.breakpoint
+        has_own = self._body_had_any or self._on_body
         should_move = has_memories and has_own and self._family.caching == "explicit"
         is_needed = self._may_need_any and (self._were_asked_for or should_move)
         return self._caching == "prefix" and bool(is_needed)
@@ -51,7 +54,7 @@ class Breakpoints:
         elif self._caching == "implied" and at is not None and self._are_ours_to_place:
             self._add_implied(items, [_last_answer(items, at), at + 1])
 
-    def add_ahead_of(self, requests: list[Item], *, move: bool) -> None:
+    def add_ahead_of(self, requests: Sequence[Item], *, move: bool) -> None:
         """Their memories will go on a later call, or have just gone. `move`: on every turn."""
         items = self._conversation.visible
         stops = [items.index(request) for request in requests if request in items]
@@ -99,14 +102,14 @@ class Breakpoints:
 
     @property
     def _spare(self) -> int:
-        at_the_end = self._caching == "implied" or self._conversation.layout.breakpoint
+        at_the_end = self._caching == "implied" or self._on_body
         return max(0, MOST_BREAKPOINTS - self._count() - bool(at_the_end))
 
     def _count(self) -> int:
         return self._in_tools + sum(item.outline.breakpoints for item in self._conversation.items)
 
     def _has_any(self) -> bool:
-        return bool(self._count() or self._conversation.layout.breakpoint)
+        return bool(self._count() or self._on_body)
 
     def _add_before_memories(
         self, items: list[Item], at: int | None, point: Json | None = None
@@ -142,7 +145,7 @@ class Breakpoints:
                 reading = conversation.api.read(item.value(), "body")
                 point: Json = find(Breakpoint, reading.parts)[0].value
                 return point
-        return conversation.layout.breakpoint
+        return self._on_body
 
     def _take_those_after_memories(self, items: list[Item]) -> list[Json]:
         """Removes and returns any that would follow memories at the end of `items[0]`."""
@@ -156,9 +159,9 @@ class Breakpoints:
                         later = set(find(Breakpoint, reading.from_ending))
                         points = [one for one in points if one.holder is value or one in later]
                     taken += [point.remove() for point in reversed(points)][::-1]
-        if point := conversation.layout.breakpoint:
+        if point := self._on_body:
             conversation.api.remove_breakpoint(conversation.body)
-            conversation.layout.breakpoint = None
+            self._on_body = None
             taken.append(point)
         return taken
 

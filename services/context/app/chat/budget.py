@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from ..apis.api import Api, Layout
 from ..apis.body import Body, compact, encode
 from ..apis.common_parts import CLAUDE_BREAKPOINT
+from ..base.cache import TenantCache
+from ..base.limits import Limits
+from ..base.text import digest
 from ..billing import Billing
-from ..cache import TenantCache
-from ..limits import Limits
-from ..text import digest
 from ..tokens.models import Model, margin_for
 from ..trimming.outlines import Outline
 from ..trimming.room import UNLIMITED
@@ -96,7 +96,7 @@ class Budget:
 def overflow_of(conversation: Conversation, options: PrepareOptions) -> Overflow:
     """The model's own window is left to a client or a provider that already manages it."""
     layout = conversation.layout
-    if layout.history_on_provider or conversation.family.is_speech:
+    if not conversation.can_be_trimmed:
         return "pass"
     if options.get("max_input_tokens") and refuses_overflow(options):
         return "pass" if conversation.asks_for_summary else "refuse"

@@ -6,10 +6,10 @@ from functools import reduce
 import msgspec
 
 from ..apis.body import inner
+from ..base.text import digest
 from ..billing.receipts import CacheBreak
-from ..journal.entries import Call
+from ..journal.entries import PastCall
 from ..journal.page import Past
-from ..text import digest
 from .conversation import Conversation, Item
 from .placing import Place
 from .values import PrepareRequest
@@ -44,7 +44,7 @@ class Changes:
     def note_memories(self, texts: Iterable[tuple[Place, str]]) -> None:
         self._memories = [(item.answers if item else 0, text.encode()) for (_, item), text in texts]
 
-    def has_memories_of(self, call: Call | None) -> bool:
+    def has_memories_of(self, call: PastCall | None) -> bool:
         """Just those."""
         own = _up_to(self._conversation.answers, self._memories)
         return bool(call and own == call.digests.get("memories"))
@@ -58,7 +58,7 @@ class Changes:
             "sent": _up_to(answers, _exact(self._conversation.items)),
         }
 
-    def history_since(self, call: Call) -> tuple[bool, bool]:
+    def history_since(self, call: PastCall) -> tuple[bool, bool]:
         """Whether what the model reads has changed, and whether the client has changed it."""
         parts = self._since(call)
         return "sent" in parts or "tools" in parts, any(name in parts for name in _CLIENTS)
@@ -94,11 +94,11 @@ class Changes:
         is_cold = self._has_expired(last) or not lost.isdisjoint(self._since(last))
         return sorted({*earlier, conversation.answers}) if is_cold else earlier
 
-    def _has_expired(self, last: Call) -> bool:
+    def _has_expired(self, last: PastCall) -> bool:
         """A log may lack a call's time."""
         return bool(last.time) and 0 < last.lifetime < self._time - last.time
 
-    def _since(self, call: Call) -> set[str]:
+    def _since(self, call: PastCall) -> set[str]:
         own = self.digests(call.answers)
         return {name for name in own if own[name] != call.digests.get(name)}
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from ..apis.body import encode
 from ..apis.shortening import clear
+from ..base.cache import TenantCache
 from ..billing import Billing
-from ..cache import TenantCache
 from .conversation import Conversation, Item
 
 

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from ..apis.api import Layout
 from ..apis.body import Body, Json, decode_again, encode
 from ..apis.parts import Citation, Reading, Slot, find
-from ..limits import NO_LIMITS, Limits
-from ..messages import Role
+from ..base.limits import NO_LIMITS, Limits
+from ..base.messages import Role
 from ..tokens.families import Family
 from ..trimming.outlines import Outline
 from ..trimming.speakers import asks_for_summary, in_context
@@ -129,6 +129,11 @@ class Conversation:
         is_paused = any(one.calls or one.results or one.has_reasoning for one in tail)
         may_pause = self.layout.may_pause and self.family.vendor in ("anthropic", "other")
         return items[: -len(tail)] if is_paused and may_pause else items
+
+    @property
+    def can_be_trimmed(self) -> bool:
+        """Not if the provider has the history, or the model would read our notes aloud."""
+        return not (self.layout.history_on_provider or self.family.is_speech)
 
     @property
     def is_unfinished(self) -> bool:

@@ -13,9 +13,9 @@ from ..apis.api import BLANK_LINE, Api
 from ..apis.body import Json, compact, string_at
 from ..apis.claude import BILLING_HEADER
 from ..apis.parts import Slot
+from ..base.messages import ContentPart, Message
+from ..base.text import canonical, is_blank
 from ..injection import InjectRequest, Mode, Splice, as_injected, plan_injection
-from ..messages import ContentPart, Message
-from ..text import canonical, is_blank
 from .conversation import Conversation, Item
 from .options import PrepareOptions
 

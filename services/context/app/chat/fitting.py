@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from ..apis.api import BLANK_LINE
 from ..apis.parts import Breakpoint, Text, find
 from ..apis.shortening import DROPPED, clip, join_texts, note_of_drop
+from ..base.messages import Action, MessageEdit
 from ..errors import budget_too_small
-from ..messages import Action, MessageEdit
 from ..trimming.outlines import Outline, task_of
 from ..trimming.room import NO_LIMIT, UNLIMITED, Room
 from ..trimming.speakers import standing
@@ -59,7 +59,7 @@ class Fitting(Struct, frozen=True):
         Where thinking is bound, only the answers after `thinks_from` may keep theirs.
         """
         binds_thinking = thinks_from is not None
-        if self.conversation.layout.history_on_provider or self.conversation.family.is_speech:
+        if not self.conversation.can_be_trimmed:
             return Trimmed()
         items = self.conversation.settled
         before = self.budget.costs(items)

@@ -51,16 +51,18 @@ class _Offer:
 
     def stored(self, indexes: list[int]) -> list[Memory]:
         chosen = (self.memories[index] for index in indexes)
-        return [(one.memory_id, one.content, one.category, float(one.score)) for one in chosen]
+        return [
+            Memory(one.memory_id, one.content, one.category, float(one.score)) for one in chosen
+        ]
 
 
 class Carried(NamedTuple):
     texts: list[tuple[Place, str]]
     used: list[MemoryUsed]
-    blocks: list[Block]
-    chosen: Sequence[Memory] | None
+    blocks: Sequence[Block] = ()
+    chosen: Sequence[Memory] | None = None
     """These two are for the journal."""
-    cached_up_to: list[Item]
+    cached_up_to: Sequence[Item] = ()
     """The requests ahead of which the prompt cache will be, or now is, read."""
     added: Sequence[str] = ()
     """The ids of those that the last call is not known to have had."""
@@ -126,7 +128,7 @@ class MemoryPlan:
     def carry(self, room: int, slack: int, *, may_add: bool) -> Carried:
         offer, turn, place = self._offer, len(self._requests) - 1, self.place
         if not place:
-            return Carried([], self._account([], room), [], None, [])
+            return Carried([], self._account([], room))
         own_room = room
         if room - slack >= self.needed:  # costs that are added up one by one may come to more
             own_room = max(room, offer.costs.total(self._wanted) + slack)
@@ -134,24 +136,32 @@ class MemoryPlan:
         own = offer.stored(offer.within(own_room)) if may_add or offer is not self._given else []
         blocks = [Block(turn, self.nonce, own)] if own else []
         if not self.stay:
-            texts = [(place, text) for text in self._texts(blocks)]
-            is_kept = self._request.memories_looked_up and self._request.whose.keeps_memories
-            ahead = [place.item, *self._requests[:-1][-1:]] if place.item and own else []
-            used, ahead = self._account(blocks, own_room), ahead * (place.placement == "turn")
-            return Carried(
-                texts, used, [], own if is_kept else None, ahead, [one[0] for one in own]
-            )
+            return self._moving(place, blocks, own_room)
         earlier = self._earlier_blocks()
         blocks = self._extended(earlier, own, room - slack, slack) or blocks
         places = [Place("turn", self._requests[block.turn]) for block in blocks]
-        oldest = sorted({one[0].turn for one in (earlier, blocks) if one})
+        oldest = sorted({each[0].turn for each in (earlier, blocks) if each})
         return Carried(
-            list(zip(places, self._texts(blocks), strict=True)),
-            self._account(blocks, own_room),
-            blocks,
-            offer.stored(self._wanted),
-            [self._requests[number] for number in oldest],
-            [one[0] for block in blocks if block not in earlier for one in block.memories],
+            texts=list(zip(places, self._texts(blocks), strict=True)),
+            used=self._account(blocks, own_room),
+            blocks=blocks,
+            chosen=offer.stored(self._wanted),
+            cached_up_to=[self._requests[number] for number in oldest],
+            added=[one.id for block in blocks if block not in earlier for one in block.memories],
+        )
+
+    def _moving(self, place: Place, blocks: list[Block], room: int) -> Carried:
+        """The journal keeps only the result of a search, for the turn's later steps."""
+        own, request = [one for block in blocks for one in block.memories], self._request
+        moves_by_turn = own and place.placement == "turn"
+        return Carried(
+            texts=[(place, text) for text in self._texts(blocks)],
+            used=self._account(blocks, room),
+            chosen=own if request.memories_looked_up and request.whose.keeps_memories else None,
+            cached_up_to=[place.item, *self._requests[-2:-1]]
+            if place.item and moves_by_turn
+            else [],
+            added=[one.id for one in own],
         )
 
     def _room(self, binds_thinking: bool) -> tuple[int, int, int | None]:
@@ -190,18 +200,23 @@ class MemoryPlan:
     ) -> list[Block]:
         """The earlier blocks, and those of `own` that they lack. Empty if they have to go."""
         had = [memory for block in earlier for memory in block.memories]
-        by_id, contents = {one[0]: one[1] for one in had if one[0]}, {one[1] for one in had}
+        by_id, contents = (
+            {one.id: one.content for one in had if one.id},
+            {one.content for one in had},
+        )
         if any(by_id.get(one.memory_id, one.content) != one.content for one in self._competing):
             return []
-        new, turn = [memory for memory in own if memory[1] not in contents], len(self._requests) - 1
-        blocks = [block for block in earlier if block.turn < turn]
-        if mine := [memory for block in earlier[len(blocks) :] for memory in block.memories] + new:
-            blocks.append(
-                Block(turn, earlier[-1].nonce if earlier[len(blocks) :] else self.nonce, mine)
-            )
-        cap = self._request.options.get("max_memory_tokens") or (
-            _MOST_STAYING if new else UNLIMITED
+        new, turn = (
+            [memory for memory in own if memory.content not in contents],
+            len(self._requests) - 1,
         )
+        blocks = list(earlier)
+        if new and blocks and blocks[-1].turn == turn:
+            blocks[-1] = Block(turn, blocks[-1].nonce, [*blocks[-1].memories, *new])
+        elif new:
+            blocks.append(Block(turn, self.nonce, new))
+        usual = _MOST_STAYING if new else UNLIMITED
+        cap = self._request.options.get("max_memory_tokens") or usual
         tokens = sum(map(self._budget.billing.text, self._texts(blocks))) if earlier else 0
         return blocks if tokens <= min(room, cap - slack) else []
 
@@ -220,7 +235,7 @@ class MemoryPlan:
         return texts
 
     def _account(self, blocks: list[Block], room: int) -> list[MemoryUsed]:
-        given, contents = self._given, {one[1] for block in blocks for one in block.memories}
+        given, contents = self._given, {one.content for block in blocks for one in block.memories}
         would_fit = given.within(room) if self.place else []
         competing = (index for index in given.pieces.memories if index in given.candidates.scores)
         present = [index for index in competing if given.memories[index].content in contents]

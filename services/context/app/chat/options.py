@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Annotated, Any, TypedDict
 
+from ..base.text import canonical, has_lone_surrogate
 from ..errors import check_caps, field_error
 from ..memories import ScoredMemory
-from ..text import canonical, has_lone_surrogate
 from ..trimming.stable import Keeping
 
 _PLACEMENTS = ("turn", "end", "system")

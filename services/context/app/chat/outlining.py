@@ -19,11 +19,11 @@ from ..apis.parts import (
     Summary,
 )
 from ..apis.shortening import join_texts, quoting
+from ..base.cache import TenantCache
+from ..base.text import digest
 from ..billing import Billing, Cost
-from ..cache import TenantCache
 from ..markup.control_tokens import ControlTokens
 from ..markup.defusing import has_memory_tag
-from ..text import digest
 from ..trimming.outlines import CallOutline, Outline, ResultOutline
 
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from ..apis import read_body
 from ..apis.api import Layout
+from ..base.cache import TenantCache
+from ..base.limits import NO_LIMITS, Limits
+from ..base.text import digest
 from ..billing import Billing
-from ..cache import TenantCache
 from ..journal.page import Page, Position, Turn
-from ..limits import NO_LIMITS, Limits
-from ..text import digest
 from ..tokens.models import Model, ModelTable
 from ..trimming.room import UNLIMITED
 from .budget import Budget, cost_of_tools

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from ..apis.body import JsonText, as_plain, type_name
+from ..base.messages import MessageEdit
 from ..errors import field_error
 from ..journal.owners import Whose
 from ..memories import MemoryUsed
-from ..messages import MessageEdit
 from .options import PrepareOptions
 
 B = TypeVar("B")

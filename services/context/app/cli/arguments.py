@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import get_args
 
 from ..apis import APIS
+from ..base.text import has_lone_surrogate
 from ..chat.options import PrepareOptions
 from ..client.requests import ForgetFields, PrepareFields
 from ..report import By
-from ..text import has_lone_surrogate
 
 
 def parse_arguments(argv: Sequence[str] | None) -> Namespace:

@@ -13,12 +13,12 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..base.limits import PREFIX
+from ..base.protocol import SERVICE
 from ..chat.options import PrepareOptions, check_options
 from ..client.channels import TLS, Target, service_errors
 from ..client.requests import ForgetFields, PrepareFields, forget_request, prepare_request
 from ..errors import CommandError, ContextError
-from ..limits import PREFIX
-from ..protocol import SERVICE
 from ..replay.advice import THRESHOLDS
 from ..replay.comparing import Replayer
 from ..replay.formats import LogReader

@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..base.text import directive_digest
 from ..rpc.envoy.routes import Route
-from ..text import directive_digest
 from ..tokens.models import Model
 from .tables import bar, paragraphs, printable, table
 

@@ -11,8 +11,8 @@ from typing import Any
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
+from ..base.protocol import SERVICE, STATUS_KEY, TOKEN_KEY, fits_in_a_header
 from ..errors import ContextError, Reason
-from ..protocol import SERVICE, STATUS_KEY, TOKEN_KEY, fits_in_a_header
 
 _File = str | PathLike[str]
 _CLOSED_HERE = "Channel closed!"  # how gRPC describes a call whose own client has been closed

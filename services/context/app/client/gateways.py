@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from ..apis.body import Json
+from ..base.limits import seconds_for
 from ..chat.values import PreparedChat
-from ..limits import seconds_for
 from . import AsyncClient
 from .channels import service_errors
 from .replies import read_prepared

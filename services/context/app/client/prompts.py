@@ -9,8 +9,8 @@ from ..apis import APIS, any_reader
 from ..apis.body import Json, compact, inner, objects, string_at, type_of, wrong_type
 from ..apis.common_parts import TEXT_TYPES
 from ..apis.parts import Text, find
+from ..base.messages import ROLES
 from ..errors import field_error
-from ..messages import ROLES
 from .describing import describe, words
 from .dicts import as_dict
 

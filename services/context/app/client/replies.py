@@ -6,9 +6,9 @@ from typing import Any, cast
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..base.messages import Action, MessageEdit
 from ..chat.values import BodyForm, PreparedChat, body_like
 from ..memories import MemoryUsed, ScoredMemory
-from ..messages import Action, MessageEdit
 from .dicts import from_proto
 
 

@@ -8,11 +8,11 @@ from typing import Annotated, Any, TypedDict, TypeVar, cast
 from ibex.context.v1 import context_pb2 as pb
 
 from ..apis.body import as_plain, type_name, wrong_type
+from ..base.text import has_lone_surrogate
 from ..chat.options import PrepareOptions, ServerOptions, check_keywords
 from ..chat.values import body_as_text
 from ..errors import field_error
 from ..memories import ScoredMemory
-from ..text import has_lone_surrogate
 from .dicts import to_proto
 from .prompts import to_prompt_message
 

@@ -9,7 +9,7 @@ from http import HTTPStatus
 import brotli
 import zstandard
 
-from ..text import canonical
+from ..base.text import canonical
 from .outcomes import Refused
 
 ENCODINGS = ("gzip", "zstd")

@@ -2,14 +2,19 @@
 
 import zlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 _FORMAT = b"\x01"
 
-Memory = tuple[str, str, str, float]
-"""Its id, content, category and score."""
+
+class Memory(NamedTuple):
+    id: str
+    content: str
+    category: str
+    score: float
 
 
 class Block(Struct, frozen=True):
@@ -20,7 +25,7 @@ class Block(Struct, frozen=True):
     memories: Sequence[Memory]
 
 
-class Call(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PastCall(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It has no text. A conversation's calls are numbered by how many answers they have."""
 
     answers: int
@@ -45,8 +50,8 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     setup: bytes
     """A digest of the model's name and the client's system prompt."""
     turn: int
-    last: Call
-    before: Call | None = None
+    last: PastCall
+    before: PastCall | None = None
     """The call one answer earlier, for a retry of the last to follow."""
     was_edited: bool = False
     """Whether any call before the last was."""

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from ..base.text import canonical_id, digest
 from ..errors import field_error
-from ..text import canonical_id, digest
 
 
 class Whose(Struct, frozen=True, kw_only=True):

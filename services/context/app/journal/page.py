@@ -21,13 +21,12 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..text import digest
-from .entries import Block, Call, Entry, Memory, decoded, encoded
+from ..base.text import digest
+from .entries import Block, Entry, Memory, PastCall, decoded, encoded
 from .exchanges import Answer, Question, Update
 from .owners import Whose, key_of
 
 _TURNS_BACK = (0, 1, 2, 4, 8, 16)  # in case the calls in between did not reach us
-_WHEN = attrgetter("time")
 
 
 class Turn(Struct, frozen=True):
@@ -51,13 +50,13 @@ class Past(Struct, frozen=True, kw_only=True):
 
     is_kept: bool = True
     """Whether the journal was read, and so will have this call too."""
-    last: Call | None = None
+    last: PastCall | None = None
     """The one to compare this with: the same call, or else the one before it."""
-    newest: Call | None = None
+    newest: PastCall | None = None
     """Failing that, one that was perhaps this conversation's, before its client rewrote it."""
     is_new: bool = False
     """Whether nothing shows that its conversation has been here before."""
-    previous: Call | None = None
+    previous: PastCall | None = None
     """The one that got this call's newest answer."""
     blocks: Sequence[Block] = ()
     chosen: Sequence[Memory] | None = None
@@ -110,44 +109,56 @@ class Page:
         return past
 
     def _past(self) -> Past:
-        answer, position = self._answer, self._position
+        """A first step that has come before goes on from the turn before, as it did then."""
+        position, turn = self._position, len(self._position.turns) - 1
         found = (next(filter(None, map(self._entry, keys)), None) for keys in self._keys.values())
-        entries, turn = filter(None, found), len(position.turns) - 1
+        entries = filter(None, found)
         if not (nearest := next(entries, None)):
-            return Past(is_new=True, was_edited=bool(answer.forgotten))
+            return Past(is_new=True, was_edited=bool(self._answer.forgotten))
         is_repeat = nearest.turn == turn and not position.turns[turn].answers
         base = next(entries, nearest) if is_repeat else nearest
+        past = self._calls_in(nearest, base)
+        if is_repeat and nearest.setup == position.setup:
+            past = replace(past, tried=nearest.chosen or ())
+        if not (self._can_use(base) and base.fixed == self._fixed):
+            return past
+        if is_repeat:
+            return replace(past, blocks=[block for block in base.blocks if block.turn < turn])
+        return replace(past, blocks=base.blocks, chosen=base.chosen if base.turn == turn else None)
+
+    def _calls_in(self, nearest: Entry, base: Entry) -> Past:
+        answers = self._position.answers
         calls = [call for one in (nearest, base) for call in (one.last, one.before) if call]
-        calls = [call for call in calls if call.answers < position.answers]
+        calls = [call for call in calls if call.answers < answers]
         earlier = max(calls, key=attrgetter("answers", "time"), default=None)
-        was_sent = (self._is_observed or not base.is_observed) and base.fixed == self._fixed
-        if earlier and earlier.time < answer.failed_at:  # it may have been retried unrecorded
+        if earlier and earlier.time < self._answer.failed_at:  # a retry may have gone unrecorded
             earlier = replace(earlier, has_rival=True)
-        was_edited = earlier.is_edited if earlier else nearest.was_edited and position.answers > 0
-        previous = earlier if earlier and earlier.answers == position.answers - 1 else None
-        is_same = nearest.setup == position.setup
-        again = is_same and (nearest.turn, nearest.last.answers) == (turn, position.answers)
-        last = max(
-            filter(None, [previous, nearest.last if again else None]), key=_WHEN, default=None
-        )
+        previous = earlier if earlier and earlier.answers == answers - 1 else None
+        same = nearest.last if self._is_own(nearest) else None
+        last = max(filter(None, [previous, same]), key=attrgetter("time"), default=None)
         known = last or earlier
-        is_real = self._is_observed or not nearest.is_observed
         return Past(
-            cold=known.cold if known and is_real else (),
             last=last,
-            is_new=not position.answers,
             previous=previous,
-            blocks=[one for one in base.blocks if was_sent and one.turn < turn + (not is_repeat)],
-            chosen=base.chosen if was_sent and base.turn == turn and not is_repeat else None,
-            tried=nearest.chosen or () if is_repeat and is_same else (),
-            was_edited=was_edited,
+            is_new=not answers,
+            cold=known.cold if known and self._can_use(nearest) else (),
+            was_edited=earlier.is_edited if earlier else nearest.was_edited and answers > 0,
             last_change=earlier.last_change if earlier else 0,
         )
+
+    def _is_own(self, entry: Entry) -> bool:
+        """Whether it is that of this very call, from an earlier try."""
+        own = self._position.setup, len(self._position.turns) - 1, self._position.answers
+        return (entry.setup, entry.turn, entry.last.answers) == own
+
+    def _can_use(self, entry: Entry) -> bool:
+        """An observed call's edits were never sent."""
+        return self._is_observed or not entry.is_observed
 
     def write(
         self,
         past: Past,
-        call: Call,
+        call: PastCall,
         blocks: Sequence[Block],
         chosen: Sequence[Memory] | None,
         *,
@@ -158,10 +169,7 @@ class Page:
         # Only a turn's second step looks for its first step's entry before its own.
         own = -1 if position.turns[-1].answers == 1 else 0
         key = self._keys[len(position.turns) - 1][own]
-        if (other := self._entry(key)) and (other.setup, other.last.answers) == (
-            position.setup,
-            call.answers,
-        ):
+        if (other := self._entry(key)) and self._is_own(other):
             differs = other.last.digests.get("sent") != call.digests["sent"]
             call = replace(call, has_rival=differs or other.last.has_rival)
         entry = Entry(
@@ -180,7 +188,7 @@ class Page:
             values[self._newest_key] = encoded(Entry(setup=position.setup, turn=0, last=call))
         if self._search_keys and chosen is not None and not is_aside:
             search = Entry(
-                setup=position.setup, turn=0, last=Call(answers=0, time=0), chosen=chosen
+                setup=position.setup, turn=0, last=PastCall(answers=0, time=0), chosen=chosen
             )
             values |= self._put(self._search_keys[own], search)
         return Update(self._owners, values, self._answer.forgotten)

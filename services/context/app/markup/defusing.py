@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..messages import ROLES
+from ..base.messages import ROLES
 from .control_tokens import BARRED_TOKEN, escape_matches
 
 _STRUCTURAL_BRACKET = re.compile(f"<(?=(?i:/?ibex_memory)|(?:start|end)_of_turn>|{BARRED_TOKEN})")

@@ -7,9 +7,9 @@ import re
 import secrets
 from collections.abc import Sequence
 
+from ..base.text import canonical
 from ..errors import field_error
 from ..memories import ScoredMemory
-from ..text import canonical
 from .control_tokens import ControlTokens
 
 DEFAULT_NONCE_BYTES = 16

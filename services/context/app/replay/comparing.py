@@ -7,15 +7,15 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from ..apis.body import decode_again
+from ..base.cache import Cache, TenantCache
 from ..billing import Billing
-from ..cache import Cache, TenantCache
 from ..chat.prepare import ChatPreparer
 from ..tokens.prices import Prices
 from .estimating import Shortfall, with_edits
 from .figures import Charge, Comparison
 from .needs import needs_of
 from .prompt_cache import PromptCache
-from .recordings import Prepared, Recording, Request, requests_up_to
+from .recordings import Recording, Request, Variant, requests_up_to
 from .trials import Trial, Trials
 
 _FILLER, _LONGEST_PROMPT = " the", 1_000_000  # tokens
@@ -47,7 +47,7 @@ class Replayer:
             needs = needs_of(recording.api, request.answer).within(request.items)
             for each, prompt_cache, result in runs:
                 prepared = next(each)
-                frame, items, edits, skipped = prepared or Prepared(request.frame, request.items)
+                frame, items, edits, skipped = prepared or Variant(request.frame, request.items)
                 after = prompt_cache.send_parts(frame, items, request.model)
                 if number < 0:
                     continue

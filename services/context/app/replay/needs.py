@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ..apis.api import Api
 from ..apis.body import decode_again, encode
+from ..apis.identifiers import identifiers_in
 from ..apis.parts import Text, find
-from ..identifiers import identifiers_in
 
 _OLD_TEXT = re.compile(r"old_?(str|string|text)", re.IGNORECASE)
 _PATCH = "*** Update File:"

@@ -50,7 +50,7 @@ class Request(Struct, kw_only=True):
         return self.reported.input if self.reported else None
 
 
-class Prepared(NamedTuple):
+class Variant(NamedTuple):
     """A request as a trial would send it."""
 
     frame: bytes

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from ..apis.body import decode_again, encode
-from ..cache import TenantCache
+from ..base.cache import TenantCache
 from ..chat.breakpoints import Breakpoints, cache_lifetime
 from ..chat.changes import Changes
 from ..chat.clearing import Clearer
@@ -22,7 +22,7 @@ from ..chat.thinking import Thinking
 from ..chat.values import PrepareRequest
 from ..journal.page import NO_PAST
 from ..tokens.models import ModelTable
-from .recordings import Prepared, Recording, Request, shared_start
+from .recordings import Recording, Request, Variant, shared_start
 
 
 class Stretch:
@@ -58,7 +58,7 @@ class Stretch:
     def fits(self) -> bool:
         return self._chat.budget.left(self._chat.conversation) >= 0
 
-    def prepared(self, options: PrepareOptions) -> Iterator[Prepared]:
+    def prepared(self, options: PrepareOptions) -> Iterator[Variant]:
         chat, conversation = self._chat, self._chat.conversation
         directive, cold = inject_directive(conversation, {}), list(self._cold.values())
         fitting = Fitting(
@@ -87,7 +87,7 @@ class Stretch:
             is_waiting = self._first_thought < size < min(self._cold, default=size + 1)
             is_off = conversation.layout.clears_results or is_waiting
             sent = list(filter(None, sent)) if thoughtless else sent
-            yield Prepared(request.frame, sent, {"cleared": len(cleared)}, skipped_clearing=is_off)
+            yield Variant(request.frame, sent, {"cleared": len(cleared)}, skipped_clearing=is_off)
 
     def _free_moments(self, before: "Stretch | None") -> Iterator[tuple[int, int]]:
         """The size and the number of each request that the journal would have found one at."""

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, tee
 
-from ..cache import TenantCache
+from ..base.cache import TenantCache
 from ..chat.options import PrepareOptions, refuses_overflow
 from ..chat.prepare import ChatPreparer
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason, WarningName
 from ..journal.in_memory import MemoryJournal
 from ..journal.owners import Whose
-from .recordings import Prepared, Recording, Request, split
+from .recordings import Recording, Request, Variant, split
 from .retracing import Stretch, stretches_of
 
 Trial = PrepareOptions | Callable[[bytes], bytes]
@@ -37,16 +37,16 @@ class Trials:
         self._preparer, self._recording, self._requests = preparer, recording, requests
         self._cache = cache
 
-    def run(self, trials: Sequence[Trial]) -> list[Iterator[Prepared | None]]:
+    def run(self, trials: Sequence[Trial]) -> list[Iterator[Variant | None]]:
         """For each trial, each request in turn. None is for one that can't be made to fit."""
         quick = [number for number, trial in enumerate(trials) if self._only_clears(trial)]
         shared = dict(zip(quick, tee(self._stretches(), len(quick)), strict=True))
         return [self._run(trial, shared.get(number)) for number, trial in enumerate(trials)]
 
-    def _run(self, trial: Trial, stretches: Iterator[Stretch] | None) -> Iterator[Prepared | None]:
+    def _run(self, trial: Trial, stretches: Iterator[Stretch] | None) -> Iterator[Variant | None]:
         if callable(trial):
             api, bodies = self._recording.api, map(self._recording.body, self._requests)
-            return (Prepared(*split(api, trial(body), "")) for body in bodies)
+            return (Variant(*split(api, trial(body), "")) for body in bodies)
         if stretches:
             return chain.from_iterable(one.prepared(trial) for one in stretches)
         journal = MemoryJournal()
@@ -63,7 +63,7 @@ class Trials:
 
     def _in_full(
         self, trial: PrepareOptions, request: Request, journal: MemoryJournal
-    ) -> Prepared | None:
+    ) -> Variant | None:
         options, api = trial | {"model": request.model}, self._recording.api
         if request.usage and not options.get("max_input_tokens"):
             options["on_overflow"] = "refuse"  # the provider took it, so its window is no limit
@@ -82,4 +82,4 @@ class Trials:
             return None
         edits = Counter[str](edit.action for edit in done.edits)
         skipped = WarningName.CLEARING_SKIPPED in done.warnings
-        return Prepared(*split(api, done.body, request.model), edits, skipped)
+        return Variant(*split(api, done.body, request.model), edits, skipped)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import SecretStr
 
+from ..base.protocol import TOKEN_KEY
 from ..errors import Reason, field_error
-from ..protocol import TOKEN_KEY
 
 
 class TokenCheck:

@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 from grpc_health.v1 import health, health_pb2
 
-from ..protocol import SERVICE
+from ..base.protocol import SERVICE
 
 
 class Health(health.aio.HealthServicer):

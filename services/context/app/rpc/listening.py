@@ -8,8 +8,8 @@ from dataclasses import replace
 import grpc
 from prometheus_client import CollectorRegistry, start_http_server
 
+from ..base.limits import PREFIX
 from ..errors import CommandError
-from ..limits import PREFIX
 from ..settings import Settings
 from ..settings.addresses import Address
 from .tls import server_credentials

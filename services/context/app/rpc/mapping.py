@@ -11,6 +11,8 @@ from msgspec import structs
 from ibex.context.v1 import context_pb2 as pb
 
 from ..assembly import AssembledContext, AssembleRequest
+from ..base.messages import ContentPart, Message, MessageEdit, ToolCall
+from ..base.text import canonical
 from ..billing.receipts import read_receipt
 from ..billing.usage import read_usage
 from ..chat.options import PrepareOptions
@@ -19,12 +21,10 @@ from ..errors import field_error
 from ..injection import Injection, InjectRequest, Splice
 from ..journal.owners import owners_to_forget
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
-from ..messages import ContentPart, Message, MessageEdit, ToolCall
 from ..service.calls import Codec, Envelope, ForgetRequest, Job, Parcel, UsageReports
 from ..service.job_settings import JobSettings
 from ..sources.lookups import Lookup, LookupOptions
-from ..telemetry.record import Ids, Sizes
-from ..text import canonical
+from ..telemetry.record import Counts, Ids
 from .wire import decode
 
 _INT32_MAX = 2**31 - 1  # a million images would cost more
@@ -46,7 +46,7 @@ class AssembleCodec:
                 session_id=request.session_id,
                 directive_version_id=request.directive_version_id,
             ),
-            counts=Sizes(
+            counts=Counts(
                 messages=len(request.recent_messages),
                 memories=len(request.memories),
                 tool_schemas=len(request.tool_schemas),
@@ -102,7 +102,7 @@ class InjectCodec:
     def __init__(self, payload: bytes, settings: JobSettings) -> None:
         request = self._request = decode(pb.InjectDirectiveRequest, payload, settings.limits)
         self.envelope = Envelope(
-            ids=Ids(request_id=request.request_id), counts=Sizes(messages=len(request.messages))
+            ids=Ids(request_id=request.request_id), counts=Counts(messages=len(request.messages))
         )
 
     def request(self) -> InjectRequest:
@@ -140,7 +140,7 @@ class PrepareCodec:
                 directive_version_id=request.directive_version_id,
                 team=request.team,
             ),
-            counts=Sizes(memories=len(request.memories)),
+            counts=Counts(memories=len(request.memories)),
             principal=_read_principal(request),
             lookups=read_lookup_options(request),
         )
@@ -195,7 +195,7 @@ class DirectiveOnlyCodec(GatewayCodec):
 
     def __init__(self, payload: Parcel, settings: JobSettings) -> None:
         super().__init__(payload, settings)
-        self.envelope = replace(self.envelope, counts=Sizes(), directive_only=True)
+        self.envelope = replace(self.envelope, counts=Counts(), directive_only=True)
 
     def reply(self, result: Any, job: Job) -> Parcel:
         reply = pb.PrepareChatResponse(
@@ -210,7 +210,7 @@ class ForgetCodec:
     def __init__(self, payload: bytes, settings: JobSettings) -> None:
         request = self._request = decode(pb.ForgetRequest, payload, settings.limits)
         ids = Ids(org_id=request.org_id, agent_id=request.agent_id)
-        self.envelope = Envelope(ids=ids, counts=Sizes())
+        self.envelope = Envelope(ids=ids, counts=Counts())
 
     def request(self) -> ForgetRequest:
         request = self._request
@@ -223,7 +223,7 @@ class ForgetCodec:
 class UsageCodec:
     def __init__(self, payload: bytes, settings: JobSettings) -> None:
         self._request = decode(pb.ReportUsageRequest, payload, settings.limits)
-        self.envelope = Envelope(ids=Ids(), counts=Sizes())
+        self.envelope = Envelope(ids=Ids(), counts=Counts())
 
     def request(self) -> UsageReports:
         receipt, text = read_receipt(self._request.receipt), self._request.usage

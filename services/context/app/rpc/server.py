@@ -12,7 +12,7 @@ import uvloop
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from ..protocol import SERVICE
+from ..base.protocol import SERVICE
 from ..service.admission import Admission
 from ..service.allocator import unmap_large_blocks_when_freed
 from ..service.job_settings import JobSettings
@@ -24,10 +24,10 @@ from ..sources.stores import open_stores
 from ..telemetry.logs import LineWriter, configure_logging, log
 from ..telemetry.metrics import Metrics
 from ..telemetry.reporting import Reporter
-from .calls import Calls
 from .envoy import processor
 from .envoy.reloading import RoutesFile
 from .health import Health
+from .intake import Intake
 from .listening import export_metrics, listen
 from .mapping import CODECS
 from .servicer import METHODS, STATUSES, Servicer
@@ -72,7 +72,7 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
         if isinstance(stores.journal, OwnJournal):
             workers.ask_journal = stores.journal.store.read
         service = Service(admission, stores, for_jobs.limits)
-        calls = Calls(service, settings, reporter)
+        calls = Intake(service, settings, reporter)
         if routes:
             server.add_generic_rpc_handlers([processor.Processor(service, calls, routes)])
         server.add_generic_rpc_handlers([Servicer(service, calls)])
@@ -113,7 +113,7 @@ def _watch(file: RoutesFile, metrics: Metrics) -> asyncio.Task[None]:
     return asyncio.create_task(file.watch(report))
 
 
-async def _finish_calls(server: grpc.aio.Server, calls: Calls) -> None:
+async def _finish_calls(server: grpc.aio.Server, calls: Intake) -> None:
     """gRPC's own shutdown ends the calls that it has queued as CANCELLED, which no client retries.
 
     When the sockets close instead, they end as UNAVAILABLE. So it is used only when a slow call

@@ -6,11 +6,11 @@ from typing import Any
 
 import grpc
 
+from ..base.protocol import SERVICE
 from ..errors import ContextError
-from ..protocol import SERVICE
 from ..service.service import Service
 from ..telemetry.record import CallRecord
-from .calls import Calls, Context
+from .intake import Context, Intake
 from .mapping import CODECS, JOURNAL_FAILED
 from .status import CODES, refuse
 from .wire import malformed
@@ -32,7 +32,7 @@ _CANCELLATION_SECONDS = 0.05
 class Servicer(grpc.GenericRpcHandler):
     """Takes every method that is not open, so that an undeclared one also checks the token."""
 
-    def __init__(self, service: Service, calls: Calls) -> None:
+    def __init__(self, service: Service, calls: Intake) -> None:
         self._service, self._calls = service, calls
         self._unknown = self._handler("unknown")
         self._handlers = {f"/{SERVICE}/{method}": self._handler(method) for method in CODECS}

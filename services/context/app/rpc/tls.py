@@ -5,8 +5,8 @@ from pathlib import Path
 
 import grpc
 
+from ..base.limits import PREFIX
 from ..errors import CommandError
-from ..limits import PREFIX
 from ..settings import Settings
 from ..telemetry.logs import log
 

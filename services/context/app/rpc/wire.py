@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
+from ..base.limits import Limits
 from ..errors import ContextError, Reason, field_error
-from ..limits import Limits
 
 M = TypeVar("M", bound=Message)
 

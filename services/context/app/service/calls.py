@@ -16,7 +16,7 @@ from ..errors import ContextError
 from ..injection import InjectRequest
 from ..journal.exchanges import Answer, Question, Update
 from ..sources.lookups import Lookup, LookupKeys, LookupOptions, Source
-from ..telemetry.record import CallRecord, Facts, Ids, Sizes
+from ..telemetry.record import CallRecord, Counts, Facts, Ids
 from .job_settings import JobSettings
 
 
@@ -41,7 +41,7 @@ class Envelope:
     """The small fields of a request: enough to check it and to start its lookups."""
 
     ids: Ids
-    counts: Sizes
+    counts: Counts
     messages_path: str = "messages"
     principal: Ids | None = None
     """Whom the caller authenticated."""

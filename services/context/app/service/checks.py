@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from ..assembly import AssembleRequest
+from ..base.limits import Limits
+from ..base.messages import Message
 from ..errors import Reason, field_error
-from ..limits import Limits
-from ..messages import Message
 from .calls import Envelope
 
 _LONGEST_USER_ID = 256

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
+from ..base.limits import PREFIX, Limits
 from ..errors import CommandError
-from ..limits import PREFIX, Limits
 from ..tokens.models import ModelTable
 from ..tokens.models_file import OperatorEntry, read_models_file
 

@@ -9,8 +9,9 @@ from typing import Any
 from msgspec import structs
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
+from ..base.cache import Cache, TenantCache
+from ..base.text import canonical_id, is_blank, is_id
 from ..billing.receipts import bill
-from ..cache import Cache, TenantCache
 from ..chat.directive_only import add_directive_only, read_uncounted
 from ..chat.prepare import ChatPreparer
 from ..chat.reading import Chat, page_of
@@ -23,7 +24,6 @@ from ..journal.page import NO_PAST
 from ..markup.memory_tags import NonceKey
 from ..sources.lookups import LookupResult, combine
 from ..telemetry.record import BudgetFacts, ChatFacts, Facts, Ids, InjectionFacts, describe_failure
-from ..text import canonical_id, is_blank, is_id
 from ..tokens.families import family_of
 from .calls import AskJournal, Codec, Envelope, ForgetRequest, Job, JobResult, UsageReports
 from .checks import check_envelope, check_parts, check_text

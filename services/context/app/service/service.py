@@ -7,9 +7,9 @@ from copy import copy
 from dataclasses import replace
 from typing import TypeVar, cast
 
+from ..base.limits import Limits
 from ..errors import ContextError
 from ..journal.exchanges import Question, Update
-from ..limits import Limits
 from ..sources.journals import SharedJournal
 from ..sources.lookups import LookupKeys, Source
 from ..sources.stores import Stores

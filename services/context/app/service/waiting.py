@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from ..base.limits import seconds_for
 from ..errors import ContextError, Reason
-from ..limits import seconds_for
 from .calls import Call
 
 WAIT_SHARE = 0.4  # of the time that the call has left

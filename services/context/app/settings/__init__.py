@@ -20,9 +20,9 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ..assembly import DEFAULT_MEMORY_SHARE
+from ..base.limits import PREFIX
 from ..errors import CommandError
 from ..journal.in_memory import DEFAULT_HOURS
-from ..limits import PREFIX
 from ..markup.memory_tags import DEFAULT_NONCE_BYTES, MAX_NONCE_BYTES
 from .addresses import Address
 from .types import (

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
 from pydantic_settings import NoDecode
 
-from ..protocol import fits_in_a_header
-from ..text import canonical
+from ..base.protocol import fits_in_a_header
+from ..base.text import canonical
 from ..tokens.tokenizers import ENCODINGS
 from .addresses import Address
 

@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..base.text import UUID, canonical_id, is_blank
 from ..errors import field_error
 from ..memories import StoredMemory
-from ..text import UUID, canonical_id, is_blank
 
 Source = Literal["directive", "hot_memories", "cold_memories", "memory_search", "journal"]
 Outcome = Literal["ok", "timeout", "error", "bad_reply", "miss", "wrong_version"]

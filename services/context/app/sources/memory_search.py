@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from ..base.text import canonical_id
 from ..memories import StoredMemory
-from ..text import canonical_id
 from .http_store import MAX_QUERY_CHARACTERS, HttpStore, Text, memories_in
 from .lookups import LookupKeys, LookupResult
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING
 
+from ..base.limits import PREFIX
 from ..errors import CommandError, ContextError, FinalError, Reason
-from ..limits import PREFIX
 from ..settings import Settings
 from .journals import Journal, OwnJournal, SharedJournal
 from .lookups import Lookup, LookupKeys, LookupResult, Source, StoreError

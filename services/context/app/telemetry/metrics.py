@@ -13,9 +13,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
+from ..base.messages import Action
 from ..billing.receipts import Billed
 from ..errors import Reason, WarningName
-from ..messages import Action
 from ..sources.lookups import Outcome, Source
 from ..tokens.families import FAMILY_NAMES
 from .record import BudgetFacts, CallRecord, DirectiveFate

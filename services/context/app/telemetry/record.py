@@ -10,10 +10,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from ..base.protocol import SERVICE
+from ..base.text import as_id, directive_digest, is_blank, is_id
 from ..billing.receipts import Billed
-from ..protocol import SERVICE
 from ..sources.lookups import Lookup
-from ..text import as_id, directive_digest, is_blank, is_id
 
 DirectiveFate = Literal["present", "absent", "none"]
 """Whether the model will read it, or else there is none to add."""
@@ -32,7 +32,7 @@ class Ids(Struct):
     directive_version_id: str = ""
 
 
-class Sizes(Struct):
+class Counts(Struct):
     """How much was sent. None is for what the RPC doesn't take."""
 
     messages: int | None = None
@@ -79,7 +79,7 @@ class Facts(Struct):
     """What a worker learns of a call. What the call never reached stays None."""
 
     ids: dict[str, str] = {}
-    counts: Sizes | None = None
+    counts: Counts | None = None
     budget: BudgetFacts | None = None
     injection: InjectionFacts | None = None
     chat: ChatFacts | None = None

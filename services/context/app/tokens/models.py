@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil
 
+from ..base.text import is_blank
 from ..markup.control_tokens import NO_CONTROL_TOKENS, ControlTokens
-from ..text import is_blank
 from . import names, table
 from .families import ALL_DELIMITERS, SEPARATE_MODELS, Family, family_of
 from .models_file import OperatorEntry

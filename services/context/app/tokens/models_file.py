@@ -7,7 +7,7 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from ..text import canonical, read_utf8
+from ..base.text import canonical, read_utf8
 from .prices import Prices, Tier
 from .tokenizers import ENCODINGS, TokenizerFile
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from ..text import canonical
+from ..base.text import canonical
 
 _LONGEST_NAME, _LONGEST_ENCODED = 256, 2048  # these bound the search
 _PROVIDER = re.compile(r"(?:.*/)?(?:ft:|(?:[a-z][a-z-]*\.)+)?")  # openai/, ft:, us-gov.anthropic.

@@ -13,7 +13,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..messages import Role
+from ..base.messages import Role
 
 _LONGEST_SORTED = 2000  # characters
 

@@ -46,7 +46,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from ..messages import Action
+from ..base.messages import Action
 from .outlines import CallOutline, Kind, Outline, ResultOutline, steps_of, task_of
 from .payback import CacheCosts, Payback
 from .room import NO_LIMIT, UNLIMITED, Room

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from ibex_context.apis import shortening
-from ibex_context.cache import Cache, TenantCache
+from ibex_context.base.cache import Cache, TenantCache
 from ibex_context.chat.prepare import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey

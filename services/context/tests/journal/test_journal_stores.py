@@ -8,7 +8,7 @@ from inspect import isawaitable
 import pytest
 
 from ibex_context import ScoredMemory
-from ibex_context.journal.entries import Block, Call, Entry, decoded, encoded
+from ibex_context.journal.entries import Block, Entry, PastCall, decoded, encoded
 from ibex_context.journal.exchanges import Question, Update
 from ibex_context.journal.in_memory import MemoryJournal
 from ibex_context.journal.in_redis import RedisJournal
@@ -106,7 +106,7 @@ def test_format_1_is_read_and_is_found_under_the_same_key(library, monkeypatch):
         "e4723c48c5419a79fd8957832a3cc1fde5bed8754cc7"
     )
     memory = ("m1", "Likes tea.", "factual", 0.5)
-    call = Call(answers=1, time=2.0, digests={"tools": b"t"}, is_edited=True, last_change=1)
+    call = PastCall(answers=1, time=2.0, digests={"tools": b"t"}, is_edited=True, last_change=1)
     entry = Entry(setup=b"s", turn=0, last=call, blocks=[Block(0, "N", [memory])], chosen=[memory])
     assert decoded(stored) == entry == decoded(encoded(entry))
 

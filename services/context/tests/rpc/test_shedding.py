@@ -19,16 +19,16 @@ pytestmark = pytest.mark.slow
 # A call with a `gate` header stops the event loop until that file exists.
 GATED_LOOP = """
 import pathlib, time
-from ibex_context.rpc import calls
+from ibex_context.rpc import intake
 
-def read_metadata(context, record, original=calls._read_metadata):
+def read_metadata(context, record, original=intake._read_metadata):
     if gate := dict(context.invocation_metadata()).get("gate"):
         pathlib.Path(gate).with_suffix(".reached").touch()
         while not pathlib.Path(gate).exists():
             time.sleep(0.01)
     return original(context, record)
 
-calls._read_metadata = read_metadata
+intake._read_metadata = read_metadata
 """
 
 

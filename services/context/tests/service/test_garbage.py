@@ -7,7 +7,7 @@ import random
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
-from ibex_context.cache import Cache
+from ibex_context.base.cache import Cache
 from ibex_context.rpc.mapping import AssembleCodec, PrepareCodec
 from ibex_context.service.calls import Job
 from ibex_context.service.job_settings import JobSettings

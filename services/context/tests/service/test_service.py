@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
-from ibex_context.limits import NO_LIMITS
+from ibex_context.base.limits import NO_LIMITS
 from ibex_context.rpc.mapping import AssembleCodec
 from ibex_context.service.calls import Call
 from ibex_context.service.job_settings import JobSettings

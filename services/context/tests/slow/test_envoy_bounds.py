@@ -12,7 +12,7 @@ from http.client import HTTPConnection
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
-from ibex_context.protocol import TOKEN_KEY
+from ibex_context.base.protocol import TOKEN_KEY
 from tests.support.envoy import BRIEF, MODES, TOKEN, as_the_providers, envoy
 from tests.support.http_server import HttpServer, post
 from tests.support.servers import PATIENCE, Server, free_port, refusal, scrape, wait_for

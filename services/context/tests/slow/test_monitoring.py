@@ -27,12 +27,12 @@ FAULTS = """
 from ibex_context.chat import prepare
 from ibex_context.service.waiting import overloaded
 
-def attempt(self, chat, request, *args, original=prepare.ChatPreparer._attempt):
+def attempt(self, chat, request, *args, original=prepare.ChatPreparer.finish):
     if b"break" in request.body or b"crowd" in request.body:
         raise RuntimeError if b"break" in request.body else overloaded("planted")
     return original(self, chat, request, *args)
 
-prepare.ChatPreparer._attempt = attempt
+prepare.ChatPreparer.finish = attempt
 """
 
 

@@ -24,6 +24,7 @@ from msgspec import structs
 
 from ...apis import APIS
 from ...apis.body import Json, encode
+from ...base.protocol import CREDENTIAL_KEY, VIA_KEY
 from ...chat.values import PreparedChat, Via
 from ...client import TLS
 from ...client.gateways import GatewayClient
@@ -33,7 +34,6 @@ from ...gateway.outcomes import Refused
 from ...gateway.paths import chat_path, is_harmless
 from ...gateway.sessions import session_in
 from ...memories import ScoredMemory
-from ...protocol import CREDENTIAL_KEY, VIA_KEY
 from .call_types import API_OF_CALL, BY_PATH, COMPACT, HARMLESS, RAW
 from .overrides import check_request
 from .requests import RECEIPT, ProxyRequest, log

@@ -19,7 +19,7 @@ from ...errors import ContextError
 from ...gateway.compression import as_far_as_it_goes
 from ...service.calls import Envelope, Job, Parcel, UsageReports
 from ...service.job_settings import JobSettings
-from ...telemetry.record import Ids, Sizes
+from ...telemetry.record import Counts, Ids
 from ..wire import decode
 
 NAMESPACE = "ibex.context"
@@ -28,7 +28,7 @@ NAMESPACE = "ibex.context"
 class AccessLogCodec:
     def __init__(self, payload: Parcel, settings: JobSettings) -> None:
         self._batch = decode(envoy.StreamAccessLogsMessage, payload.body, settings.limits)
-        self.envelope = Envelope(ids=Ids(), counts=Sizes())
+        self.envelope = Envelope(ids=Ids(), counts=Counts())
 
     def request(self) -> UsageReports:
         reports = []

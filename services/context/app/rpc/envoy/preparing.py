@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ...base.limits import seconds_for
+from ...base.text import is_blank
 from ...chat.directive_only import add_directive_only
 from ...errors import ContextError, Reason
 from ...gateway.counting import request_to_count
@@ -26,14 +28,12 @@ from ...gateway.outcomes import (
     response_headers,
 )
 from ...gateway.paths import ChatPath
-from ...limits import seconds_for
 from ...service.calls import Call, Codec, Parcel
 from ...service.service import Service
 from ...service.waiting import overloaded
 from ...sources.lookups import combine
 from ...telemetry.logs import log
-from ...text import is_blank
-from ..calls import note_failure
+from ..intake import note_failure
 from ..mapping import DirectiveOnlyCodec, GatewayCodec, read_lookup_options, read_prepare_request
 from .routes import Route
 

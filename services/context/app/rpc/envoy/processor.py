@@ -14,6 +14,8 @@ import grpc
 
 from ibex.extproc.v1 import ext_proc_pb2 as envoy
 
+from ...base.limits import seconds_for
+from ...base.text import as_id
 from ...chat.values import Via
 from ...errors import ContextError
 from ...gateway.compression import ENCODINGS, decompressed
@@ -21,13 +23,11 @@ from ...gateway.counting import counts_tokens
 from ...gateway.outcomes import Refused, refusal_for
 from ...gateway.paths import ChatPath, chat_path, is_harmless
 from ...gateway.sessions import session_in
-from ...limits import seconds_for
 from ...service.calls import Call, Parcel
 from ...service.service import Service
 from ...telemetry.logs import log
 from ...telemetry.record import CallRecord
-from ...text import as_id
-from ..calls import Calls, Context, note_failure
+from ..intake import Context, Intake, note_failure
 from ..status import refuse
 from .access_log import AccessLogCodec
 from .preparing import SECONDS, Preparation
@@ -53,7 +53,7 @@ _Rest = Callable[[], Awaitable[None]]
 
 
 class Processor(grpc.GenericRpcHandler):
-    def __init__(self, service: Service, calls: Calls, file: RoutesFile) -> None:
+    def __init__(self, service: Service, calls: Intake, file: RoutesFile) -> None:
         self._service, self._calls, self._file = service, calls, file
         self._handlers = {
             f"/{SERVICE}/{METHOD}": grpc.stream_stream_rpc_method_handler(

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
+from ...base.limits import PREFIX
 from ...errors import CommandError
-from ...limits import PREFIX
 from ...telemetry.logs import log
 from .routes import Route, find_route, read_routes
 

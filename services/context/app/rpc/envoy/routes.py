@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ...base.text import canonical, is_blank, read_utf8
 from ...chat.options import check_options
 from ...client.requests import prepare_request
 from ...errors import ContextError, field_error
@@ -14,7 +15,6 @@ from ...formatter import ContextFormatter, FormatRequest
 from ...gateway.options import OPTION_TYPES, GatewayOptions
 from ...injection import Mode
 from ...memories import PackedMemories, ScoredMemory
-from ...text import canonical, is_blank, read_utf8
 
 _KINDS = {bool: "true or false", int: "an integer"}
 

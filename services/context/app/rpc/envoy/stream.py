@@ -17,7 +17,7 @@ from ...apis.body import encode
 from ...gateway.compression import ENCODINGS
 from ...gateway.error_formats import error_reply
 from ...gateway.outcomes import Refused, joined
-from ..calls import Context
+from ..intake import Context
 from ..wire import malformed
 from .access_log import NAMESPACE
 

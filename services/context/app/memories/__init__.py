@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from .errors import field_error
+from ..base.text import is_blank
+from ..errors import field_error
 from .packing import pack
-from .text import is_blank
 
 # Scores travel as 32-bit floats. The bound also keeps their sums finite.
 _MAX_SCORE = 3.4028235e38

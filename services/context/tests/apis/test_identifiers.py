@@ -1,6 +1,6 @@
 import pytest
 
-from ibex_context.identifiers import identifiers_in
+from ibex_context.apis.identifiers import identifiers_in
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from .errors import field_error
+from ..errors import field_error
 from .text import canonical
 
 Role = Literal["system", "user", "assistant", "tool"]

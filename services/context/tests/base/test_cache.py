@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ibex.context.v1 import context_pb2 as pb
-from ibex_context.cache import Cache, TenantCache
+from ibex_context.base.cache import Cache, TenantCache
 from ibex_context.chat.prepare import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.client.requests import prepare_request
@@ -147,7 +147,7 @@ def test_an_entry_is_freed_after_an_hour_unused():
 def test_an_idle_server_frees_its_entries_too(tmp_path):
     prelude = f"""
 import pathlib
-from ibex_context import cache
+from ibex_context.base import cache
 
 class Table(dict):
     def __del__(self):

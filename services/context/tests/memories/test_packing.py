@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ibex_context import packing
-from ibex_context.packing import pack
+from ibex_context.memories import packing
+from ibex_context.memories.packing import pack
 
 
 def total(values, chosen):

@@ -11,15 +11,15 @@ from typing import Any
 import grpc
 import msgspec
 
+from ..base.protocol import CREDENTIAL_KEY, TOKEN_KEY, VIA_KEY
+from ..base.text import as_id
 from ..chat.values import Via
 from ..errors import ContextError, Reason
-from ..protocol import CREDENTIAL_KEY, TOKEN_KEY, VIA_KEY
 from ..service.calls import Call
 from ..service.service import Service
 from ..settings import Settings
 from ..telemetry.record import CallRecord, Refusal, describe_failure
 from ..telemetry.reporting import Reporter
-from ..text import as_id
 from .auth import TokenCheck
 from .status import CODES
 
@@ -30,7 +30,7 @@ _CLOCK_SLACK_SECONDS = 0.005  # a caller's own deadline passes a little ahead of
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f-]{2,64}")
 
 
-class Calls:
+class Intake:
     def __init__(self, service: Service, settings: Settings, reporter: Reporter) -> None:
         self._service, self.reporter = service, reporter
         self._check_token = TokenCheck(settings.grpc_service_token)

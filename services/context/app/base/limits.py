@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from .errors import Reason, field_error
+from ..errors import Reason, field_error
 
 PREFIX = "IBEX_CONTEXT_"  # of every setting
 _ANY = 2**62

@@ -1,0 +1,1 @@
+"""Small values and rules that every layer may use."""
