@@ -5,7 +5,7 @@ from itertools import chain
 
 import pytest
 
-from ibex_context import ScoredMemory
+from ibex_context import ContextAssembler, ScoredMemory
 from tests.support.blocks import MEMORIES, exchange, result, say, text, use, words
 from tests.support.claude_state import BINDING_BETA, signature, thinking_kept
 from tests.support.conversations import png, user
@@ -56,6 +56,14 @@ def changing(request):
 def test_memories_that_move_cost_only_the_earlier_turns_thinking(prepare):
     calls = session(prepare, 3, 4, memories=changing)
     assert [kept for _, kept in calls] == [0, 1, 2, 3] * 3
+
+
+def test_memories_that_a_lost_journal_had_cost_only_the_earlier_turns_thinking():
+    def prepare(body, api, **options):
+        return ContextAssembler().prepare(body, api=api, **options | {"nonce": "N"})
+
+    calls = session(prepare, 3, 3, memories=changing, user_id="ana")
+    assert [kept for _, kept in calls] == [0, 1, 2] * 3
 
 
 def new_each_turn(request):
@@ -233,10 +241,19 @@ def test_a_second_conversation_with_the_same_opening_fails_no_call(prepare, user
     assert answered(prepare, first, "a", {"type": kind}, user_id=user_id)[1] == kept
 
 
+STRICT = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "error"}}
+
+
+def test_memories_that_move_fail_no_call_when_two_conversations_open_alike(prepare):
+    messages, _ = answered(prepare, [HI], "a", STRICT)
+    answered(prepare, [HI], "b", STRICT)
+    reply = say("assistant", [messages[1]["content"][0], text("Done.")])
+    assert answered(prepare, [HI, reply, say("user", "Again.")], "c", STRICT)[1] == 0
+
+
 def test_forget_fails_no_call_of_a_client_that_wants_an_error_for_a_mismatch(prepare, library):
-    strict = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "error"}}
-    messages, _ = answered(prepare, [HI], "a", strict, user_id="ana")
+    messages, _ = answered(prepare, [HI], "a", STRICT, user_id="ana")
     messages += [say("assistant", "Done."), say("user", "Again.")]
-    messages, _ = answered(prepare, messages, "b", strict, user_id="ana")
+    messages, _ = answered(prepare, messages, "b", STRICT, user_id="ana")
     library.forget(user_id="ana")
-    assert answered(prepare, messages, "b", strict, user_id="ana")[1] == 0
+    assert answered(prepare, messages, "b", STRICT, user_id="ana")[1] == 0

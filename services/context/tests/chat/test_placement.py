@@ -209,6 +209,14 @@ def test_there_are_never_more_than_four_breakpoints(prepare):
     ) == list("ABCD")
 
 
+def test_the_top_level_breakpoint_is_one_of_the_four(prepare):
+    body = loop(
+        ANTHROPIC, system=[text(name, cache_control=MARK) for name in "ABC"], cache_control=MARK
+    )
+    body["messages"] += [say("assistant", "Done."), say("user", "Again.")]
+    assert list(marked(prepare(body, ANTHROPIC, memories=MEMORIES).body)) == [*"ABC", "top"]
+
+
 @pytest.mark.parametrize(
     ("api", "key", "kind"), [(CHAT, "content", "text"), (RESPONSES, "output", "input_text")]
 )
