@@ -108,4 +108,4 @@ def body_like(original: BodyForm, text: str) -> BodyForm:
         return text
     if isinstance(original, bytes):
         return text.encode()
-    return cast(BodyForm, json.loads(text))
+    return cast(BodyForm, msgspec.json.decode(text))
