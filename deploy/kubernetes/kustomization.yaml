@@ -12,4 +12,4 @@ labels:
 images:
   # Add newName with your registry.
   - name: ibex-context
-    newTag: 0.4.0
+    newTag: 0.5.0

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 
+import ibex_context
+from ibex_context import client
 from ibex_context.apis import APIS
+from ibex_context.billing.receipts import UsageLine
 from ibex_context.client.requests import PrepareFields
 from ibex_context.errors import Reason, WarningName
 from ibex_context.settings import Settings
@@ -80,6 +83,8 @@ def test_the_format_page_shows_the_golden_output():
     [
         ("settings.md", [name.upper() for name in Settings.model_fields]),
         ("api.md", [*Reason, *WarningName, *PrepareFields.__annotations__, *APIS]),
+        ("python.md", [*ibex_context.__all__, *client.__all__]),
+        ("costs.md", UsageLine.__struct_fields__),
         (
             "operations.md",
             [

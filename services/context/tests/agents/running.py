@@ -78,7 +78,7 @@ class Session(NamedTuple):
 def recipes(agent):
     """Its set-up, and then what it needs under a limit, if anything."""
     page = (ROOT / "docs/agents.md").read_text()
-    section = re.search(rf"^### {agent}\n(.*?)^##", page, re.MULTILINE | re.DOTALL)[1]
+    section = re.search(rf"^### {agent}\n(.*?)(?:^##|\Z)", page, re.MULTILINE | re.DOTALL)[1]
     return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
 
 

@@ -1,4 +1,16 @@
-"""What each provider answers with an HTTP 400. It shares no code with the service."""
+"""What each provider answers with an HTTP 400. It shares no code with the service.
+
+Shapes come from the types in the providers' SDKs and botocore, and most rules from the providers'
+documentation. These come only from second-hand reports:
+
+- Gemini needs one response for each call, no text part after a response, and no system instruction
+  with cached content. It reads only a Chat body's last system message.
+- Gemma 3 on Google's API and Mixtral on Converse take no system message.
+- ChatGPT's backend takes no explicit breakpoint.
+- A paused Claude turn must resume with the same settings.
+- Converse needs a user first, calls and results in pairs, no blank text, and on Llama and Mistral
+  no text after a result.
+"""
 
 import json
 import re
