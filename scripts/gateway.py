@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import shutil
 import signal
 import socket
@@ -14,22 +13,25 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ibex_context.settings.addresses import Address
+
 ROOT = Path(__file__).parents[1]
 ENVOY_PORT = 10000
+TOKEN = "IBEX_CONTEXT_GRPC_SERVICE_TOKEN"
 NO_ENVOY = "envoy is not on the PATH: get it from https://www.envoyproxy.io/docs/envoy/latest/start/install"
 
 
 def main() -> None:
     if not shutil.which("envoy"):
         sys.exit(NO_ENVOY)
-    if is_listening(ENVOY_PORT):
-        sys.exit(f"port {ENVOY_PORT} is in use")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     env = {"IBEX_CONTEXT_ROUTES_FILE": str(ROOT / "deploy/envoy/routes.toml")} | os.environ
+    # The server is where `make run` has it, so that `ibex-context forget` finds it.
+    port = Address.parse(env.get("IBEX_CONTEXT_GRPC_ADDR") or "127.0.0.1:9092").port
     env["IBEX_CONTEXT_GRPC_ADDR"] = f"127.0.0.1:{port}"
-    env["IBEX_CONTEXT_GRPC_SERVICE_TOKEN"] = secrets.token_hex()
+    env[TOKEN] = env.get(TOKEN, "").partition(",")[0].strip()  # Envoy can send only one
+    for taken in filter(is_listening, (ENVOY_PORT, port)):
+        sys.exit(f"port {taken} is in use")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with TemporaryDirectory() as folder, ExitStack() as stack:
         (config := Path(folder, "envoy.yaml")).write_text(on_loopback(port))
         commands = {

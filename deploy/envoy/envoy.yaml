@@ -162,11 +162,11 @@ static_resources:
                   - name: envoy.filters.http.ext_proc
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
-                      grpc_service: &context
+                      grpc_service:
                         envoy_grpc: { cluster_name: context }
                         initial_metadata:
-                          - key: x-ibex-context-service-token
-                            value: "%ENVIRONMENT(IBEX_CONTEXT_GRPC_SERVICE_TOKEN)%"
+                          # Names the user, if your own authentication sets this header on every request:
+                          # - { key: x-ibex-context-user-id, value: "%REQ(x-user-id)%" }
                       failure_mode_allow: false # or a failure would send the request without its directive
                       status_on_error: { code: ServiceUnavailable }
                       message_timeout: 85s # ibex-context answers within 12 seconds, and 2 more for each MB
@@ -225,7 +225,10 @@ static_resources:
                         match_if_key_not_found: false
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.access_loggers.grpc.v3.HttpGrpcAccessLogConfig
-                      common_config: { log_name: usage, grpc_service: *context, buffer_flush_interval: 0.25s }
+                      common_config:
+                        log_name: usage
+                        grpc_service: { envoy_grpc: { cluster_name: context } }
+                        buffer_flush_interval: 0.25s
 
   clusters:
     - name: context
@@ -248,6 +251,20 @@ static_resources:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
           explicit_http_config:
             http2_protocol_options: {}
+          http_filters: # The token is added here, since an access log's own metadata can't read a variable.
+            - name: envoy.filters.http.header_mutation
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.header_mutation.v3.HeaderMutation
+                mutations:
+                  request_mutations:
+                    - append:
+                        header:
+                          key: x-ibex-context-service-token
+                          value: "%ENVIRONMENT(IBEX_CONTEXT_GRPC_SERVICE_TOKEN)%"
+                        append_action: OVERWRITE_IF_EXISTS_OR_ADD
+            - name: envoy.filters.http.upstream_codec
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec
       load_assignment:
         cluster_name: context
         endpoints:

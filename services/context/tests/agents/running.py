@@ -12,7 +12,7 @@ from pydoc_data.topics import topics
 from typing import NamedTuple
 
 from tests.agents.scripted import ScriptedProvider
-from tests.support.envoy import SHIPPED, as_the_providers, envoy
+from tests.support.envoy import SHIPPED, TOKEN, as_the_providers, envoy
 from tests.support.servers import ROOT, Server, wait_for
 
 PART_TOKENS, TASK = 4400, "'Read every part.'"
@@ -107,7 +107,9 @@ def run_session(
     (folder / "routes.toml").write_text(routes)
     with (
         as_the_providers(provider_class(window, parts, at_once, prompts, first_calls)) as provider,
-        Server(routes_file=folder / "routes.toml", prelude=prelude) as server,
+        Server(
+            routes_file=folder / "routes.toml", prelude=prelude, grpc_service_token=TOKEN
+        ) as server,
         envoy(folder, server, provider, edit=partial(_with_access_log, folder / "access")) as url,
         (folder / "output").open("w") as output,
     ):

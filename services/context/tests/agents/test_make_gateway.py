@@ -4,15 +4,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.agents.running import recipes
 from tests.support.http_server import post
-from tests.support.servers import PATIENCE, ROOT, environment, is_listening, wait_for
+from tests.support.servers import PATIENCE, ROOT, environment, is_listening, run_cli, wait_for
 
 COMMAND = [sys.executable, ROOT / "scripts/gateway.py"]
 
 
-def test_it_serves_on_loopback_prints_the_recipes_and_stops(tmp_path):
-    env, log = environment() | {"PATH": str(Path(sys.executable).parent)}, tmp_path / "log"
+@pytest.mark.parametrize(
+    "settings", [{}, {"grpc_addr": "127.0.0.1:9192", "grpc_service_token": "old, new"}]
+)
+def test_it_serves_on_loopback_prints_the_recipes_and_stops(tmp_path, settings):
+    env = environment(**settings) | {"PATH": str(Path(sys.executable).parent)}
+    log = tmp_path / "log"
     with (
         log.open("w") as file,
         subprocess.Popen(COMMAND, env=env, stdout=file, stderr=file) as gateway,
@@ -22,6 +28,7 @@ def test_it_serves_on_loopback_prints_the_recipes_and_stops(tmp_path):
             assert recipes("Claude Code")[0] in log.read_text()
             assert post("http://127.0.0.1:10000", "/v1/messages", {"messages": []})[0] == 503
             wait_for(lambda: '"outcome":"prepared"' in log.read_text().replace(" ", ""))
+            assert run_cli("forget", "--user-id", "ana", **settings).returncode == 0
         finally:
             gateway.terminate()
         assert (gateway.wait(PATIENCE), is_listening(10000)) == (0, False)

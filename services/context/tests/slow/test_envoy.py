@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 import socket
 from base64 import b64decode, b64encode
 from contextlib import ExitStack
@@ -23,6 +22,7 @@ from tests.support.envoy import (
     as_the_providers,
     envoy,
     with_a_route_for_the_rest,
+    with_users,
 )
 from tests.support.http_server import post
 from tests.support.provider import Provider
@@ -362,20 +362,15 @@ def test_a_count_passes_the_check_on_thinking_and_is_not_trimmed(shipped, provid
         assert sdk.messages.count_tokens(model=CLAUDE, messages=messages).input_tokens > 2 * WINDOW
 
 
-def with_users(config):
-    given = "- { key: x-ibex-context-user-id, value: '%REQ(x-test-user)%' }"
-    return re.sub(r"( +)- key: x-ibex-context-service-token\n", rf"\1{given}\n\g<0>", config)
-
-
 def test_cached_work_is_shared_only_by_one_user_with_one_credential(provider, server, tmp_path):
     def hits(*headers, query=""):
         post(url, PATH + query, body, [("x-request-id", name := f"cached{next(ids)}"), *headers])
-        return server.logged(request_id=name)["count_cache_misses"] == 0
+        return server.logged(method="Process", request_id=name)["count_cache_misses"] == 0
 
     body, ids = body_of(CHAT, words(500, "secret")), count()
     ana, bo, key = (
-        ("x-test-user", "ana@example.com"),
-        ("x-test-user", "bö".encode()),
+        ("x-user-id", "ana@example.com"),
+        ("x-user-id", "bö".encode()),
         "authorization",
     )
     with envoy(tmp_path, server, provider, edit=with_users) as url:

@@ -9,12 +9,13 @@ from http.client import HTTPConnection
 from itertools import cycle
 from pydoc_data.topics import topics
 
+import grpc
 import pytest
 
 from tests.support.blocks import MARK
 from tests.support.books import BillingProvider, Books
 from tests.support.conversations import Call, Step, body_of
-from tests.support.envoy import MODES, as_the_providers, envoy, with_users
+from tests.support.envoy import MODES, TOKEN, as_the_providers, envoy, with_users
 from tests.support.http_server import HttpServer, post
 from tests.support.litellm_proxy import deployment, litellm
 from tests.support.servers import PATIENCE, Server, run_cli, wait_for
@@ -116,7 +117,7 @@ def gateway(request, tmp_path_factory, store):
     (folder / "routes.toml").write_text(text)
     with (
         as_the_providers(BillingProvider()) as provider,
-        Server(routes_file=folder / "routes.toml", **store) as server,
+        Server(routes_file=folder / "routes.toml", grpc_service_token=TOKEN, **store) as server,
         envoy(folder, server, provider, request.param, edit) as url,
     ):
         yield url, server, provider
@@ -135,8 +136,17 @@ def test_a_stream_with_no_usage_is_counted_as_unreported(gateway):
     assert server.logged(event="no usage", conversation="bare")["team"] == "search"
 
 
+def test_usage_that_comes_with_the_wrong_token_is_not_lost_in_silence(gateway):
+    _, server, _ = gateway
+    with grpc.insecure_channel(server.addr) as channel, pytest.raises(grpc.RpcError):
+        channel.stream_unary("/envoy.service.accesslog.v3.AccessLogService/StreamAccessLogs")(
+            iter([])
+        )
+    assert server.logged(event="some responses' usage was lost")["reason"] == "BAD_TOKEN"
+
+
 def test_through_litellm(tmp_path, store):
-    with BillingProvider() as provider, Server(**store) as server:
+    with BillingProvider() as provider, Server(grpc_service_token=TOKEN, **store) as server:
         models = [deployment(provider, "gpt-5", "openai/gpt-5")]
         models.append(deployment(provider, "claude-sonnet-4-6", "anthropic/claude-sonnet-4-6"))
         handler, auth = (

@@ -36,8 +36,7 @@ def with_a_route_for_the_rest(config):
 
 def with_users(config):
     """As the manual has it, behind an operator's own authentication."""
-    user = '- { key: x-ibex-context-user-id, value: "%REQ(x-user-id)%" }'
-    return config.replace("initial_metadata:\n", f"initial_metadata:\n{' ' * 26}{user}\n")
+    return config.replace("# - { key: x-ibex-context-user-id", "- { key: x-ibex-context-user-id")
 
 
 @contextmanager

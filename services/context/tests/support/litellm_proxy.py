@@ -4,6 +4,7 @@ import json
 import subprocess
 from contextlib import contextmanager
 
+from tests.support.envoy import TOKEN
 from tests.support.servers import ROOT, environment, free_port, is_listening, program, wait_for
 
 DIRECTIVE = "Never restart a node."
@@ -53,6 +54,7 @@ def litellm(
     (folder / "config.yaml").write_text(json.dumps(config))
     (folder / "operators.py").write_text(code)
     ours = {"litellm_directive": DIRECTIVE, "litellm_timeout_seconds": 20}
+    ours["grpc_service_token"] = TOKEN
     env = environment(**ours, grpc_addr=server.addr if server else "") | OFFLINE
     env |= {"ANTHROPIC_API_BASE": provider.url, "ANTHROPIC_API_KEY": "k"}  # for pass-through
     # No garbage collection: LiteLLM's streams set context variables in `__del__`, which can crash

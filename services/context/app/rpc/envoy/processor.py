@@ -53,8 +53,8 @@ _Rest = Callable[[], Awaitable[None]]
 
 
 class Processor(grpc.GenericRpcHandler):
-    def __init__(self, service: Service, calls: Intake, file: RoutesFile) -> None:
-        self._service, self._calls, self._file = service, calls, file
+    def __init__(self, service: Service, intake: Intake, file: RoutesFile) -> None:
+        self._service, self._intake, self._file = service, intake, file
         self._handlers = {
             f"/{SERVICE}/{METHOD}": grpc.stream_stream_rpc_method_handler(
                 self._handle,
@@ -70,14 +70,15 @@ class Processor(grpc.GenericRpcHandler):
     async def _read_access_log(self, _: object, context: Context) -> bytes:
         """The stream lasts for as long as Envoy does, so each batch is a call of its own."""
         try:
-            self._calls.check_token(context)
+            self._intake.check_token(context)
         except ContextError as error:
+            log.warning("some responses' usage was lost", reason=error.reason)
             await refuse(context, error)
         while isinstance(batch := await context.read(), bytes):
             call = Call(CallRecord(METHOD), size=len(batch))
             try:
                 await self._service.work(call, AccessLogCodec, Parcel(b"", batch))
-                self._calls.reporter.add_usage(call.record.facts.billed)
+                self._intake.reporter.add_usage(call.record.facts.billed)
             except ContextError as error:
                 log.warning("some responses' usage was lost", reason=error.reason)
             finally:
@@ -85,10 +86,10 @@ class Processor(grpc.GenericRpcHandler):
         return b""
 
     async def _handle(self, _: object, context: Context) -> None:
-        call = await self._calls.begin(CallRecord(METHOD, service=SERVICE), context)
+        call = await self._intake.begin(CallRecord(METHOD, service=SERVICE), context)
         call.peer = ""
         try:
-            with self._calls.reporting(call, context):
+            with self._intake.reporting(call, context):
                 rest = await self._answer(call, context)
         except ContextError as error:
             await refuse(context, error.with_traceback(None))
@@ -141,7 +142,7 @@ class Processor(grpc.GenericRpcHandler):
             body = await self._read_body(call, stream)
             counted, headers = await preparation.run_for_count(path, body)
             await stream.send_body(counted, headers, is_same=counted == body)
-            return partial(stream.follow, {}, self._calls.closing)
+            return partial(stream.follow, {}, self._intake.closing)
         if stream.header("upgrade") and chat_path(path):  # told so, an agent falls back at once
             raise Refused(HTTPStatus.UPGRADE_REQUIRED, "this gateway takes HTTP, and no WebSocket")
         if _is_read(stream) or is_harmless(path):
@@ -151,7 +152,7 @@ class Processor(grpc.GenericRpcHandler):
             return stream.leave_alone
         chat = chat._replace(is_chatgpts=bool(stream.header("chatgpt-account-id")))
         headers = await self._send_prepared(call, stream, chat, preparation)
-        return partial(stream.follow, headers, self._calls.closing)
+        return partial(stream.follow, headers, self._intake.closing)
 
     async def _send_prepared(
         self, call: Call, stream: Stream, chat: ChatPath, preparation: Preparation
