@@ -1,14 +1,14 @@
 """Keeps what a call has worked out, since its conversation's next call will need most of it again.
 
-It has two generations. New entries go in the young one, and an old one that is used moves there.
-When the young one is full, or half an hour has passed, the old one is dropped and it takes its
-place. So the cache is bounded in bytes, and an entry goes within an hour of its last use.
+It is bounded in bytes. The entry that was used longest ago goes first, and any goes within an hour
+of its last use.
 
 An entry may hold a caller's text, so its key has the tenant in full, and no collision of digests
 can cross tenants. A digest is Python's own 64-bit hash, whose key is random for each worker.
 """
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from hashlib import sha256
 from sys import getsizeof
@@ -22,10 +22,16 @@ T = TypeVar("T")
 
 _MOST_BYTES = 128 * 1024 * 1024
 _LARGEST_SHARE = 1 / 20  # of that, for one entry
-_GENERATION_SECONDS = 1800
-_BYTES_AROUND_AN_ENTRY = 250  # its key, and its place in a table
+_LIFE_SECONDS = 3590  # an idle worker looks every few seconds
+_BYTES_AROUND_AN_ENTRY = 380  # its key, and its place in a table
 
 _Key = tuple[bytes, type, int]
+
+
+class _Entry(Struct, gc=False):
+    value: Any
+    size: int
+    last_used: float
 
 
 class Cache:
@@ -33,29 +39,36 @@ class Cache:
 
     def __init__(self, most_bytes: int = _MOST_BYTES, clock: Callable[[], float] = time.monotonic):
         self._most_bytes, self._clock, self._lock = most_bytes, clock, Lock()
-        self.young, self._old = dict[_Key, Any](), dict[_Key, Any]()
-        self._young_bytes, self._born = 0, clock()
+        self._entries, self._bytes, self._now = OrderedDict[_Key, _Entry](), 0, clock()
 
-    def take_old(self, key: _Key) -> Any:
-        return self._old.pop(key, None)
+    def get(self, key: _Key) -> Any:
+        with self._lock:
+            if (entry := self._entries.get(key)) is None:
+                return None
+            self._entries.move_to_end(key)
+            entry.last_used = self._now
+            return entry.value
 
     def put(self, key: _Key, value: object) -> None:
-        size = _BYTES_AROUND_AN_ENTRY + _size_of(value)
-        if size <= self._most_bytes * _LARGEST_SHARE:
-            with self._lock:
-                if self._young_bytes + size > self._most_bytes // 2:
-                    self._age(self._clock())
-                self.young[key] = value
-                self._young_bytes += size
+        size = _size_of(value)
+        with self._lock:
+            if size <= self._most_bytes * _LARGEST_SHARE and key not in self._entries:
+                self._entries[key] = _Entry(value, size, self._now)
+                self._bytes += size
+            while self._bytes > self._most_bytes:
+                self._remove_oldest()
 
     def expire(self) -> None:
-        """Each call does this too, so only an idle process has to."""
+        """Each call starts with this, so only an idle process has to."""
         with self._lock:
-            while self._clock() >= self._born + _GENERATION_SECONDS:
-                self._age(self._born + _GENERATION_SECONDS)
+            self._now = self._clock()
+            while oldest := next(iter(self._entries.values()), None):
+                if oldest.last_used + _LIFE_SECONDS > self._now:
+                    break
+                self._remove_oldest()
 
-    def _age(self, now: float) -> None:
-        self._old, self.young, self._young_bytes, self._born = self.young, {}, 0, now
+    def _remove_oldest(self) -> None:
+        self._bytes -= self._entries.popitem(last=False)[1].size
 
 
 class TenantCache:
@@ -69,20 +82,18 @@ class TenantCache:
     def find(self, kind: type[T], inputs: tuple[object, ...], work_out: Callable[[], T]) -> T:
         """`inputs` must have all that the result of `work_out` depends on."""
         key = self._tenant, kind, hash(inputs)
-        value: T | None = self._cache.young.get(key)
+        value: T | None = self._cache.get(key)
         if value is None:
-            if (value := self._cache.take_old(key)) is None:
-                self.misses += 1
-                self._cache.put(key, value := work_out())
-                return value
-            self._cache.put(key, value)
-        self.hits += 1
+            self.misses += 1
+            self._cache.put(key, value := work_out())
+        else:
+            self.hits += 1
         return value
 
 
 def _size_of(value: object) -> int:
-    """With all that it holds."""
-    size, pending = 0, [value]
+    """As an entry, with all that it holds."""
+    size, pending = _BYTES_AROUND_AN_ENTRY, [value]
     for one in pending:  # which grows
         size += getsizeof(one)
         if isinstance(one, Struct):

@@ -67,7 +67,7 @@ def test_a_result_that_is_only_priced_leaves_no_text_in_the_cache():
     text, cache = json.dumps(body_of("openai_chat", "Task.", steps)), Cache()
     request = PrepareRequest(api="openai_chat", body=text, options={"clear_above_tokens": 1})
     assert not PREPARER.prepare(request, TenantCache(cache)).changed
-    held = str(list(cache.young.values()))
+    held = str(list(cache._entries.values()))
     assert ("Priced" in held, "hunter" in held) == (True, False)
 
 
@@ -91,6 +91,12 @@ def test_the_least_recently_used_go_first():
         holds(cache, number)
         assert holds(cache, 0)
     assert [holds(cache, number) for number in (999, 900, 1)] == [True, True, False]
+
+
+def test_all_of_its_room_is_used():
+    cache = Cache(1_000_000)
+    rounds = [[holds(cache, n, value="x" * 10_000) for n in range(90)] for _ in range(3)]
+    assert list(map(sum, rounds)) == [0, 90, 90]
 
 
 def test_a_very_large_entry_is_not_kept_and_displaces_nothing():
@@ -137,7 +143,7 @@ def test_an_entry_is_freed_after_an_hour_unused():
     now = [0]
     view = TenantCache(cache := Cache(clock=lambda: now[0]))
     used, unused = (weakref.ref(view.find(Text, (n,), Text)) for n in range(2))
-    now[0] = 3599
+    now[0] = 3000
     assert (TenantCache(cache).find(Text, (0,), Text), bool(unused())) == (used(), True)
     now[0] = 3601
     cache.expire()
@@ -149,16 +155,11 @@ def test_an_idle_server_frees_its_entries_too(tmp_path):
 import pathlib
 from ibex_context.base import cache
 
-class Table(dict):
+class Entry(cache._Entry, gc=True):
     def __del__(self):
-        if self:
-            pathlib.Path({str(tmp_path / "freed")!r}).touch()
+        pathlib.Path({str(tmp_path / "freed")!r}).touch()
 
-def age(self, now, original=cache.Cache._age):
-    self.young = Table(self.young)
-    original(self, now)
-
-cache.Cache._age, cache._GENERATION_SECONDS = age, 0.75
+cache._Entry, cache._LIFE_SECONDS = Entry, 1.5
 """
     with Server(prelude=prelude) as server:
         assert server.prepare(body=json.dumps(body_of("openai_chat", "Hi"))).tokens_used
