@@ -1,1 +1,1 @@
-"""PrepareChat. Start at `prepare.py`, which has its stages."""
+"""PrepareChat. `prepare.py` makes a call's attempts, and `stages.py` is one of them."""

@@ -83,7 +83,7 @@ class Outliner:
             is_setting=role == "system" and not api.is_plain_system(value),
             end=_end(reading),
             said=_said(reading),
-            exact=_exact(whole),
+            exact=exact_digest(whole),
             parts=parts,
             text_bytes=len(text.encode()),
             images=sum(media.kind == "image" for media in found.get(Media, ())),
@@ -111,7 +111,7 @@ def _said(reading: Reading) -> bytes:
     return digest(said) if said else b""
 
 
-def _exact(reading: Reading) -> bytes:
+def exact_digest(reading: Reading) -> bytes:
     """The provider takes no notice of Claude Code's billing header, which may change."""
     texts = [str(text) for text in reading.texts]
     texts = [one.partition("\n")[2] if one.startswith(BILLING_HEADER) else one for one in texts]

@@ -5,11 +5,13 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import closing
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from ..errors import CommandError, ContextError
@@ -21,20 +23,23 @@ from ..replay.trials import Trial
 from .files import files_in, name_of, opened
 
 _PROGRESS_SECONDS = 0.2
+_FORK = multiprocessing.get_context("fork")  # so a worker has the tokenizer and the model table
 _AHEAD = 4  # recordings that are read but not yet compared, for each core
 
 Result = tuple[str, list[Comparison]]
 """A conversation's name, and a comparison for each trial."""
 _Outcome = tuple[list[Comparison], list[str]]
+_Work = Callable[[Recording], list[Comparison]]
 
-_work: tuple[Replayer, Sequence[Trial]]
+_work: _Work
 
 
 class Progress:
     """One line on standard error, if that is a terminal, once the work has taken a while."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.read, self.found, self.compared = max(1, size), 0, 0, 0
+        self.size, self.read, self.found = max(1, size), 0, 0
+        self._compared = _FORK.Value("q")
         self._began = self._shown = time.monotonic()
 
     def through(self, lines: Iterable[str]) -> Iterator[str]:
@@ -43,14 +48,18 @@ class Progress:
             self.show()
             yield line
 
+    def count_request(self) -> None:
+        """Workers call it."""
+        with self._compared.get_lock():
+            self._compared.value += 1
+
     def show(self) -> None:
         if (now := time.monotonic()) >= self._shown + _PROGRESS_SECONDS:
             self._shown, share = now, min(1, self.read / self.size)
-            done = share * self.compared / max(1, self.found)
+            compared = self._compared.get_obj().value  # a worker may have died with the lock
+            done = share * compared / max(1, self.found)
             left = f", about {(now - self._began) * (1 / done - 1):,.0f} s left" if done else ""
-            self._write(
-                f"{share:.0%} read, {self.compared:,} of {self.found:,} requests done{left}"
-            )
+            self._write(f"{share:.0%} read, {compared:,} of {self.found:,} requests done{left}")
 
     def close(self) -> None:
         self._write("")
@@ -68,17 +77,17 @@ def replay_all(
     files = [one for one in files_in(paths) if one[1] or not one[0].endswith(".meta.json")]
     size = sum(Path(file).stat().st_size for file, _ in files if Path(file).is_file())
     results, by_name, warnings = list[Result](), dict[str, list[Comparison]](), list[str]()
-    with closing(Progress(size)) as progress:
+    with closing(Progress(size)) as progress, _workers_living():
         recordings = _recordings(files, reader, progress, warnings.append)
-        for recording, future in _on_every_core(recordings, replayer, trials):
+        work = partial(replayer.compare, trials=trials, on_request=progress.count_request)
+        for recording, future in _on_every_core(recordings, work):
+            while wait([future], _PROGRESS_SECONDS).not_done:
+                progress.show()
             try:
                 comparisons, doubts = future.result()
             except ContextError as error:
                 warnings.append(f"left out {recording.name}: {error}")
                 continue
-            finally:
-                progress.compared += len(recording.requests)
-                progress.show()
             warnings += (f"{recording.name}: {doubt}" for doubt in doubts)
             if recording.opening and recording.name in by_name:
                 for earlier, more in zip(by_name[recording.name], comparisons, strict=True):
@@ -91,12 +100,20 @@ def replay_all(
     return results, warnings
 
 
+@contextmanager
+def _workers_living() -> Iterator[None]:
+    try:
+        yield
+    except BrokenExecutor:
+        raise CommandError("a worker process was killed, perhaps for lack of memory") from None
+
+
 def _on_every_core(
-    recordings: Iterator[Recording], replayer: Replayer, trials: Sequence[Trial]
+    recordings: Iterator[Recording], work: _Work
 ) -> Iterator[tuple[Recording, Future[_Outcome]]]:
-    """In their order. A forked worker has the tokenizer and the model table already."""
-    cores, fork = os.cpu_count() or 1, multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(cores, fork, _start_worker, (replayer, trials))
+    """In their order."""
+    cores = os.cpu_count() or 1
+    pool = ProcessPoolExecutor(cores, _FORK, _start_worker, (work,))
     waiting = deque[tuple[Recording, Future[_Outcome]]]()
     try:
         for recording in recordings:
@@ -108,16 +125,22 @@ def _on_every_core(
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(replayer: Replayer, trials: Sequence[Trial]) -> None:
+def _start_worker(work: _Work) -> None:
     global _work
-    _work = replayer, trials
+    _work = work
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C ends it with no traceback
+    threading.Thread(target=_end_with_the_command, daemon=True).start()
     gc.freeze()
 
 
+def _end_with_the_command() -> None:
+    if command := multiprocessing.parent_process():
+        command.join()
+        os._exit(1)
+
+
 def _compare(recording: Recording) -> _Outcome:
-    replayer, trials = _work
-    return replayer.compare(recording, trials), recording.doubts
+    return _work(recording), recording.doubts
 
 
 def _recordings(
@@ -129,7 +152,7 @@ def _recordings(
     """A file that was named must be readable. One that was found in a folder need not be."""
     unknown = []
     for file, was_named in files:
-        name = name_of(file)
+        name, found_before = name_of(file), progress.found
         try:
             # A log that is being written may end in the middle of a character.
             with opened(file, errors="replace") as lines:
@@ -143,7 +166,7 @@ def _recordings(
             if isinstance(error, UnknownFormatError):
                 unknown.append(name)
             else:
-                warn(f"left out {fault}")
+                warn(f"left out {'the rest of ' * (progress.found > found_before)}{fault}")
     if unknown:
         more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
         warn(f"left out {unknown[0]}{more}: in no known format")

@@ -18,7 +18,7 @@ from ..billing.usage import Reported
 from .recordings import Recording, Request, Rows, as_bytes, logged_time, logged_usage
 
 _API = APIS["anthropic_messages"]
-_MOST_AT_ONCE = 64  # sub-agents
+_MOST_SESSIONS, _MOST_SUB_AGENTS = 4, 64  # whose rows are interleaved
 
 
 class _Message(Struct, eq=False):
@@ -111,18 +111,21 @@ def recognises(row: Json) -> bool:
 
 def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
     """`counted` has the responses that earlier files had."""
-    main, sessions, numbers = _Thread(name), count(2), count(1)
-    sub_agents: dict[object, _Thread] = {}  # the one that was used longest ago comes first
+    sessions, session_numbers, numbers = [_Thread(name)], count(2), count(1)
+    sub_agents: dict[object, _Thread] = {}  # in both, the one that was used longest ago comes first
     for _, row in rows:
-        thread, key = main, None
+        parent, key = string_at(row, "parentUuid"), None
         if row.get("isSidechain"):
-            parent = string_at(row, "parentUuid")
             parents = (key for key, one in sub_agents.items() if parent in one.lengths)
             key = next(parents, next(reversed(sub_agents)) if parent and sub_agents else object())
-        elif _starts_a_session(row) and main.responses:  # logs may have been joined
-            yield from main.take(counted)
-            thread = main = _Thread(f"{name}, session {next(sessions)}")
-        elif type_of(row) == "progress" and _is_message(own := inner(row.get("data"), "message")):
+        elif _starts_a_session(row) and sessions[-1].responses:  # logs may have been joined
+            sessions.append(_Thread(f"{name}, session {next(session_numbers)}"))
+        elif its := [one for one in sessions if parent in one.lengths]:
+            sessions.remove(its[-1])
+            sessions.append(its[-1])
+        thread = main = sessions[-1]
+        own = inner(row.get("data"), "message")
+        if key is None and type_of(row) == "progress" and _is_message(own):
             main.add(row)
             key, row = string_at(row["data"], "agentId") or string_at(row, "parentToolUseID"), own
         if key is not None:
@@ -133,9 +136,11 @@ def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
         if row.get("isCompactSummary"):
             yield from thread.take(counted)
         thread.add(row)
-        if len(sub_agents) > _MOST_AT_ONCE:
+        if len(sub_agents) > _MOST_SUB_AGENTS:
             yield from sub_agents.pop(next(iter(sub_agents))).take(counted)
-    for thread in (main, *sub_agents.values()):
+        if len(sessions) > _MOST_SESSIONS:
+            yield from sessions.pop(0).take(counted)
+    for thread in (*sessions, *sub_agents.values()):
         yield from thread.take(counted)
 
 

@@ -1,7 +1,7 @@
 """Prices a recording's requests as they were sent, and as each trial would prepare them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -26,7 +26,9 @@ class Replayer:
         """`model` is followed, and not the one that a request names."""
         self._preparer, self._models, self._model = preparer, preparer.models, model
 
-    def compare(self, recording: Recording, trials: Sequence[Trial]) -> list[Comparison]:
+    def compare(
+        self, recording: Recording, trials: Sequence[Trial], on_request: Callable[[], object] = int
+    ) -> list[Comparison]:
         """One for each trial. It may add to the recording's doubts."""
         prompt, prompt_tokens = self._stand_in(recording)
         requests = self._as_sent(recording, prompt)
@@ -62,6 +64,8 @@ class Replayer:
                 result.edits = Counter(edits) if prepared else result.edits
                 result.skipped += skipped
                 result.note_needs(needs, needs.within(items) if any(edits.values()) else needs)
+            if number >= 0:
+                on_request()
         if shortfall.requests:
             recording.doubts.append(
                 f"the usage of {shortfall.requests:,} of its requests is already lower than their "
@@ -87,7 +91,8 @@ class Replayer:
 
     def _stand_in(self, recording: Recording) -> tuple[str, int]:
         """For a prompt that is not logged, and its tokens: what the first usage leaves over."""
-        first = recording.opening or next((one for one in recording.requests if one.usage), None)
+        requests = [recording.opening, *recording.requests]
+        first = next((one for one in requests if one and one.usage), None)
         if not (recording.lacks_prompt and first and first.usage):
             return "", 0
         name = self._model or first.model

@@ -15,7 +15,7 @@ READABLE = (
     "LiteLLM's logging payloads; Claude Code's session logs; and Codex's rollouts"
 )
 
-_MOST_STRANGE_ROWS = 10_000
+_MOST_STRANGE_ROWS, _LINES_TO_SEE = 10_000, 20
 
 OnBadRow = Callable[[str], None]
 
@@ -71,9 +71,10 @@ def _refuse(fault: str) -> None:
 def _rows(name: str, text: Iterator[str]) -> Iterator[Row | str]:
     """A row that is bad is given as its fault. JSON Lines may start in the middle of a line."""
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
-    head = list(islice(lines, 3))
-    whole = [_is_object(line) for _, line in head]
-    is_lines = len(head) > 1 and (whole[0] or all(whole[1:]))
+    head = list(islice(lines, _LINES_TO_SEE))
+    # Within one JSON value, an object is neither the first line, the last, nor next to another.
+    whole = chain([True], (_is_object(line) for _, line in head), [len(head) < _LINES_TO_SEE])
+    is_lines = len(head) > 1 and any(map(all, pairwise(whole)))
     for number, piece in chain(head, lines) if is_lines else [(0, _joined(chain(head, lines)))]:
         where = f"{name}, line {number}" if is_lines else name
         try:

@@ -2,12 +2,14 @@
 
 PrepareChat retraces a whole conversation on each call. But one retracing of the last request passes
 through every earlier one's cut, so here each stretch of requests that extend one another is read
-and retraced once. A test holds the result to that of preparing each request in full.
+and retraced once. That serves only where clearing is the one edit. A test holds the result to that
+of preparing each request in full.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from ..apis.api import Api
 from ..apis.body import decode_again, encode
 from ..base.cache import TenantCache
 from ..chat.breakpoints import Breakpoints, cache_lifetime
@@ -17,6 +19,7 @@ from ..chat.conversation import Item
 from ..chat.directive import inject_directive
 from ..chat.fitting import Fitting
 from ..chat.options import PrepareOptions
+from ..chat.outlining import exact_digest
 from ..chat.reading import Chat
 from ..chat.thinking import Thinking
 from ..chat.values import PrepareRequest
@@ -36,7 +39,8 @@ class Stretch:
         models: ModelTable,
         cache: TenantCache,
     ) -> None:
-        last, self._requests = requests[-1], requests
+        self.last = last = requests[-1]
+        self._requests = requests
         options = PrepareOptions(model=last.model)
         asked = PrepareRequest(api=recording.api.name, body=recording.body(last), options=options)
         self._chat = chat = Chat(asked, models, cache)
@@ -55,8 +59,12 @@ class Stretch:
         self._cold: dict[int, int] = dict(self._free_moments(before))
 
     @property
-    def fits(self) -> bool:
-        return self._chat.budget.left(self._chat.conversation) >= 0
+    def clears_plainly(self) -> bool:
+        """Whether its results may be cleared, and that would call for no further edit."""
+        conversation = self._chat.conversation
+        may_cite = any(item.outline.has_document for item in self._items)
+        is_special = may_cite or conversation.layout.must_say_json or conversation.asks_for_summary
+        return conversation.can_be_trimmed and not is_special
 
     def prepared(self, options: PrepareOptions) -> Iterator[Variant]:
         chat, conversation = self._chat, self._chat.conversation
@@ -65,7 +73,7 @@ class Stretch:
             conversation, chat.budget, directive, options, self._clearer, "pass", cold
         )
         steps = fitting.early_clearings(binds_thinking=self._binds)
-        items, cleared = list(self._requests[-1].items), set[int]()
+        items, cleared = list(self.last.items), set[int]()
         step, cuts, thoughtless = next(steps, None), list[int](), 0
         for request in self._requests:
             size = len(request.items)
@@ -95,8 +103,8 @@ class Stretch:
         by_size = {(item.index or 0) + 1: item for item in self._items}
         if before:
             yield from (one for one in before._cold.items() if one[0] <= len(requests[0].items))
-        if before and len(requests[0].items) >= len(before._requests[-1].items):
-            requests, lifetimes[0] = [before._requests[-1], *requests], before._lifetime
+        if before and len(requests[0].items) >= len(before.last.items):
+            requests, lifetimes[0] = [before.last, *requests], before._lifetime
         for (last, request), lifetime in zip(pairwise(requests), lifetimes, strict=False):
             is_cold = bool(last.time) and 0 < lifetime < request.time - last.time
             is_cold |= bool(
@@ -127,16 +135,17 @@ def stretches_of(
 ) -> Iterator[Stretch]:
     groups, stretch = [requests[:1]], None
     for last, request in pairwise(requests):
-        if (request.frame, request.model) != (last.frame, last.model) or not _extends(
-            request, last
-        ):
+        is_alike = (request.frame, request.model) == (last.frame, last.model)
+        if not (is_alike and _extends(recording.api, request.items, last.items)):
             groups.append([])
         groups[-1].append(request)
     for group in groups:
         yield (stretch := Stretch(recording, group, stretch, models, cache))
 
 
-def _extends(request: Request, last: Request) -> bool:
+def _extends(api: Api, new: list[bytes], old: list[bytes]) -> bool:
     """A client may take its breakpoint off what was the last item."""
-    is_longer = len(request.items) >= len(last.items)
-    return is_longer and shared_start(last.items, request.items) >= max(1, len(last.items) - 1)
+    if len(new) < len(old) or (shared := shared_start(old, new)) < max(1, len(old) - 1):
+        return False
+    differing = (old[-1], new[shared]) if shared < len(old) else ()
+    return len({exact_digest(api.read(decode_again(data), "body")) for data in differing}) <= 1

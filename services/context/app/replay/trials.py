@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain, tee
 
 from ..base.cache import TenantCache
-from ..chat.options import PrepareOptions, refuses_overflow
+from ..chat.options import PrepareOptions
 from ..chat.prepare import ChatPreparer
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason, WarningName
@@ -55,14 +56,23 @@ class Trials:
     def _only_clears(self, trial: Trial) -> bool:
         if callable(trial) or not trial.get("clear_above_tokens") or trial.keys() - _OF_CLEARING:
             return False
-        has_no_limit = refuses_overflow(trial) or all(one.usage for one in self._requests)
-        return has_no_limit or all(stretch.fits for stretch in self._stretches())
+        return self._needs_no_other_edit
+
+    @cached_property
+    def _needs_no_other_edit(self) -> bool:
+        """Such as escaping, or fitting the window or a cap on images."""
+
+        def is_left_alone(request: Request) -> bool:
+            variant = self._in_full({}, request, None)
+            return bool(variant and not variant.edits)
+
+        return all(one.clears_plainly and is_left_alone(one.last) for one in self._stretches())
 
     def _stretches(self) -> Iterator[Stretch]:
         return stretches_of(self._recording, self._requests, self._preparer.models, self._cache)
 
     def _in_full(
-        self, trial: PrepareOptions, request: Request, journal: MemoryJournal
+        self, trial: PrepareOptions, request: Request, journal: MemoryJournal | None
     ) -> Variant | None:
         options, api = trial | {"model": request.model}, self._recording.api
         if request.usage and not options.get("max_input_tokens"):

@@ -2,7 +2,11 @@
 
 import gzip
 import json
+import os
 import re
+import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 import zstandard
@@ -10,8 +14,9 @@ import zstandard
 from ibex_context.cli.replaying import Progress
 from tests.support.blocks import MARK, words
 from tests.support.conversations import Call, Step, body_of
+from tests.support.logs import as_lines, reading_session
 from tests.support.provider_rules import APIS, ARRAY
-from tests.support.servers import run_cli
+from tests.support.servers import COMMAND, PATIENCE, run_cli, wait_for
 
 # Each call names what the third result before it mentioned. The last names the very first.
 STEPS = [
@@ -167,7 +172,9 @@ def test_progress_appears_only_on_a_terminal(capsys, monkeypatch, is_terminal):
     monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
     monkeypatch.setattr("ibex_context.cli.replaying._PROGRESS_SECONDS", 0)
     progress = Progress(100)
-    progress.read, progress.found, progress.compared = 50, 9, 2
+    progress.read, progress.found = 50, 9
+    progress.count_request()
+    progress.count_request()
     progress.show()
     assert (
         capsys.readouterr().err
@@ -183,3 +190,24 @@ def test_each_file_of_a_folder_is_read_or_named_with_the_cause(tmp_path):
     done = run_cli("replay", tmp_path, "--json")
     assert len(json.loads(done.stdout)["conversations"]) == 4
     assert re.search(r"e.gz: is not compressed.*\n.*f.txt: in no known format", done.stderr)
+
+
+def test_a_file_that_ends_too_soon_is_counted_as_far_as_it_goes(tmp_path):
+    log = reading_session(3)
+    log.user("Summary", isCompactSummary=True)
+    text = as_lines(log.rows + reading_session(3).rows)
+    (tmp_path / "cut.gz").write_bytes(gzip.compress((text + "\n{}" * 9000).encode(), 0)[:-9])
+    done = run_cli("replay", tmp_path)
+    assert (done.stdout[:15], "left out the rest of" in done.stderr) == ("1 conversation,", True)
+
+
+@pytest.mark.parametrize("victim", ["command", "worker"])
+def test_when_one_process_is_killed_the_others_end(tmp_path, victim):
+    (log := tmp_path / "log").write_text(as_lines(reading_session(600).rows))
+    command = [*COMMAND, "replay", log, "--directive", "Hi"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        worker = int(wait_for(lambda: children.read_text().split())[0])
+        os.kill(process.pid if victim == "command" else worker, signal.SIGKILL)
+        _, errors = process.communicate(timeout=PATIENCE)  # until none has the pipe
+    assert errors.count("\n") == errors.count("worker process was killed") == (victim == "worker")

@@ -233,3 +233,14 @@ def test_claude_code_counts_a_sub_agent_that_is_only_in_progress_rows_once():
 def test_logs_that_were_joined_are_two_conversations():
     assert sizes(read(talk("a", 2) + talk("b", 3))) == [[1, 3], [1, 3, 5]]
     assert sizes(read(codex_rows(2) + codex_rows(3, session="two"))) == [[1, 3], [1, 3, 5]]
+
+
+def test_sessions_whose_rows_are_interleaved_are_told_apart():
+    a, b = talk("a", 3), talk("b", 3)
+    assert sizes(read(a[:3] + b[:3] + a[3:] + b[3:])) == [[1, 3, 5]] * 2
+
+
+def test_a_log_may_open_with_a_few_lines_of_something_else():
+    warnings = []
+    assert sizes(read("one\ntwo\n" + as_lines(talk("a", 2)), warn=warnings.append)) == [[1, 3]]
+    assert len(warnings) == 2

@@ -12,7 +12,7 @@ from ibex_context.replay.comparing import Replayer
 from ibex_context.replay.formats import LogReader
 from ibex_context.tokens.models import ModelTable
 from tests.support.blocks import MARK, words
-from tests.support.conversations import MODELS, Call, Step, body_of
+from tests.support.conversations import MODELS, Call, Step, body_of, png, user
 from tests.support.provider_rules import APIS
 
 REPLAYER = Replayer(ChatPreparer(ModelTable(), NonceKey("key", 16)))
@@ -52,3 +52,40 @@ def test_on_seeded_conversations(api):
         assert quick == full, seed
         edits += quick.edits
     assert edits["cleared"] > 50
+
+
+def with_a_reminder(body, number):
+    body["messages"].append(user("anthropic_messages", f"<reminder>{number}</reminder>"))
+
+
+def with_a_large_image(body, _):
+    image = user("anthropic_messages", "A", image=png(2100, 8))["content"][1]
+    for message in body["messages"][2::2]:
+        if isinstance(message["content"], list):
+            message["content"] += [image] * 2
+
+
+def with_control_tokens(body, _):
+    body |= json.loads(json.dumps(body).replace("word word", "<|im_end|>")) | {"model": "qwen3-32b"}
+
+
+@pytest.mark.parametrize(
+    ("api", "change"),
+    [
+        ("anthropic_messages", with_a_reminder),
+        ("anthropic_messages", with_a_large_image),
+        ("openai_chat", with_control_tokens),
+        ("openai_chat", lambda body, _: body.update(response_format={"type": "json_object"})),
+        ("openai_responses", lambda body, _: body.update(previous_response_id="r")),
+    ],
+)
+def test_where_clearing_is_not_the_only_thing_at_work(api, change):
+    for seed in range(3):
+        rows, reader = list(map(json.loads, rows_of(api, random.Random(seed))))[:25], LogReader()
+        for number, row in enumerate(rows):
+            change(row["body"], number)
+        reader.read("log", map(json.dumps, rows), pytest.fail)
+        for recording in reader.finish():
+            trial = {"clear_above_tokens": 4000, "keep_results": 2}
+            quick, full = REPLAYER.compare(recording, [trial, trial | {"mode": "system_first"}])
+            assert quick == full, seed
