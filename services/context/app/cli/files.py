@@ -41,7 +41,7 @@ def opened(file: str, errors: str = "strict") -> Iterator[TextIO]:
     opener = _OPENERS.get(Path(file).suffix.lower(), open)
     with reading(file), sys.stdin.buffer if file == "-" else opener(file, "rb") as raw:
         data = io.BufferedReader(cast(Any, raw))
-        yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors, newline="\n")
+        yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors, newline="")
 
 
 def read_text(file: str, errors: str = "strict") -> str:
