@@ -63,7 +63,7 @@ class Replayer:
                 result.refused += prepared is None
                 result.edits = Counter(edits) if prepared else result.edits
                 result.skipped += skipped
-                result.note_needs(needs, needs.within(items) if any(edits.values()) else needs)
+                result.note_needs(needs, needs if items == request.items else needs.within(items))
             if number >= 0:
                 on_request()
         if shortfall.requests:

@@ -140,3 +140,9 @@ def test_a_pause_in_a_logs_times_is_a_free_moment_also_as_a_current_model(minute
     current = Replayer(ChatPreparer(MODELS, NonceKey("key", 16)), "claude-opus-5-6")
     (found,) = current.compare(recording, [EARLY])
     assert (found.edits["cleared"], found.bill < 0.9) == (7 * is_free, is_free)
+
+
+def test_what_another_program_clears_is_missed_too():
+    log = reading_session(3)
+    log.answer(claudes_usage(20_000, 9), ({"old_string": "the_line_of_file_0 = read(it)"}, "ok"))
+    assert compare(log.rows, lambda body: body.replace(b"file_0", b"")).rereads == 1
