@@ -179,6 +179,11 @@ def lifetime_of(family: Family, *, is_long: bool) -> int:
     return (3600 if is_long else 300) * (family.vendor == "anthropic")
 
 
+def has_expired(lifetime: int, written: float, now: float) -> bool:
+    """A lifetime or a time of 0 is not known, as when a log lacks it."""
+    return bool(written) and 0 < lifetime < now - written
+
+
 def _is_long_lived(conversation: Conversation) -> bool:
     """The last breakpoint decides."""
     marked = [item for item in conversation.items if item.outline.breakpoints][-1:]

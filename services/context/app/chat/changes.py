@@ -10,6 +10,7 @@ from ..base.text import digest
 from ..billing.receipts import CacheBreak
 from ..journal.entries import PastCall
 from ..journal.page import Past
+from .breakpoints import has_expired
 from .conversation import Conversation, Item
 from .placing import Place
 from .values import PrepareRequest
@@ -95,8 +96,7 @@ class Changes:
         return sorted({*earlier, conversation.answers}) if is_cold else earlier
 
     def _has_expired(self, last: PastCall) -> bool:
-        """A log may lack a call's time."""
-        return bool(last.time) and 0 < last.lifetime < self._time - last.time
+        return has_expired(last.lifetime, last.time, self._time)
 
     def _since(self, call: PastCall) -> set[str]:
         own = self.digests(call.answers)

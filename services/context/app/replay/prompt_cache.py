@@ -15,7 +15,7 @@ from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, Media, Part, Reasoning, Text, leaves
 from ..billing import Billing
 from ..billing.usage import Usage
-from ..chat.breakpoints import lifetime_of
+from ..chat.breakpoints import has_expired, lifetime_of
 from ..tokens.families import Family
 from ..tokens.models import ModelTable
 from .recordings import shared_start, split
@@ -63,8 +63,8 @@ class PromptCache:
         return twin
 
     def wait_until(self, time: float, *, may_expire: bool) -> None:
-        """Only Claude's entries are known to expire. A time of 0 is not known."""
-        if may_expire and self._time and 0 < self._lifetime < time - self._time:
+        """Only Claude's entries are known to expire."""
+        if may_expire and has_expired(self._lifetime, self._time, time):
             self._entries.clear()
         self._time = time
 

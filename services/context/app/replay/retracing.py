@@ -12,7 +12,7 @@ from itertools import pairwise
 from ..apis.api import Api
 from ..apis.body import decode_again, encode
 from ..base.cache import TenantCache
-from ..chat.breakpoints import Breakpoints, cache_lifetime
+from ..chat.breakpoints import Breakpoints, cache_lifetime, has_expired
 from ..chat.changes import Changes
 from ..chat.clearing import Clearer
 from ..chat.conversation import Item
@@ -51,10 +51,8 @@ class Stretch:
         self._first_thought = next((item.index or 0 for item in thoughts), len(last.items))
         self._clearer = Clearer(conversation, chat.budget.billing, cache)
         breakpoints = Breakpoints(conversation, chat.models.ruling, tools.breakpoints, {})
-        self._room_for_cuts, self._lifetime = (
-            breakpoints.room_for_cuts,
-            cache_lifetime(conversation),
-        )
+        self._room_for_cuts = breakpoints.room_for_cuts
+        self._lifetime = cache_lifetime(conversation)
         self._setup = Changes(conversation, tools.digest, asked).setup
         self._cold: dict[int, int] = dict(self._free_moments(before))
 
@@ -106,7 +104,7 @@ class Stretch:
         if before and len(requests[0].items) >= len(before.last.items):
             requests, lifetimes[0] = [before.last, *requests], before._lifetime
         for (last, request), lifetime in zip(pairwise(requests), lifetimes, strict=False):
-            is_cold = bool(last.time) and 0 < lifetime < request.time - last.time
+            is_cold = has_expired(lifetime, last.time, request.time)
             is_cold |= bool(
                 before and request is self._requests[0] and before._setup != self._setup
             )
