@@ -35,9 +35,10 @@ class Accountant:
         self._chat, self._past, self._prompt = chat, past, _prompt_size(chat)
         self._receipt = bare_receipt(request, conversation, chat.models.ruling)
         self.changes, self._time = Changes(conversation, budget.tools.digest, request), request.time
-        costs = zip(items := conversation.visible, each := budget.costs(items), strict=True)
-        self.tokens_before = budget.fixed_tokens + sum(each)
-        self._newest = sum([cost for item, cost in costs if item.answers >= conversation.answers])
+        costs = budget.costs(items := conversation.visible)
+        self.tokens_before = budget.fixed_tokens + sum(costs)
+        pairs = zip(items, costs, strict=True)
+        self._newest = sum([cost for item, cost in pairs if item.answers >= conversation.answers])
 
     def close(
         self,
@@ -51,11 +52,8 @@ class Accountant:
         is_cached_by_us: bool = False,
     ) -> Account:
         """`has_moved`: the cut or the memories may have, as far as this call alone can show."""
-        conversation, model, last = (
-            self._chat.conversation,
-            self._chat.models.ruling,
-            self._past.last or self._past.newest,
-        )
+        conversation, model = self._chat.conversation, self._chat.models.ruling
+        last = self._past.last or self._past.newest
         # What is over the window would have had no price at all.
         before = self.tokens_before if self.tokens_before <= (model.window or UNLIMITED) else tokens
         call = PastCall(

@@ -200,17 +200,12 @@ class MemoryPlan:
     ) -> list[Block]:
         """The earlier blocks, and those of `own` that they lack. Empty if they have to go."""
         had = [memory for block in earlier for memory in block.memories]
-        by_id, contents = (
-            {one.id: one.content for one in had if one.id},
-            {one.content for one in had},
-        )
+        by_id = {one.id: one.content for one in had if one.id}
+        contents = {one.content for one in had}
         if any(by_id.get(one.memory_id, one.content) != one.content for one in self._competing):
             return []
-        new, turn = (
-            [memory for memory in own if memory.content not in contents],
-            len(self._requests) - 1,
-        )
-        blocks = list(earlier)
+        new = [memory for memory in own if memory.content not in contents]
+        blocks, turn = list(earlier), len(self._requests) - 1
         if new and blocks and blocks[-1].turn == turn:
             blocks[-1] = Block(turn, blocks[-1].nonce, [*blocks[-1].memories, *new])
         elif new:

@@ -45,10 +45,8 @@ class Stages:
         self._has_memories = request.memories_in_use or bool(past.blocks)
 
         # 1. Note what the body was, and what it must not lose.
-        self._accountant, self._essentials = (
-            Accountant(chat, request, past),
-            Essentials(conversation),
-        )
+        self._accountant = Accountant(chat, request, past)
+        self._essentials = Essentials(conversation)
         self._thinking = Thinking(
             conversation, chat.models, past, strips_betas=request.via.strips_betas
         )
@@ -135,16 +133,9 @@ class Stages:
 
     def _trim(self) -> tuple[Trimmed, bool]:
         """Also says whether this call or an earlier one may differ from the client's."""
-        conversation, budget, thinking, plan = (
-            self._conversation,
-            self._budget,
-            self._thinking,
-            self._plan,
-        )
-        clearer, options = (
-            Clearer(conversation, budget.billing, self._chat.cache),
-            self._request.options,
-        )
+        conversation, budget, options = self._conversation, self._budget, self._request.options
+        thinking, plan = self._thinking, self._plan
+        clearer = Clearer(conversation, budget.billing, self._chat.cache)
         fitting = Fitting(
             conversation, budget, self._directive, options, clearer, self._overflow, self._cold
         )
@@ -179,11 +170,8 @@ class Stages:
     def _warnings(
         self, trimmed: Trimmed, tokens: int, memory_tokens: int, *, has_directive: bool
     ) -> list[str]:
-        request, layout, items = (
-            self._request,
-            self._conversation.layout,
-            self._conversation.visible,
-        )
+        request = self._request
+        layout, items = self._conversation.layout, self._conversation.visible
         lacks_model = layout.model_in_path and not (request.model or layout.model)
         lacks_directive = not (has_directive or is_blank(request.options.get("directive") or ""))
         is_over = self._overflow != "pass" and tokens > (self._budget.limit or UNLIMITED)

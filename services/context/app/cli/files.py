@@ -44,8 +44,8 @@ def opened(file: str, errors: str = "strict") -> Iterator[TextIO]:
         yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors, newline="")
 
 
-def read_text(file: str, errors: str = "strict") -> str:
-    with opened(file, errors) as text:
+def read_text(file: str) -> str:
+    with opened(file) as text:
         return text.read()
 
 

@@ -72,10 +72,10 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
         if isinstance(stores.journal, OwnJournal):
             workers.ask_journal = stores.journal.store.read
         service = Service(admission, stores, for_jobs.limits)
-        calls = Intake(service, settings, reporter)
+        intake = Intake(service, settings, reporter)
         if routes:
-            server.add_generic_rpc_handlers([processor.Processor(service, calls, routes)])
-        server.add_generic_rpc_handlers([Servicer(service, calls)])
+            server.add_generic_rpc_handlers([processor.Processor(service, intake, routes)])
+        server.add_generic_rpc_handlers([Servicer(service, intake)])
         ports = {"addr": str(listen(server, settings))}
         if settings.metrics_addr:
             ports["metrics_addr"] = str(export_metrics(metrics.registry, settings.metrics_addr))
@@ -95,7 +95,7 @@ async def _run(settings: Settings, lines: LineWriter) -> NoReturn:
             with suppress(TimeoutError):  # a second signal cuts the delay short
                 await asyncio.wait_for(signalled.wait(), settings.drain)
             status.end_watches()
-            await _finish_calls(server, calls)
+            await _finish_calls(server, intake)
             await reporter.close()
             if watching:
                 watching.cancel()
@@ -113,15 +113,15 @@ def _watch(file: RoutesFile, metrics: Metrics) -> asyncio.Task[None]:
     return asyncio.create_task(file.watch(report))
 
 
-async def _finish_calls(server: grpc.aio.Server, calls: Intake) -> None:
+async def _finish_calls(server: grpc.aio.Server, intake: Intake) -> None:
     """gRPC's own shutdown ends the calls that it has queued as CANCELLED, which no client retries.
 
     When the sockets close instead, they end as UNAVAILABLE. So it is used only when a slow call
     keeps us here, to send other clients elsewhere.
     """
-    if not await calls.close(_QUIET_SECONDS):
+    if not await intake.close(_QUIET_SECONDS):
         stopping = asyncio.create_task(server.stop(2 * _GRACE_SECONDS))
-        await calls.close(_GRACE_SECONDS - _QUIET_SECONDS)
+        await intake.close(_GRACE_SECONDS - _QUIET_SECONDS)
         stopping.cancel()
 
 

@@ -32,8 +32,8 @@ _CANCELLATION_SECONDS = 0.05
 class Servicer(grpc.GenericRpcHandler):
     """Takes every method that is not open, so that an undeclared one also checks the token."""
 
-    def __init__(self, service: Service, calls: Intake) -> None:
-        self._service, self._calls = service, calls
+    def __init__(self, service: Service, intake: Intake) -> None:
+        self._service, self._intake = service, intake
         self._unknown = self._handler("unknown")
         self._handlers = {f"/{SERVICE}/{method}": self._handler(method) for method in CODECS}
 
@@ -50,9 +50,9 @@ class Servicer(grpc.GenericRpcHandler):
         return grpc.stream_unary_rpc_method_handler(handle)
 
     async def _handle(self, method: str, context: Context) -> bytes:
-        call, refusal = await self._calls.begin(CallRecord(method), context), None
+        call, refusal = await self._intake.begin(CallRecord(method), context), None
         try:
-            with self._calls.reporting(call, context):
+            with self._intake.reporting(call, context):
                 if codec := CODECS.get(method):
                     reply = await self._service.answer(call, codec, partial(_receive, context))
                     journal = call.record.journal
