@@ -17,7 +17,7 @@ from ibex_context import ScoredMemory
 from ibex_context.client import Client
 from tests.support.blocks import MARK
 from tests.support.conversations import Step, body_of
-from tests.support.envoy import as_the_providers, envoy
+from tests.support.envoy import as_the_providers, envoy, with_metadata
 from tests.support.http_server import HttpServer, post
 from tests.support.litellm_proxy import deployment, litellm
 from tests.support.servers import DEFAULTS, PATIENCE, Server, run_cli
@@ -54,8 +54,7 @@ def main() -> None:
         return Path(stack.enter_context(TemporaryDirectory()))
 
     def by_header(config: str) -> str:
-        route = '- { key: x-ibex-context-route, value: "%REQ(x-route)%" }'
-        return config.replace("initial_metadata:\n", f"initial_metadata:\n{' ' * 26}{route}\n")
+        return with_metadata(config, route="%REQ(x-route)%")
 
     def without_us(config: str) -> str:
         name = "- name: envoy.filters.http.ext_proc\n"

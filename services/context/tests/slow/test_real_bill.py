@@ -15,7 +15,7 @@ import pytest
 from tests.support.blocks import MARK
 from tests.support.books import BillingProvider, Books
 from tests.support.conversations import Call, Step, body_of
-from tests.support.envoy import MODES, TOKEN, as_the_providers, envoy, with_users
+from tests.support.envoy import MODES, TOKEN, as_the_providers, envoy, with_metadata, with_users
 from tests.support.http_server import HttpServer, post
 from tests.support.litellm_proxy import deployment, litellm
 from tests.support.servers import PATIENCE, Server, run_cli, wait_for
@@ -104,10 +104,7 @@ def store():
 @pytest.fixture(scope="module", params=MODES)
 def gateway(request, tmp_path_factory, store):
     def edit(config):
-        route = '- { key: x-ibex-context-route, value: "%REQ(x-route)%" }'
-        return with_users(config).replace(
-            "initial_metadata:\n", f"initial_metadata:\n{' ' * 26}{route}\n"
-        )
+        return with_metadata(with_users(config), route="%REQ(x-route)%")
 
     folder, text = tmp_path_factory.mktemp("bill"), '[default]\nteam = "search"\n'
     for name, (_, options, _) in KINDS.items():

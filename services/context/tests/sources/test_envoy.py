@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.blocks import say
-from tests.support.envoy import TOKEN, as_the_providers, envoy
+from tests.support.envoy import TOKEN, as_the_providers, envoy, with_metadata
 from tests.support.http_server import post
 from tests.support.provider import Provider
 from tests.support.servers import Server
@@ -15,9 +15,7 @@ PATH, HI = "/v1/chat/completions", {"model": "gpt-4o", "messages": [say("user", 
 
 
 def with_ids(config):
-    ids = {"x-ibex-context-org-id": ORG, "x-ibex-context-agent-id": AGENT}
-    lines = "".join(f"{' ' * 26}- {{ key: {key}, value: {one} }}\n" for key, one in ids.items())
-    return config.replace("initial_metadata:\n", f"initial_metadata:\n{lines}")
+    return with_metadata(config, org_id=ORG, agent_id=AGENT)
 
 
 def test_a_stored_directive_arrives_or_the_call_is_refused(redis, tmp_path):

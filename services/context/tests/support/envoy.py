@@ -34,6 +34,13 @@ def with_a_route_for_the_rest(config):
     return re.sub(r"( +)- name: none\n", rf"\1{route}\n\g<0>", config)
 
 
+def with_metadata(config, **values):
+    """Gives the filter `x-ibex-context-NAME` for each."""
+    keys = {f"x-ibex-context-{name.replace('_', '-')}": value for name, value in values.items()}
+    lines = "".join(f'{" " * 26}- {{ key: {key}, value: "{one}" }}\n' for key, one in keys.items())
+    return config.replace("initial_metadata:\n", f"initial_metadata:\n{lines}")
+
+
 def with_users(config):
     """As the manual has it, behind an operator's own authentication."""
     return config.replace("# - { key: x-ibex-context-user-id", "- { key: x-ibex-context-user-id")
