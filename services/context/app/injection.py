@@ -1,14 +1,15 @@
-"""Where a directive goes in a message array. Pure: no I/O, and the input is never changed.
+"""Where a directive goes in a message array. Pure: no I/O, and the array is never changed.
 
-`plan_injection` decides once, and describes the change as a splice. Any shape of message can
-apply that to its own array, so whatever the splice doesn't touch is never converted or lost.
+The rules are written once, for messages in any form. A `Dialect` reads and writes one form, so no
+message is converted, and nothing that we don't know of can be lost.
 """
 
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
-from itertools import count, groupby
-from typing import TypeVar
+from itertools import chain, groupby, takewhile
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
@@ -18,9 +19,10 @@ from .errors import WarningName, field_error
 
 M = TypeVar("M")
 
+Content = str | list[Any]
+"""A text, or a list of parts that is not empty."""
+
 _BLANK_LINE = "\n\n"
-# A merged message can have only one value of each.
-_SINGLE_FIELDS = ("tool_call_id", "name", "extra_json")
 
 
 class Mode(StrEnum):
@@ -32,10 +34,46 @@ class Mode(StrEnum):
 _MODES = {mode.value: mode for mode in Mode}
 
 
-class InjectRequest(Struct, frozen=True, kw_only=True):
-    """The fields mean what those of `InjectDirectiveRequest` do."""
+class Dialect(ABC, Generic[M]):
+    @abstractmethod
+    def is_system(self, message: M) -> bool:
+        """Whether it may be moved and merged as a system message."""
 
-    messages: Sequence[Message]
+    @abstractmethod
+    def is_user(self, message: M) -> bool:
+        """Whether a directive may go inside it."""
+
+    @abstractmethod
+    def content_of(self, message: M) -> Content: ...
+
+    @abstractmethod
+    def labels_of(self, message: M) -> Mapping[str, str]:
+        """The fields of which a merged message can have only one value."""
+
+    @abstractmethod
+    def text_of(self, part: Any) -> str | None: ...
+
+    @abstractmethod
+    def ahead_of_text(self, parts: Sequence[Any]) -> int:
+        """How many must stay first. Anthropic rejects anything ahead of a message's results."""
+
+    @abstractmethod
+    def text_maker(self, beside: Sequence[Any]) -> Callable[[str], Any]:
+        """Makes text parts that suit these others."""
+
+    @abstractmethod
+    def system_message(self, merged: Sequence[M]) -> M:
+        """It has no content yet, and all the other fields of those that it replaces."""
+
+    @abstractmethod
+    def with_content(self, message: M, content: Content) -> M: ...
+
+
+class InjectRequest(Struct, Generic[M], frozen=True, kw_only=True):
+    """The other fields mean what those of `InjectDirectiveRequest` do."""
+
+    dialect: Dialect[M]
+    messages: Sequence[M]
     directive: str
     mode: str = Mode.SYSTEM_FIRST
     merge_system: bool = False
@@ -43,46 +81,18 @@ class InjectRequest(Struct, frozen=True, kw_only=True):
     hoist_system: bool = False
 
 
-class Splice(Struct, frozen=True):
-    """One new message takes the place of `messages[start:stop]`, which may be none.
-
-    It has this role and content, and every other field of the messages that it replaces. Content
-    is text or a list of parts. In the list, a string is a new text part, and a number is an index
-    into the replaced messages' parts, taken together.
-    """
-
-    start: int
-    stop: int
-    role: str
-    content: str | Sequence[str | int]
-    text_type: str = "text"
-    """The type of a new text part, which must suit the parts beside it."""
-
-
-class Injection(Struct, frozen=True, kw_only=True):
-    """The decision: first a new order for the messages, if any, and then a splice, if any."""
-
+class Injection(Struct, Generic[M], frozen=True, kw_only=True):
+    messages: list[M]
+    index: int | None
+    """Of the message that carries the directive."""
+    changed: bool
     mode: Mode
     warnings: Sequence[str]
-    order: Sequence[int] | None
-    splice: Splice | None
-    index: int | None
-    """In the result, of the message that carries the directive."""
-
-    @property
-    def changes(self) -> bool:
-        return bool(self.order or self.splice)
+    last_hoisted: M | None
 
     @property
     def directive_present(self) -> bool:
         return self.index is not None
-
-    def apply(self, messages: Sequence[M], build: Callable[[Splice, Sequence[M]], M]) -> list[M]:
-        """`build` makes the new message, given those that it replaces."""
-        result = [messages[index] for index in self.order] if self.order else list(messages)
-        if splice := self.splice:
-            result[splice.start : splice.stop] = [build(splice, result[splice.start : splice.stop])]
-        return result
 
 
 def inject(
@@ -102,7 +112,9 @@ def inject(
     `skip_if_present` changes nothing when the directive already is where the mode puts it.
     `hoist_system` moves later system messages to the end of the leading ones.
     """
+    check_bodies(messages, "messages")
     request = InjectRequest(
+        dialect=Messages(),
         messages=messages,
         directive=directive,
         mode=mode,
@@ -110,153 +122,170 @@ def inject(
         skip_if_present=skip_if_present,
         hoist_system=hoist_system,
     )
-    return plan_injection(request).apply(messages, _build_message)
+    return injected(request).messages
 
 
-def plan_injection(request: InjectRequest) -> Injection:
-    messages, directive = request.messages, request.directive
-    check_bodies(messages, "messages")
-    name = canonical(request.mode)
-    mode = _MODES.get(name, Mode.SYSTEM_FIRST)
-    index = _find(messages, directive, mode) if request.skip_if_present else None
-    order = _hoisted(messages) if request.hoist_system else None
-    if order:
-        messages = [messages[old] for old in order]
-        index = None if index is None else order.index(index)
-    merging = request.merge_system and mode is not Mode.USER_PREPEND
-    block, splice = _leading_block_size(messages), None
-
-    if is_blank(directive) or index is not None:
-        if merging and order:  # hoisting is for templates that take only one system message
-            splice = _merge(messages[:block], block)
-            index = None if index is None else 0
-    elif mode is Mode.USER_PREPEND:
-        splice = _prepend(messages, directive)
-        index = splice.start if splice else None
-    else:
-        at = 0 if mode is Mode.SYSTEM_FIRST else block
-        splice = Splice(at, at, "system", directive)
-        if merging:
-            own = Message("system", directive)
-            splice = _merge([*messages[:at], own, *messages[at:block]], block)
-        index = splice.start
-    warnings = [WarningName.UNKNOWN_MODE] if name and name not in _MODES else []
-    return Injection(mode=mode, warnings=warnings, order=order, splice=splice, index=index)
+def injected(request: InjectRequest[M]) -> Injection[M]:
+    array, directive = Array(request.dialect, request.messages), request.directive
+    mode = _MODES.get(name := canonical(request.mode), Mode.SYSTEM_FIRST)
+    is_present = request.skip_if_present and array.has(directive, mode)
+    index = array.place_for(mode) if is_present else None
+    hoisted = array.hoist() if request.hoist_system else []
+    merges = request.merge_system and mode is not Mode.USER_PREPEND
+    is_added = not (is_present or is_blank(directive))
+    if mode is Mode.USER_PREPEND and (is_present or is_added):
+        index = array.prepend(as_injected(directive, mode)) if is_added else array.place_for(mode)
+    elif is_added:
+        index = array.add_system_text(directive, mode, merge=merges)
+    elif merges and hoisted:  # hoisting is for templates that take only one system message
+        array.add_system_text("", mode, merge=True)
+        index = 0 if is_present else None
+    return Injection(
+        messages=array.messages,
+        index=index,
+        changed=bool(hoisted) or (is_added and index is not None),
+        mode=mode,
+        warnings=[WarningName.UNKNOWN_MODE] if name and name not in _MODES else [],
+        last_hoisted=hoisted[-1] if hoisted else None,
+    )
 
 
 def as_injected(directive: str, mode: Mode) -> str:
     return f"[DIRECTIVE]: {directive}{_BLANK_LINE}" if mode is Mode.USER_PREPEND else directive
 
 
-def _hoisted(messages: Sequence[Message]) -> list[int] | None:
-    indexes = list(range(len(messages)))
-    order = sorted(indexes, key=lambda index: not _is_system(messages[index]))
-    return None if order == indexes else order
+class Array(Generic[M]):
+    """A copy of some messages, to edit. Each edit returns the index of the message that it made."""
+
+    def __init__(self, dialect: Dialect[M], messages: Sequence[M]) -> None:
+        self._dialect, self.messages = dialect, list(messages)
+
+    def place_for(self, mode: Mode) -> int | None:
+        """The message that would have the directive, if this mode had been applied before."""
+        if mode is Mode.USER_PREPEND:
+            users = (at for at, one in enumerate(self.messages) if self._dialect.is_user(one))
+            return next(users, None)
+        if not (opening := self._opening()):
+            return None
+        return 0 if mode is Mode.SYSTEM_FIRST else len(opening) - 1
+
+    def has(self, directive: str, mode: Mode) -> bool:
+        """Merged or not."""
+        if is_blank(directive) or (at := self.place_for(mode)) is None:
+            return False
+        text = self._edge_text(self.messages[at], -1 if mode is Mode.SYSTEM_APPEND else 0)
+        if mode is Mode.USER_PREPEND:
+            return text.startswith(as_injected(directive, mode))
+        if mode is Mode.SYSTEM_FIRST:
+            return text == directive or text.startswith(directive + _BLANK_LINE)
+        return text == directive or text.endswith(_BLANK_LINE + directive)
+
+    def hoist(self) -> list[M]:
+        """Moves later system messages to the end of the opening ones, and returns them."""
+        is_system = self._dialect.is_system
+        later = list(filter(is_system, self.messages[len(self._opening()) :]))
+        self.messages.sort(key=is_system, reverse=True)
+        return later
+
+    def prepend(self, text: str) -> int | None:
+        """To the first user message, if there is one."""
+        if (at := self.place_for(Mode.USER_PREPEND)) is None:
+            return None
+        dialect, message = self._dialect, self.messages[at]
+        if isinstance(content := dialect.content_of(message), str):
+            content = text + content
+        else:
+            ahead = dialect.ahead_of_text(content)
+            content = [*content[:ahead], dialect.text_maker(content)(text), *content[ahead:]]
+        self.messages[at] = dialect.with_content(message, content)
+        return at
+
+    def add_system_text(self, text: str, mode: Mode, *, merge: bool) -> int:
+        dialect, opening = self._dialect, self._opening()
+        at = 0 if mode is Mode.SYSTEM_FIRST else len(opening)
+        if not merge:
+            self.messages.insert(at, dialect.with_content(dialect.system_message([]), text))
+            return at
+        self._check_labels(opening)
+        contents = list(map(dialect.content_of, opening))
+        content = self._joined([*contents[:at], text, *contents[at:]])
+        merged = dialect.with_content(dialect.system_message(opening), content)
+        self.messages[: len(opening)] = [merged]
+        return 0
+
+    def _opening(self) -> list[M]:
+        return list(takewhile(self._dialect.is_system, self.messages))
+
+    def _check_labels(self, merged: Sequence[M]) -> None:
+        labels = list(map(self._dialect.labels_of, merged))
+        for field in labels[0] if labels else ():
+            if len({one[field] for one in labels} - {""}) > 1:
+                rule = "merge_system cannot join system messages in which it differs"
+                raise field_error(f"messages[].{field}", rule)
+
+    def _joined(self, contents: list[Any]) -> Content:
+        """Neighbouring texts are joined by a blank line. Parts are kept as they are."""
+        old_parts = [part for one in contents if not isinstance(one, str) for part in one]
+        if not old_parts:
+            return _BLANK_LINE.join(filter(None, contents))
+        parts, text_part = list[Any](), self._dialect.text_maker(old_parts)
+        for is_text, run in groupby(contents, key=lambda content: isinstance(content, str)):
+            if not is_text:
+                parts += chain.from_iterable(run)
+            elif text := _BLANK_LINE.join(filter(None, run)):
+                parts.append(text_part(text))
+        return parts
+
+    def _edge_text(self, message: M, edge: int) -> str:
+        """At its start (0) or its end (-1), apart from what must stay ahead of any text."""
+        if isinstance(content := self._dialect.content_of(message), str):
+            return content
+        parts = content[self._dialect.ahead_of_text(content) :]
+        return (self._dialect.text_of(parts[edge]) or "") if parts else ""
 
 
-def _find(messages: Sequence[Message], directive: str, mode: Mode) -> int | None:
-    """The message that has the directive where `mode` would have put it, merged or not."""
-    if is_blank(directive):
-        return None
-    if mode is Mode.USER_PREPEND:
-        index, prefix = _first_user(messages), as_injected(directive, mode)
-        found = index is not None and _edge_text(messages[index], 0).startswith(prefix)
-        return index if found else None
-    block = _leading_block_size(messages)
-    if not block:
-        return None
-    if mode is Mode.SYSTEM_FIRST:
-        text = _edge_text(messages[0], 0)
-        return 0 if text == directive or text.startswith(directive + _BLANK_LINE) else None
-    text = _edge_text(messages[block - 1], -1)
-    return block - 1 if text == directive or text.endswith(_BLANK_LINE + directive) else None
+class Messages(Dialect[Any]):
+    """Of `Message`. Its protobuf twin has the same fields, and so is read in the same way."""
 
+    part: Callable[..., Any] = ContentPart
 
-def _prepend(messages: Sequence[Message], directive: str) -> Splice | None:
-    index = _first_user(messages)
-    if index is None:
-        return None
-    message, prefix = messages[index], as_injected(directive, Mode.USER_PREPEND)
-    if not message.parts:
-        return Splice(index, index + 1, message.role, prefix + (message.content or ""))
-    parts: list[str | int] = list(range(len(message.parts)))
-    parts.insert(_leading_results(message.parts), prefix)
-    return Splice(index, index + 1, message.role, parts, _text_type([message]))
+    def is_system(self, message: Message) -> bool:
+        return ROLES.get(canonical(message.role)) == "system"
 
+    def is_user(self, message: Message) -> bool:
+        return canonical(message.role) == "user"
 
-def _merge(block: Sequence[Message], replaced: int) -> Splice:
-    """Neighbouring texts are joined by a blank line. Parts are kept as they are."""
-    for field in _SINGLE_FIELDS:
-        if len({getattr(message, field) for message in block} - {""}) > 1:
-            rule = "merge_system cannot join system messages in which it differs"
-            raise field_error(f"messages[].{field}", rule)
-    if not any(message.parts for message in block):
-        text = _BLANK_LINE.join(message.content for message in block if message.content)
-        return Splice(0, replaced, "system", text)
-    parts: list[str | int] = []
-    part_indexes = count()
-    for has_parts, run in groupby(block, key=lambda message: bool(message.parts)):
-        if has_parts:
-            parts += (next(part_indexes) for message in run for _ in message.parts)
-        elif text := _BLANK_LINE.join(message.content for message in run if message.content):
-            parts.append(text)
-    return Splice(0, replaced, "system", parts, _text_type(block))
+    def content_of(self, message: Message) -> Content:
+        return list(message.parts) or message.content or ""
 
+    def labels_of(self, message: Message) -> Mapping[str, str]:
+        return {name: getattr(message, name) for name in ("tool_call_id", "name", "extra_json")}
 
-def _text_type(messages: Sequence[Message]) -> str:
-    parts = [part for message in messages for part in message.parts]
-    if any(map(_is_from_responses, parts)):
-        return "input_text"
-    return "text" if any(part.type for part in parts) else ""  # Bedrock's parts have no type
+    def text_of(self, part: ContentPart) -> str | None:
+        return part.text if ContentPart(part.type).is_text else None
+
+    def ahead_of_text(self, parts: Sequence[ContentPart]) -> int:
+        return len(list(takewhile(lambda part: ContentPart(part.type).is_tool_result, parts)))
+
+    def text_maker(self, beside: Sequence[ContentPart]) -> Callable[[str], Any]:
+        kind = "text" if any(part.type for part in beside) else ""  # Bedrock's have no type
+        kind = "input_text" if any(map(_is_from_responses, beside)) else kind
+        return lambda text: self.part(type=kind, text=text)
+
+    def system_message(self, merged: Sequence[Any]) -> Any:
+        labels: Any = {
+            key: one for old in merged for key, one in self.labels_of(old).items() if one
+        }
+        calls = tuple(call for old in merged for call in old.tool_calls)
+        return Message("system", tool_calls=calls, **labels)
+
+    def with_content(self, message: Any, content: Content) -> Any:
+        if isinstance(content, str):
+            return replace(message, content=content)
+        return replace(message, parts=tuple(content))
 
 
 def _is_from_responses(part: ContentPart) -> bool:
     if part.type == "input_audio":  # Chat Completions has one too, with its data under that name
         return '"audio_url"' in part.extra_json or '"file_id"' in part.extra_json
     return part.type.startswith("input_")
-
-
-def _build_message(splice: Splice, replaced: Sequence[Message]) -> Message:
-    if splice.role == "system":
-        message = Message("system", tool_calls=tuple(c for m in replaced for c in m.tool_calls))
-        for field in _SINGLE_FIELDS:
-            setattr(message, field, max((getattr(old, field) for old in replaced), default=""))
-    else:
-        [message] = replaced
-    if isinstance(splice.content, str):
-        return replace(message, content=splice.content)
-    old_parts = [part for old in replaced for part in old.parts]
-    parts = (
-        old_parts[p] if isinstance(p, int) else ContentPart(splice.text_type, p)
-        for p in splice.content
-    )
-    return replace(message, parts=tuple(parts))
-
-
-def _first_user(messages: Sequence[Message]) -> int | None:
-    users = (index for index, message in enumerate(messages) if canonical(message.role) == "user")
-    return next(users, None)
-
-
-def _leading_block_size(messages: Sequence[Message]) -> int:
-    for index, message in enumerate(messages):
-        if not _is_system(message):
-            return index
-    return len(messages)
-
-
-def _is_system(message: Message) -> bool:
-    return ROLES.get(canonical(message.role)) == "system"
-
-
-def _leading_results(parts: Sequence[ContentPart]) -> int:
-    """Anthropic rejects a message in which anything comes ahead of its tool results."""
-    return next((i for i, part in enumerate(parts) if not part.is_tool_result), len(parts))
-
-
-def _edge_text(message: Message, edge: int) -> str:
-    """The text at the start (0) or the end (-1) of a message, leading tool results aside."""
-    parts = message.parts[_leading_results(message.parts) :]
-    if parts:
-        return parts[edge].text if parts[edge].is_text else ""
-    return message.content or ""

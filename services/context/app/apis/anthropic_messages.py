@@ -3,7 +3,7 @@
 from ..errors import field_error
 from ..tokens.families import Caching, Family
 from . import claude
-from .api import Api, Layout, content_of, message_role
+from .api import Api, CacheOptions, Layout, Stored, content_of, message_role
 from .body import Body, Json, inner, objects, objects_under, string_at, type_of
 from .common_parts import CLAUDE_BREAKPOINT, COMMON, breakpoints_on, is_long_lived
 from .parts import (
@@ -77,7 +77,7 @@ def _tool_block(items: list[Json]) -> str:
 
 class AnthropicMessages(Api):
     name, vendor = "anthropic_messages", "anthropic"
-    system_key = "system"
+    system_key, may_pause = "system", True
     signs = Signs(name, "Anthropic", ("messages", "system"), _tool_block)
     paths = (
         r"/v1/messages",
@@ -119,17 +119,15 @@ class AnthropicMessages(Api):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.thinking = type_of(body.get("thinking"))
+        layout.reply.thinking = type_of(body.get("thinking"))
+        layout.reply.is_summary = type_of(body.get("compaction")) == "summarize"
         layout.model_in_path = "anthropic_version" in body
-        layout.manages_context, layout.clears_results = claude.context_edits(body.get)
-        layout.asks_for_summary = type_of(body.get("compaction")) == "summarize"
-        layout.is_thread, layout.may_pause = "thread" in body, True
-        continues = type_of(body.get("thread")) == "continue"
-        layout.history_on_provider = layout.system_on_provider = continues
-        layout.takes_system = not continues
-        layout.code_may_read = continues and "container" in body
-        layout.breakpoint = body.get(CLAUDE_BREAKPOINT, dict)
-        layout.long_cache = is_long_lived(layout.breakpoint)
+        layout.upkeep = claude.upkeep(body.get)
+        if type_of(body.get("thread")) == "continue":
+            layout.stored = Stored(history=True, system="in the thread", code="container" in body)
+        layout.stored.is_thread = "thread" in body
+        point = body.get(CLAUDE_BREAKPOINT, dict)
+        layout.cache = CacheOptions(point, is_long_lived(point))
         return layout
 
     def tools(self, body: Body) -> Tools:

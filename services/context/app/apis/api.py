@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -12,13 +12,49 @@ from ..base.messages import ROLES, Role, label_of
 from ..base.text import is_blank
 from ..tokens.families import Caching, Family
 from .body import Body, Json, as_count, inner, objects, type_of, wrong_type
-from .claude import Mismatch
+from .claude import Mismatch, Upkeep
 from .common_parts import CLAUDE_BREAKPOINT, REASONING_TYPES, TEXT_TYPES
 from .parts import Reading, Slot, Tools
 from .signs import Signs
 from .vocabulary import Vocabulary
 
 BLANK_LINE = "\n\n"
+
+
+@dataclass(slots=True)
+class Stored:
+    """What the provider keeps from one request to the next."""
+
+    history: bool = False
+    system: Literal["", "as a resource", "in the thread"] = ""
+    """Where it has the system prompt, if the body has no say in that."""
+    is_thread: bool = False
+    """Whether it keeps all that it is sent, and demands the same settings next time."""
+    code: bool = False
+    """Whether a result may be for code, and not for the model, if its call is not in the body."""
+
+
+@dataclass(slots=True)
+class CacheOptions:
+    breakpoint: Json | None = None
+    """One on the body as a whole, which stands for one at its end."""
+    is_long: bool = False
+    """Whether that breakpoint, or the body's options, ask for an hour or more."""
+    is_by_hand: bool = False
+    """Whether the client places every breakpoint, so that none is implied."""
+
+
+@dataclass(slots=True)
+class Reply:
+    """What the body asks of the model."""
+
+    tokens: int
+    """The most, or 0."""
+    thinking: str = ""
+    """The type of Claude's thinking, if any."""
+    is_summary: bool = False
+    is_json: bool = False
+    """If so, the provider refuses the body unless a message has that word."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -29,39 +65,16 @@ class Layout:
     system: Json | None
     """A system prompt that the API keeps outside its array, as a message."""
     items: list[bytes]
-    reply_tokens: int
-    """The longest reply that the body asks for, or 0."""
+    reply: Reply
+    stored: Stored = field(default_factory=Stored)
+    cache: CacheOptions = field(default_factory=CacheOptions)
+    upkeep: Upkeep = ""
     model_in_path: bool = False
     """Whether the model is named in the request's path, so that the caller has to tell us."""
-    thinking: str = ""
-    """The type of Claude's thinking that the body asks for, if any."""
     keeps_reasoning: bool | None = None
     """Whether the reasoning of earlier turns is billed, if the body says."""
-    history_on_provider: bool = False
-    takes_system: bool = True
-    """If not, a directive has to go in a user message."""
-    system_on_provider: bool = False
-    """Whether an earlier request set the system prompt, so that this one has no say in it."""
-    is_thread: bool = False
-    """Whether the provider keeps all that it is sent, and demands the same settings next time."""
-    may_pause: bool = False
-    """Whether the model's turn may pause, and must then be resumed with the same settings."""
-    code_may_read: bool = False
-    """Whether a result may be for code, and not for the model, if its call is not in the body."""
-    breakpoint: Json | None = None
-    """A cache breakpoint on the body as a whole, which stands for one at its end."""
-    long_cache: bool = False
-    """Whether that breakpoint, or the body's options, ask for an hour or more."""
-    places_own_breakpoints: bool = False
-    manages_context: bool = False
-    """Whether the body asks the provider to clear, compact or truncate its history."""
-    clears_results: bool = False
-    """Whether that is by clearing results."""
-    asks_for_summary: bool = False
     low_resolution: bool = False
     """Whether it asks for its media to be read at a low resolution."""
-    must_say_json: bool = False
-    """Whether the provider refuses it unless a message has that word."""
 
 
 class Api(ABC):
@@ -93,6 +106,8 @@ class Api(ABC):
     """Whether a message's content may be a string, and not only a list of parts."""
     is_widely_copied = False
     """Whether other vendors' servers copy it, and hand its messages to a model as they come."""
+    may_pause = False
+    """Whether the model's turn may pause, and must then be resumed with the same settings."""
     takes_text_after_results = True
     """Whether a new text part may follow results in one message."""
 
@@ -121,7 +136,7 @@ class Api(ABC):
             model=body.get("model", str) or "",
             system=self.system(body),
             items=self.items(body),
-            reply_tokens=next((count for count in asked if count is not None), 0),
+            reply=Reply(next((count for count in asked if count is not None), 0)),
         )
 
     def system(self, body: Body) -> Json | None:
@@ -205,7 +220,7 @@ class Api(ABC):
         return self.role_of(item) == "system"
 
     def fits_system_field(self, item: Json, *, is_new: bool) -> bool:
-        """Whether a leading system message goes in `system_key`. `is_new`: the injector made it."""
+        """Whether a leading system message goes in `system_key`. `is_new`: we made it."""
         return False
 
     def precedes_text(self, part: object) -> bool:

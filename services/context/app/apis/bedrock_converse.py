@@ -169,13 +169,13 @@ class BedrockConverse(Api):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.reply_tokens = as_count(inner(body.get("inferenceConfig"), "maxTokens")) or 0
-        layout.thinking = type_of(inner(body.get(_MODEL_FIELDS), "thinking"))
+        layout.reply.tokens = as_count(inner(body.get("inferenceConfig"), "maxTokens")) or 0
+        layout.reply.thinking = type_of(inner(body.get(_MODEL_FIELDS), "thinking"))
         fields = body.get(_MODEL_FIELDS, dict) or {}
-        layout.manages_context, layout.clears_results = claude.context_edits(fields.get)
-        layout.asks_for_summary = type_of(fields.get("compaction")) == "summarize"
+        layout.upkeep = claude.upkeep(fields.get)
+        layout.reply.is_summary = type_of(fields.get("compaction")) == "summarize"
         layout.model_in_path = True
-        layout.takes_system = ":prompt/" not in unquote(model)  # a stored prompt has its own
+        layout.stored.system = "as a resource" if ":prompt/" in unquote(model) else ""
         return layout
 
     def items(self, body: Body) -> list[bytes]:

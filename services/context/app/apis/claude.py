@@ -11,6 +11,9 @@ BILLING_HEADER = "x-anthropic-billing-header:"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 THINKING, BETAS = "thinking", "anthropic_beta"
 
+Upkeep = Literal["", "clears", "shortens"]
+"""How the provider is asked to make room: by clearing results, or else in some other way."""
+
 
 class Mismatch(NamedTuple):
     """What the provider will do with thinking whose history has changed."""
@@ -46,11 +49,11 @@ def most_breakpoints_in(body: str) -> int:
     return body.count(f'"{CLAUDE_BREAKPOINT}"')
 
 
-def context_edits(field: Callable[[str], object]) -> tuple[bool, bool]:
-    """Whether the provider is asked to make room in any way, and whether by clearing results."""
+def upkeep(field: Callable[[str], object]) -> Upkeep:
     kinds = [type_of(edit) for edit in objects(inner(field("context_management"), "edits"))]
-    clears = any(kind.startswith("clear_tool_uses") for kind in kinds)
-    return clears or any(kind.startswith("compact") for kind in kinds), clears
+    if any(kind.startswith("clear_tool_uses") for kind in kinds):
+        return "clears"
+    return "shortens" if any(kind.startswith("compact") for kind in kinds) else ""
 
 
 def put_breakpoint_on_last(carriers: list[Json], point: Json | None) -> bool:

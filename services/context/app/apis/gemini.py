@@ -190,10 +190,10 @@ class Gemini(Api):
                     body.set(key, None)
         layout = super().layout(body, model)
         config = _of_body(body, _CONFIG)
-        layout.reply_tokens = as_count(_field(config, "maxOutputTokens")) or 0
+        layout.reply.tokens = as_count(_field(config, "maxOutputTokens")) or 0
         layout.low_resolution = _is_low(_field(config, "mediaResolution"))
         layout.model_in_path = True
-        layout.takes_system = not any(map(body.get, _CACHED))
+        layout.stored.system = "as a resource" if any(map(body.get, _CACHED)) else ""
         return layout
 
     def system(self, body: Body) -> Json | None:

@@ -1,9 +1,9 @@
 """What OpenAI's two APIs share: their tools and their cache breakpoints."""
 
 from ..tokens.families import Caching, Family
-from .api import Api, Layout
+from .api import Api, CacheOptions, Layout
 from .body import Body, Json, inner, objects, type_of
-from .claude import context_edits
+from .claude import upkeep
 from .common_parts import CLAUDE_BREAKPOINT, OPENAI_BREAKPOINT, is_long_lived
 from .parts import Tool
 
@@ -13,17 +13,16 @@ class OpenAIApi(Api):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.breakpoint = (
-            point if isinstance(point := body.get(CLAUDE_BREAKPOINT), dict) else None
+        point, options = body.get(CLAUDE_BREAKPOINT), body.get("prompt_cache_options")
+        layout.cache = CacheOptions(
+            breakpoint=point if isinstance(point, dict) else None,
+            is_long=is_long_lived(point) or is_long_lived(options),
+            is_by_hand=inner(options, "mode") == "explicit",
         )
-        options = body.get("prompt_cache_options")
-        layout.long_cache = is_long_lived(layout.breakpoint) or is_long_lived(options)
-        layout.places_own_breakpoints = inner(options, "mode") == "explicit"
-        by_claudes_edits, layout.clears_results = context_edits(body.get)  # as gateways take them
-        compacts = bool(objects(body.get("context_management")))
-        layout.manages_context = by_claudes_edits or compacts or body.get("truncation") == "auto"
+        shortens = objects(body.get("context_management")) or body.get("truncation") == "auto"
+        layout.upkeep = upkeep(body.get) or ("shortens" if shortens else "")  # gateways take both
         output = body.get("response_format") or inner(body.get("text"), "format")
-        layout.must_say_json = type_of(output) == "json_object"
+        layout.reply.is_json = type_of(output) == "json_object"
         return layout
 
     def caching(self, family: Family) -> Caching:

@@ -66,7 +66,7 @@ class OpenAIChat(OpenAIApi):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.thinking = type_of(body.get("thinking"))
+        layout.reply.thinking = type_of(body.get("thinking"))
         return layout
 
     def tools(self, body: Body) -> Tools:

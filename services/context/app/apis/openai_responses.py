@@ -86,8 +86,8 @@ class OpenAIResponses(OpenAIApi):
 
     def layout(self, body: Body, model: str) -> Layout:
         layout = super().layout(body, model)
-        layout.history_on_provider = any(map(body.get, ("previous_response_id", "conversation")))
-        layout.asks_for_summary = any(map(_is_compaction_trigger, layout.items[-2:]))
+        layout.stored.history = any(map(body.get, ("previous_response_id", "conversation")))
+        layout.reply.is_summary = any(map(_is_compaction_trigger, layout.items[-2:]))
         if (context := inner(body.get("reasoning"), "context")) in ("all_turns", "current_turn"):
             layout.keeps_reasoning = context == "all_turns"
         return layout

@@ -30,7 +30,7 @@ class Breakpoints:
         self._caching = conversation.api.caching(model.family)
         self._may_need_any = model.is_unknown or model.family.caching != "prefix"
         self._were_asked_for = options.get("cache_breakpoints", False)
-        self._on_body = conversation.layout.breakpoint
+        self._on_body = conversation.layout.cache.breakpoint
         self._body_had_any = self._count() > in_tools
         self._had_own = self._has_any()
 
@@ -69,9 +69,7 @@ class Breakpoints:
         """Early clearing's next batch starts at one, and needs an entry that ends there."""
         if self._caching == "explicit":
             return self._spare * self._has_any()
-        is_ours = (
-            self._caching == "implied" and not self._conversation.layout.places_own_breakpoints
-        )
+        is_ours = self._caching == "implied" and not self._conversation.layout.cache.is_by_hand
         return self._spare * is_ours
 
     def add_after(self, cuts: list[Item]) -> None:
@@ -82,7 +80,7 @@ class Breakpoints:
 
     def _arrange_explicit(self, items: list[Item], at: int | None) -> None:
         # A thread keeps the memories that it is sent, so there they may be covered too.
-        stop = None if self._conversation.layout.is_thread else at
+        stop = None if self._conversation.layout.stored.is_thread else at
         if (self._were_asked_for or self._body_had_any) and not self._has_any():
             prompt = next((n for n, item in enumerate(items) if item.role != "system"), len(items))
             self._add_to_last(items[:prompt])  # this one outlives a cut in the history
@@ -92,7 +90,7 @@ class Breakpoints:
 
     @property
     def _are_ours_to_place(self) -> bool:
-        return not (self._conversation.layout.places_own_breakpoints or self._count())
+        return not (self._conversation.layout.cache.is_by_hand or self._count())
 
     def _add_implied(self, items: list[Item], stops: list[int]) -> None:
         """One breakpoint writes this call's entry. Another, where an earlier call had it, reads."""
@@ -169,7 +167,7 @@ class Breakpoints:
 def cache_lifetime(conversation: Conversation) -> int:
     """Of what this body writes to the cache."""
     is_marked = any(item.outline.breakpoints for item in conversation.items)
-    if not (is_marked or conversation.layout.breakpoint):
+    if not (is_marked or conversation.layout.cache.breakpoint):
         return 0
     return lifetime_of(conversation.family, is_long=_is_long_lived(conversation))
 
@@ -188,7 +186,7 @@ def _is_long_lived(conversation: Conversation) -> bool:
     """The last breakpoint decides."""
     marked = [item for item in conversation.items if item.outline.breakpoints][-1:]
     points = find(Breakpoint, (part for item in marked for part in conversation.read(item).parts))
-    return conversation.layout.long_cache or any(is_long_lived(p.value) for p in points[-1:])
+    return conversation.layout.cache.is_long or any(is_long_lived(p.value) for p in points[-1:])
 
 
 def cache_costs(conversation: Conversation, model: Model) -> CacheCosts:

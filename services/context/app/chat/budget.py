@@ -40,10 +40,10 @@ class Budget:
         self.billing, self.tools, self.model = billing, tools, model
         # With an exact tokenizer the limit has no margin, though the tools' cost is an estimate.
         margin = margin_for(tools.tokens) if model.exact else 0
-        self.limit = given_limit or _less(model.body_limit(layout.reply_tokens), margin)
-        self.steady_limit = given_limit or _less(model.steady_limit(layout.reply_tokens), margin)
+        self.limit = given_limit or _less(model.body_limit(layout.reply.tokens), margin)
+        self.steady_limit = given_limit or _less(model.steady_limit(layout.reply.tokens), margin)
         """A little lower, so that small changes in the reply's size don't move the cut."""
-        self.fixed_tokens = tools.tokens + billing.reply_overhead(layout.thinking)
+        self.fixed_tokens = tools.tokens + billing.reply_overhead(layout.reply.thinking)
         """What the body costs with no items."""
         family = model.family
         by_default = family.keeps_reasoning or (family.keeps_reasoning_with_tools and tools.count)
@@ -96,13 +96,13 @@ class Budget:
 def overflow_of(conversation: Conversation, options: PrepareOptions) -> Overflow:
     """The model's own window is left to a client or a provider that already manages it."""
     layout = conversation.layout
-    if not conversation.can_be_trimmed:
+    if not conversation.leeway.may_trim:
         return "pass"
     if options.get("max_input_tokens") and refuses_overflow(options):
         return "pass" if conversation.asks_for_summary else "refuse"
     if options.get("max_input_tokens"):
         return "trim"
-    return "pass" if refuses_overflow(options) or layout.manages_context else "trim"
+    return "pass" if refuses_overflow(options) or layout.upkeep else "trim"
 
 
 def _less(limit: int | None, margin: int) -> int | None:

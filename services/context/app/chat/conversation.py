@@ -19,6 +19,7 @@ from ..base.messages import Role
 from ..tokens.families import Family
 from ..trimming.outlines import Outline
 from ..trimming.speakers import asks_for_summary, in_context
+from .leeway import Leeway
 from .outlining import Outliner
 
 
@@ -69,11 +70,11 @@ class Conversation:
     ) -> None:
         """Raises `ContextError` for an item that is malformed, and for too many."""
         self.api, self.body, self.layout, self._outliner = outliner.api, body, layout, outliner
-        self.family = family
+        self.family, self.leeway = family, Leeway.of(layout, family)
         self.wants_one_text = self.api.is_widely_copied and not family.is_hosted
         """Some chat templates read only a message's first part, so our text must join that."""
         self.items = self._read_items(limits)
-        if layout.history_on_provider or any(item.outline.affects_others for item in self.items):
+        if layout.stored.history or any(item.outline.affects_others for item in self.items):
             self._hide_what_the_model_skips()
             self._match_results_with_calls()
         visible = self.visible
@@ -127,13 +128,8 @@ class Conversation:
             return [item for item in items if item.answers < max(1, self.answers)]
         tail = [*takewhile(lambda one: one.role == "assistant", (i.outline for i in items[::-1]))]
         is_paused = any(one.calls or one.results or one.has_reasoning for one in tail)
-        may_pause = self.layout.may_pause and self.family.vendor in ("anthropic", "other")
+        may_pause = self.api.may_pause and self.family.vendor in ("anthropic", "other")
         return items[: -len(tail)] if is_paused and may_pause else items
-
-    @property
-    def can_be_trimmed(self) -> bool:
-        """Not if the provider has the history, or the model would read our notes aloud."""
-        return not (self.layout.history_on_provider or self.family.is_speech)
 
     @property
     def is_unfinished(self) -> bool:
@@ -238,7 +234,7 @@ class Conversation:
                 count += role == "assistant" and not was_answer
                 was_answer = role == "assistant"
             item.answers = count
-        return count - (was_answer and not self.layout.asks_for_summary)
+        return count - (was_answer and not self.layout.reply.is_summary)
 
     def _find_request_for_summary(self) -> bool:
         """It comes after the model's last answer, and starts no turn."""
@@ -247,7 +243,7 @@ class Conversation:
             if asks_for_summary(self.read(item).own_words, has_history=self.answers > 0):
                 item.outline = replace(item.outline, kind="unsure")
                 return True
-        return self.layout.asks_for_summary
+        return self.layout.reply.is_summary
 
     def _hide_what_the_model_skips(self) -> None:
         """That is history which a summary has replaced, and system messages that have expired."""
@@ -273,9 +269,9 @@ class Conversation:
             if not answers:
                 continue
             pending.difference_update(answers)
-            is_unseen = self.layout.history_on_provider and not local.issuperset(answers)
+            is_unseen = self.layout.stored.history and not local.issuperset(answers)
             item.awaits_provider = is_unseen or bool(pending)
-            item.may_be_for_code = is_unseen and self.layout.code_may_read and item.role == "tool"
+            item.may_be_for_code = is_unseen and self.layout.stored.code and item.role == "tool"
             if item.role == "tool" and hosted.issuperset(answers):
                 item.role_by_call = "assistant"
             elif item.role == "assistant" and outline.results and local.issuperset(answers):

@@ -59,7 +59,7 @@ class Fitting(Struct, frozen=True):
         Where thinking is bound, only the answers after `thinks_from` may keep theirs.
         """
         binds_thinking = thinks_from is not None
-        if not self.conversation.can_be_trimmed:
+        if not self.conversation.leeway.may_trim:
             return Trimmed()
         items = self.conversation.settled
         before = self.budget.costs(items)
@@ -89,7 +89,7 @@ class Fitting(Struct, frozen=True):
             self.conversation.remove_citations(items[min(documents) :])
         quotes = [self.conversation.read(items[at]).short_words for at in cut.quoted]
         self._drop({items[at] for at, action in cut.actions.items() if action == "dropped"}, quotes)
-        if cut.actions and self.conversation.layout.must_say_json:
+        if cut.actions and self.conversation.layout.reply.is_json:
             self._say_json()
         is_off = not policy.early or (policy.early.until < UNLIMITED and not self.cold)
         changed = max(cut.unchanged_from, before_image_loss)
@@ -171,7 +171,7 @@ class Fitting(Struct, frozen=True):
         self, outlines: list[Outline], binds_thinking: bool
     ) -> EarlyClearing | None:
         above = self.options.get("clear_above_tokens")
-        if not above or self.conversation.layout.clears_results:
+        if not above or self.conversation.layout.upkeep == "clears":
             return None
         items = self.conversation.settled if self.cold else ()
         ends = {item.answers: at for at, item in enumerate(items)}

@@ -178,7 +178,7 @@ class MemoryPlan:
             most = cap or steady // (10 if binds_thinking else 2) or UNLIMITED
             return most, most, cap or None
         held = held_for_memories(steady, cap)
-        is_capped = cap or self._conversation.layout.history_on_provider
+        is_capped = cap or not self._conversation.leeway.has_history
         return held, (held if is_capped else 0) or UNLIMITED, held
 
     def _usual_nonce(self, memories: Sequence[ScoredMemory], key: NonceKey) -> str:

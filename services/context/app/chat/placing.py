@@ -8,8 +8,9 @@ from ..apis.parts import Text, find
 from ..injection import Mode
 from .breakpoints import Breakpoints
 from .conversation import Conversation, Item
-from .directive import Directive, inject_directive
+from .directive import Directive
 from .options import PrepareOptions
+from .system_text import add_system_text
 
 
 class Place(NamedTuple):
@@ -20,26 +21,26 @@ class Place(NamedTuple):
 
 def find_place(conversation: Conversation, directive: Directive, asked: str) -> Place | None:
     """None if the model would read them nowhere."""
-    items, layout, request = conversation.visible, conversation.layout, conversation.user_request
+    items, leeway, request = conversation.visible, conversation.leeway, conversation.user_request
     request = request if request and request.takes_text else None
-    if conversation.family.is_speech:
+    if leeway.memories == "nowhere":
         return None
     if _is_guarded(conversation):  # a guardrail assesses neither results nor plain system text
         return Place("turn", request) if request else None
     if asked == "system" and not directive.item and conversation.family.system_messages == "none":
         asked = "turn"
     if asked == "system":
-        return Place("system") if directive.item or layout.takes_system else None
+        return Place("system") if directive.item or leeway.memories == "anywhere" else None
     if asked == "turn" and request:
         return Place("turn", request)
-    if asked == "turn" and layout.history_on_provider:
+    if asked == "turn" and not leeway.has_history:
         return None  # the provider has the request, with the memories that it was given
     # A summary may have replaced the request. The first place after it stays put too.
     if asked == "turn" and (first := next((one for one in items if one.takes_text), None)):
         return Place("turn", first)
     last = next((item for item in reversed(items) if item.role in ("user", "tool")), None)
     if last is None:
-        return Place("end") if layout.takes_system else None
+        return Place("end") if leeway.memories == "anywhere" else None
     item = last if last.takes_text else request
     return Place("end", item) if item else None
 
@@ -65,8 +66,13 @@ def add_memories(
             return
         if item:
             _add_to_user_request(conversation, item, text)
-        else:
-            _add_after_directive(conversation, directive, options, text)
+        elif directive.item:
+            _add_after_directive(conversation, directive, directive.item, text)
+        else:  # they go where a directive would have, but never in a user's message
+            is_users = directive.mode is Mode.USER_PREPEND
+            mode = Mode.SYSTEM_APPEND if is_users else directive.mode
+            merge = is_users or options.get("merge_system", False)
+            add_system_text(conversation, text, mode, merge=merge)
     breakpoints.arrange()
 
 
@@ -100,18 +106,11 @@ def _add_to_user_request(conversation: Conversation, request: Item, memories: st
 
 
 def _add_after_directive(
-    conversation: Conversation, directive: Directive, options: PrepareOptions, memories: str
+    conversation: Conversation, directive: Directive, item: Item, memories: str
 ) -> None:
-    """With no directive, they take its place, as a system message."""
     mode = directive.mode
-    if not directive.item:
-        options = options | {"directive": memories, "skip_if_present": False}
-        if mode is Mode.USER_PREPEND:
-            options |= {"mode": Mode.SYSTEM_APPEND, "merge_system": True}
-        inject_directive(conversation, options)
-        return
-    with conversation.editing(directive.item) as value:
-        texts = find(Text, conversation.read(directive.item, value).parts)
+    with conversation.editing(item) as value:
+        texts = find(Text, conversation.read(item, value).parts)
         holders = [text for text in texts if directive.text in str(text)]
         holders = [text for text in holders if not str(text).startswith(BILLING_HEADER)] or holders
         if mode is Mode.SYSTEM_APPEND:

@@ -84,7 +84,7 @@ class ChatPreparer:
 
     def _within_the_window(self, chat: Chat, request: PrepareRequest, summary: Attempt) -> Attempt:
         """A request for a summary that the provider would refuse is trimmed as any other is."""
-        model, reply_tokens = chat.budget.model, chat.conversation.layout.reply_tokens
+        model, reply_tokens = chat.budget.model, chat.conversation.layout.reply.tokens
         tokens = summary.result.tokens_used + reply_tokens * model.family.shares_window
         if tokens <= (model.window or UNLIMITED) or refuses_overflow(request.options):
             return summary

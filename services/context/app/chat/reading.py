@@ -68,7 +68,7 @@ class Chat:
     def _read(self, *, errs_low: bool) -> None:
         request, cache, limits = self._request, self.cache, self._limits
         api, body, layout = read_body(request.api, request.body, request.model)
-        layout.asks_for_summary |= request.via.is_summary
+        layout.reply.is_summary |= request.via.is_summary
         self.models = models = Models.of(self._table, request, layout)
         low = layout.low_resolution
         billing = Billing(models.followed, api.vendor, low_resolution=low, errs_low=errs_low)
@@ -97,7 +97,7 @@ def page_of(conversation: Conversation, request: PrepareRequest) -> Page | None:
             said += filter(None, [item.outline.said])
             if starts and item.answers == starts[-1][1] + 1:
                 first_answers[-1] = len(said)
-    if not starts or conversation.layout.history_on_provider:
+    if not (starts and conversation.leeway.has_history):
         return None
     ends = [answers for _, answers in starts[1:]] + [conversation.answers]
     turns = zip(starts, first_answers, ends, strict=True)

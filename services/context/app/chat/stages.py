@@ -60,7 +60,7 @@ class Stages:
         self._directive_tokens = budget.tokens(conversation) - self._accountant.tokens_before
 
         # 3. Escape what poses as structure, and decide where memories will go and in what room.
-        tags = self._has_memories and not ruling.family.is_speech
+        tags = self._has_memories and conversation.leeway.memories != "nowhere"
         self._escaped = escape_forgeries(conversation, directive, ruling.delimiters, tags=tags)
         self._plan = MemoryPlan(
             conversation, budget, directive, request, past, key, binds_thinking=binds
@@ -95,7 +95,7 @@ class Stages:
         message_tokens = tokens - memory_tokens - tool_tokens
         directive_tokens = min(max(0, self._directive_tokens), message_tokens)
         is_estimate = any(item.outline.is_estimate for item in items)
-        is_estimate |= bool(tool_tokens) or conversation.layout.history_on_provider
+        is_estimate |= bool(tool_tokens) or not conversation.leeway.has_history
         result = PreparedChat(
             body=body,
             changed=conversation.body.edited,
@@ -179,7 +179,7 @@ class Stages:
             WarningName.UNKNOWN_MODEL: self._budget.model.is_unknown or lacks_model,
             WarningName.UNKNOWN_MODE: self._directive.warnings,
             WarningName.ESTIMATED_MEDIA: any(item.outline.has_unseen_media for item in items),
-            WarningName.HISTORY_ON_PROVIDER: layout.history_on_provider,
+            WarningName.HISTORY_ON_PROVIDER: not self._conversation.leeway.has_history,
             WarningName.THINKING_MAY_BE_DROPPED: self._thinking.may_be_lost,
             WarningName.MEMORIES_NOT_PLACED: request.options.get("memories")
             and not self._plan.place,
@@ -187,7 +187,7 @@ class Stages:
             WarningName.OVER_LIMIT: is_over,
             WarningName.KEPT_RESULT_REMOVED: trimmed.lost_kept_result,
             WarningName.CLEARING_SKIPPED: trimmed.skipped_clearing,
-            WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and not layout.takes_system,
+            WarningName.DIRECTIVE_ON_PROVIDER: lacks_directive and layout.stored.system,
         }
         return [name for name, applies in warnings.items() if applies]
 

@@ -31,7 +31,7 @@ class Thinking:
         self._conversation, self._past, layout = conversation, past, conversation.layout
         binds = {model.family.binds_thinking for model in models}
         # A name may hide the model. None that binds takes a budget for its thinking.
-        is_suspected = binds == {None} and layout.thinking != "enabled"
+        is_suspected = binds == {None} and layout.reply.thinking != "enabled"
         claudes = [item for item in conversation.visible if item.outline.has_claudes_reasoning]
         self.is_bound = True in binds or (is_suspected and bool(claudes))
         self.last_change, self.may_be_lost = past.last_change, False
@@ -39,10 +39,12 @@ class Thinking:
         self._mismatch, self._unasked_until = Mismatch("cannot ask"), conversation.answers
         if not self.is_bound:
             return
-        mismatch = conversation.api.bind_loosely(conversation.body, may_edit=not layout.is_thread)
+        mismatch = conversation.api.bind_loosely(
+            conversation.body, may_edit=not layout.stored.is_thread
+        )
         if not (strips_betas and mismatch.headers):
             self._mismatch = mismatch
-        if is_suspected and not layout.thinking:
+        if is_suspected and not layout.reply.thinking:
             # Asking turns thinking on, which an older Claude would refuse. Only thinking in this
             # very turn shows that it is on already.
             request = conversation.user_request
@@ -100,7 +102,7 @@ class Thinking:
         if has_changed and (is_ours or not self._can_ask):
             self._remove_up_to(conversation.answers)
         self.may_be_lost |= has_changed and self._had_any and self._mismatch.outcome == "drops"
-        if not (self._had_any or conversation.layout.may_pause):
+        if not (self._had_any or conversation.api.may_pause):
             return {}
         for key, value in self._mismatch.fields.items():
             conversation.body.set(key, value)

@@ -5,6 +5,7 @@ from http import HTTPStatus
 from typing import Protocol
 
 from ..apis import read_body
+from ..chat.leeway import Leeway
 from ..chat.options import refuses_overflow
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason
@@ -78,7 +79,7 @@ def needs_directive(request: PrepareRequest) -> bool:
     """Only a thread does not, and a call to a speech model."""
     layout = read_body(request.api, request.body, request.model)[2]
     family = family_of(as_written(request.model or layout.model))
-    return not (layout.system_on_provider or family.is_speech)
+    return Leeway.of(layout, family).needs_directive
 
 
 def check_directive_arrives(request: PrepareRequest) -> None:

@@ -120,9 +120,9 @@ class PromptCache:
 
     def _by_breakpoints(self, family: Family, layout: Layout) -> Usage:
         blocks, ends, keys, marks = self._blocks, self._ends, self._keys, set(self._marks)
-        is_long = layout.long_cache or blocks[max(marks, default=0)].is_long_lived
+        is_long = layout.cache.is_long or blocks[max(marks, default=0)].is_long_lived
         self._lifetime = lifetime_of(family, is_long=is_long)
-        if family.caching == "implied" or layout.breakpoint:
+        if family.caching == "implied" or layout.cache.breakpoint:
             marks.add(len(blocks) - 1)
         if family.caching == "explicit":
             looked_at = _near(blocks, marks)

@@ -61,8 +61,8 @@ class Stretch:
         """Whether its results may be cleared, and that would call for no further edit."""
         conversation = self._chat.conversation
         may_cite = any(item.outline.has_document for item in self._items)
-        is_special = may_cite or conversation.layout.must_say_json or conversation.asks_for_summary
-        return conversation.can_be_trimmed and not is_special
+        is_special = may_cite or conversation.layout.reply.is_json or conversation.asks_for_summary
+        return conversation.leeway.may_trim and not is_special
 
     def prepared(self, options: PrepareOptions) -> Iterator[Variant]:
         chat, conversation = self._chat, self._chat.conversation
@@ -91,7 +91,7 @@ class Stretch:
             for cut in cuts[: self._room_for_cuts]:
                 sent[cut] = self._marked(sent[cut])
             is_waiting = self._first_thought < size < min(self._cold, default=size + 1)
-            is_off = conversation.layout.clears_results or is_waiting
+            is_off = conversation.layout.upkeep == "clears" or is_waiting
             sent = list(filter(None, sent)) if thoughtless else sent
             yield Variant(request.frame, sent, {"cleared": len(cleared)}, skipped_clearing=is_off)
 
@@ -123,7 +123,7 @@ class Stretch:
 
     def _marked(self, data: bytes) -> bytes:
         conversation, value = self._chat.conversation, decode_again(data)
-        point = conversation.layout.breakpoint
+        point = conversation.layout.cache.breakpoint
         conversation.api.add_breakpoint(value, conversation.family, point, before_end=False)
         return encode(value)
 

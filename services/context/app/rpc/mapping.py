@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, cast
 
@@ -18,7 +19,7 @@ from ..billing.usage import read_usage
 from ..chat.options import PrepareOptions
 from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import field_error
-from ..injection import Injection, InjectRequest, Splice
+from ..injection import Content, Injection, InjectRequest, Messages
 from ..journal.owners import owners_to_forget
 from ..memories import MemoryUsed, ScoredMemory, StoredMemory
 from ..service.calls import Codec, Envelope, ForgetRequest, Job, Parcel, UsageReports
@@ -98,6 +99,28 @@ class AssembleCodec:
         return reply.SerializeToString()
 
 
+class _WireMessages(Messages):
+    """The request's own are edited, so fields that this version doesn't know come back too."""
+
+    part = pb.ContentPart
+
+    def system_message(self, merged: Sequence[pb.Message]) -> pb.Message:
+        message = pb.Message()
+        for old in merged:
+            message.MergeFrom(old)
+        message.role = "system"
+        message.ClearField("content")
+        return message
+
+    def with_content(self, message: pb.Message, content: Content) -> pb.Message:
+        (edited := copy(message)).ClearField("parts")
+        if isinstance(content, str):
+            edited.content = content
+        else:
+            edited.parts.extend(content)
+        return edited
+
+
 class InjectCodec:
     def __init__(self, payload: bytes, settings: JobSettings) -> None:
         request = self._request = decode(pb.InjectDirectiveRequest, payload, settings.limits)
@@ -105,10 +128,11 @@ class InjectCodec:
             ids=Ids(request_id=request.request_id), counts=Counts(messages=len(request.messages))
         )
 
-    def request(self) -> InjectRequest:
+    def request(self) -> InjectRequest[pb.Message]:
         request = self._request
         return InjectRequest(
-            messages=[read_message(message) for message in request.messages],
+            dialect=_WireMessages(),
+            messages=request.messages,
             directive=request.directive,
             mode=request.mode,
             merge_system=request.merge_system,
@@ -116,12 +140,10 @@ class InjectCodec:
             hoist_system=request.hoist_system,
         )
 
-    def reply(self, result: Injection, job: Job) -> bytes:
-        # The splice is applied to the request's own messages, so fields that this version doesn't
-        # know come back too.
+    def reply(self, result: Injection[pb.Message], job: Job) -> bytes:
         return pb.InjectDirectiveResponse(
-            messages=result.apply(self._request.messages, _build_message),
-            applied=result.changes,
+            messages=result.messages,
+            applied=result.changed,
             mode=result.mode,
             directive_present=result.directive_present,
             warnings=result.warnings,
@@ -348,22 +370,3 @@ def _write_memories_used(
         if isinstance(memory, StoredMemory):
             entry.relevance_score = entry.similarity = memory.similarity
             entry.confidence = memory.confidence
-
-
-def _build_message(splice: Splice, replaced: Sequence[pb.Message]) -> pb.Message:
-    message = pb.Message()
-    for old in replaced:
-        message.MergeFrom(old)
-    message.role = splice.role
-    if isinstance(splice.content, str):
-        message.content = splice.content
-        return message
-    if splice.role == "system":  # the merged messages' texts have become parts
-        message.ClearField("content")
-    parts = [part for old in replaced for part in old.parts]
-    message.ClearField("parts")
-    message.parts.extend(
-        parts[part] if isinstance(part, int) else pb.ContentPart(type=splice.text_type, text=part)
-        for part in splice.content
-    )
-    return message

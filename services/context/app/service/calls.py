@@ -67,7 +67,7 @@ class UsageReports(Struct):
     reports: Sequence[tuple[Receipt, Reported | None]]
 
 
-Request = AssembleRequest | InjectRequest | PrepareRequest | ForgetRequest | UsageReports
+Request = AssembleRequest | InjectRequest[Any] | PrepareRequest | ForgetRequest | UsageReports
 
 
 class Codec(Protocol):

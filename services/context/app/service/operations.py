@@ -10,6 +10,7 @@ from msgspec import structs
 
 from ..assembly import AssembledContext, Assembler, AssembleRequest
 from ..base.cache import Cache, TenantCache
+from ..base.messages import check_bodies
 from ..base.text import canonical_id, is_blank, is_id
 from ..billing.receipts import bill
 from ..chat.directive_only import add_directive_only, read_uncounted
@@ -19,7 +20,7 @@ from ..chat.values import PreparedChat, PrepareRequest
 from ..errors import ContextError, Reason, field_error
 from ..formatter import ContextFormatter
 from ..gateway.outcomes import needs_directive
-from ..injection import InjectRequest, plan_injection
+from ..injection import InjectRequest, injected
 from ..journal.page import NO_PAST
 from ..markup.memory_tags import NonceKey
 from ..sources.lookups import LookupResult, combine
@@ -72,10 +73,13 @@ class Operations:
             case _:
                 return self._prepare(request, codec, job, facts, ask_journal)
 
-    def _inject(self, request: InjectRequest, codec: Codec, job: Job, facts: Facts) -> JobResult:
+    def _inject(
+        self, request: InjectRequest[Any], codec: Codec, job: Job, facts: Facts
+    ) -> JobResult:
         check_parts(request.messages, "messages", self._settings.limits)
-        injection = plan_injection(request)
-        facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changes)
+        check_bodies(request.messages, "messages")
+        injection = injected(request)
+        facts.injection = InjectionFacts(mode=injection.mode, applied=injection.changed)
         facts.warnings = injection.warnings
         facts.note_directive(request.directive, is_present=injection.directive_present)
         return JobResult(facts, codec.reply(injection, job))

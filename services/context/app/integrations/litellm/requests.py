@@ -182,7 +182,7 @@ def _own_limit(attempt: Attempt, deployment: Deployment) -> int:
     if not deployment.limit(0):
         return 0
     layout = read_body(attempt.api.name, body_as_text(attempt.body), deployment.name)[2]
-    return deployment.limit(layout.reply_tokens)
+    return deployment.limit(layout.reply.tokens)
 
 
 def _with_directive_alone(
