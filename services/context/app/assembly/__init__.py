@@ -175,7 +175,7 @@ def _history_sent_elsewhere(
     if request.include_history or window is None or not request.recent_messages:
         return 0, []
     billing = Billing(model, "openai")
-    billed, unseen_media, keeps_reasoning = billing.family.reply_overhead, False, True
+    billed, unseen_media, keeps_reasoning = billing.family.framing.reply_overhead, False, True
     for reading in map(as_sent, reversed(request.recent_messages)):
         cost = billing.item(reading)
         billed += cost.tokens + cost.reasoning * keeps_reasoning

@@ -78,7 +78,7 @@ class StringFitting(Struct, frozen=True, kw_only=True):
             )
             cut = Cut()
             if whole > room.uncut:  # only then are the outlines worked out
-                cut = plan_cut(history.outlines, room, Policy(thins_task=True), history.savings)
+                cut = plan_cut(history.outlines, history.savings, room, Policy(thins_task=True))
             if cut.needed is not None:
                 # That is from the pieces' counts. Trying it raises a higher number if it is short.
                 needed = max(cut.needed - 1 + costs.besides_history + slack, self.limit + 1)

@@ -1,7 +1,7 @@
 """AssembleContext's history as the trimming policies see it, and the edits that `stable` makes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 from ..apis.parts import Result, Text, find
 from ..apis.shortening import DROPPED, clear, clip, quoting
@@ -54,12 +54,16 @@ class StableHistory:
         self._messages, self._pieces, self._render, self._count = messages, pieces, render, count
         self._indexes = list(pieces)
         self.marker = count(DROPPED + PIECE_BREAK) + 1
-        self.savings = cache(self._savings)
 
     @cached_property
     def outlines(self) -> list[Outline]:
         links = links_of(self._messages, self._pieces)
         return in_context(self._outline(index, link) for index, link in links.items())
+
+    @cached_property
+    def savings(self) -> list[list[int]]:
+        outlines = zip(self._indexes, self.outlines, strict=True)
+        return [self._savings(index) if outline.results else [] for index, outline in outlines]
 
     def apply(self, cut: Cut) -> dict[int, str]:
         pieces = dict(self._pieces)
@@ -120,8 +124,8 @@ class StableHistory:
             is_pinned=any(part.type == "compaction" for part in sent.parts),
         )
 
-    def _savings(self, position: int) -> list[int]:
-        message = PlainMessage(self._messages[self._indexes[position]])
+    def _savings(self, index: int) -> list[int]:
+        message = PlainMessage(self._messages[index])
         return [self._clear(message, result) for result in message.read().results]
 
     def _clear(self, message: PlainMessage, result: Result) -> int:

@@ -86,14 +86,16 @@ class Billing:
         if family.vendor == "other" and model.exact:
             if model.tokenizer.name in _OPENAI_ENCODINGS:
                 family = replace(family, vendor="openai")
-        elif family.vendor == "other" and not (model.entry or family.call_tokens):
+        elif family.vendor == "other" and not (model.entry or family.framing.call_tokens):
             family = replace(family, vendor="other" if api_vendor == "openai" else api_vendor)
-        overheads = _OVERHEADS[family.vendor]
-        if family.call_tokens:
-            overheads = replace(overheads, call=family.call_tokens, argument=family.argument_tokens)
+        overheads, framing = _OVERHEADS[family.vendor], family.framing
+        if framing.call_tokens:
+            overheads = replace(
+                overheads, call=framing.call_tokens, argument=framing.argument_tokens
+            )
         self.family, self.overheads, self._is_exact = family, overheads, model.exact
         self._count = model.tokenizer.count
-        self.factor = 1.0 if model.exact else family.factor
+        self.factor = 1.0 if model.exact else family.text.factor
         self._low_resolution, self._errs_low = low_resolution, errs_low
         self.rules = hash((model.tokenizer, model.exact, family, low_resolution, errs_low))
         """A digest of all that its counts depend on."""
@@ -102,11 +104,11 @@ class Billing:
     def text(self, text: str) -> int:
         if self._is_exact:
             return self._count(text)
-        return ceil(estimate(text, self.family, self._count))
+        return ceil(estimate(text, self.family.text, self._count))
 
     def reply_overhead(self, thinking: str) -> int:
         """`thinking` is the type that the body asks for."""
-        return self.family.reply_overhead + _THINKING_PROMPT * (thinking == "enabled")
+        return self.family.framing.reply_overhead + _THINKING_PROMPT * (thinking == "enabled")
 
     def item(self, reading: Reading) -> Cost:
         counts, overheads = self._counts(reading.texts), self.overheads
@@ -133,15 +135,16 @@ class Billing:
     def tools(self, tools: Tools) -> int:
         functions = [tool for tool in tools.tools if not tool.is_built_in]
         tokens = sum(self.tool(tool) for tool in tools.tools if tool.is_built_in)
-        if tools.output_schema and (self.family.schema_prompt or not tools.enforces_schema):
-            tokens += self.family.schema_prompt + self._as_json(tools.output_schema)
+        framing = self.family.framing
+        if tools.output_schema and (framing.schema_prompt or not tools.enforces_schema):
+            tokens += framing.schema_prompt + self._as_json(tools.output_schema)
         if self.family.vendor == "openai":
             if functions:
                 grammars = (compact(tool.grammar) for tool in functions if tool.grammar)
                 tokens += self.text(as_namespace(functions) + "".join(grammars)) + 9
-                tokens += self.family.tool_prompt * tools.has_openai_prompt
+                tokens += framing.tool_prompt * tools.has_openai_prompt
         elif tools.tools or tools.deferred:
-            tokens += self.family.tool_prompt + self.family.forced_tool_prompt * tools.forced
+            tokens += framing.tool_prompt + framing.forced_tool_prompt * tools.forced
             tokens += sum(map(self.tool, functions))
         return tokens
 
@@ -193,7 +196,7 @@ class Billing:
     def _as_json(self, value: Json | str) -> int:
         if self.family.vendor in ("openai", "google"):
             tokens = self.text(_ENFORCED_KEYS.sub("", compact(value)))
-            return ceil(tokens * self.family.schema_factor)
+            return ceil(tokens * self.family.framing.schema_factor)
         if not isinstance(value, str):
             value = msgspec.json.format(encode(value), indent=0).decode()
-        return ceil(self.text(value) * self.family.schema_factor)
+        return ceil(self.text(value) * self.family.framing.schema_factor)

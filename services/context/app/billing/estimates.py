@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from ..tokens.families import Family
+from ..tokens.families import TextRates
 
 _DIGITS = re.compile("[0-9]{2,3}")  # each of these is one token of o200k_base
 _SCRIPTS = {
@@ -16,12 +16,12 @@ _SCRIPTS = {
 }
 
 
-def estimate(text: str, family: Family, count: Callable[[str], int]) -> float:
-    tokens = count(text) * family.factor
-    if family.splits_digits:
+def estimate(text: str, rates: TextRates, count: Callable[[str], int]) -> float:
+    tokens = count(text) * rates.factor
+    if rates.splits_digits:
         rest, groups = _DIGITS.subn("", text)
         tokens += len(text) - len(rest) - groups
-    for script, factor in () if text.isascii() else family.script_factors:
-        if factor > family.factor:
-            tokens += count("".join(_SCRIPTS[script].findall(text))) * (factor - family.factor)
+    for script, factor in () if text.isascii() else rates.script_factors:
+        if factor > rates.factor:
+            tokens += count("".join(_SCRIPTS[script].findall(text))) * (factor - rates.factor)
     return tokens

@@ -30,6 +30,7 @@ class MediaCost(NamedTuple):
 
 
 def media_cost(media: Media, family: Family, count: Callable[[str], int]) -> MediaCost:
+    rates = family.media
     if media.kind == "image":
         header = io.BytesIO(_inline_bytes(media.data, _HEADER_CHARACTERS))
         width, height = imagesize.get(header, exif_rotation=False)
@@ -39,15 +40,15 @@ def media_cost(media: Media, family: Family, count: Callable[[str], int]) -> Med
         return MediaCost(_image_tokens(*_UNSEEN_IMAGE, media.detail, family), media.detail == "low")
     data = _inline_bytes(media.data, len(media.data))
     if media.kind != "document":
-        seconds, rate = _seconds(data) or len(data) / _BYTES_A_SECOND[media.kind], 0.0
+        seconds, frames = _seconds(data) or len(data) / _BYTES_A_SECOND[media.kind], 0.0
         if media.kind == "video":
-            whole = family.low_video_tokens if media.detail == "low" else family.video_tokens
-            rate = (whole - family.audio_tokens) * media.frame_rate
+            whole = rates.low_video_tokens if media.detail == "low" else rates.video_tokens
+            frames = (whole - rates.audio_tokens) * media.frame_rate
         shown = max(0, min(seconds, media.span[1]) - media.span[0])
-        return MediaCost(ceil(shown * (rate + family.audio_tokens)) or _UNSEEN_RECORDING_TOKENS)
+        return MediaCost(ceil(shown * (frames + rates.audio_tokens)) or _UNSEEN_RECORDING_TOKENS)
     if media.data.startswith(("data:text/", "data:application/json", "data:application/xml")):
         return MediaCost(count(data.decode(errors="replace")), is_seen=True)
-    return MediaCost((_pages(data) or ceil(len(data) / _BYTES_A_PAGE) or 1) * family.page_tokens)
+    return MediaCost((_pages(data) or ceil(len(data) / _BYTES_A_PAGE) or 1) * rates.page_tokens)
 
 
 def _pages(data: bytes) -> int:
@@ -84,16 +85,17 @@ def _inline_bytes(data: str, most: int) -> bytes:
 
 
 def _image_tokens(width: float, height: float, detail: object, family: Family) -> int:
+    rates = family.media
     if family.vendor == "anthropic":
-        return min(ceil(width / 28) * ceil(height / 28), family.most_image_tokens)
-    if family.image_tokens:
-        return family.image_tokens // 4 if detail == "low" else family.image_tokens
-    if family.image_tiles:
-        base, per_tile = family.image_tiles
+        return min(ceil(width / 28) * ceil(height / 28), rates.most_image_tokens)
+    if rates.image_tokens:
+        return rates.image_tokens // 4 if detail == "low" else rates.image_tokens
+    if rates.image_tiles:
+        base, per_tile = rates.image_tiles
         if detail == "low":
             return base
         scale = min(1, 2048 / max(width, height), 768 / min(width, height))
         return base + per_tile * ceil(width * scale / 512) * ceil(height * scale / 512)
-    patches = {"low": 256, "high": family.high_patches}.get(str(detail), family.auto_patches)
-    most = family.original_patches if detail == "original" else patches
-    return ceil(family.patch_tokens * min(ceil(width / 32) * ceil(height / 32), most))
+    patches = {"low": 256, "high": rates.high_patches}.get(str(detail), rates.auto_patches)
+    most = rates.original_patches if detail == "original" else patches
+    return ceil(rates.patch_tokens * min(ceil(width / 32) * ceil(height / 32), most))

@@ -85,7 +85,7 @@ class Accountant:
 
 def bare_receipt(request: PrepareRequest, conversation: Conversation, model: Model) -> Receipt:
     """With all that needs no count. It claims no saving."""
-    whose, opening = request.whose, [item.outline.said for item in conversation.requests[:1]]
+    whose, opening = request.whose, [item.traits.said for item in conversation.requests[:1]]
     own = key_of(whose.owners or whose.credential, whose.session_id or opening)[:12]
     return Receipt(
         route=request.via.route[:128],

@@ -104,7 +104,7 @@ class Breakpoints:
         return max(0, MOST_BREAKPOINTS - self._count() - bool(at_the_end))
 
     def _count(self) -> int:
-        return self._in_tools + sum(item.outline.breakpoints for item in self._conversation.items)
+        return self._in_tools + sum(item.traits.breakpoints for item in self._conversation.items)
 
     def _has_any(self) -> bool:
         return bool(self._count() or self._on_body)
@@ -116,7 +116,7 @@ class Breakpoints:
         if at is None:
             self._add_to_last(items, point)
         else:
-            self._add_to_last(items[: at + 1], point, items[at].outline.end == "in a result")
+            self._add_to_last(items[: at + 1], point, items[at].traits.end == "in a result")
 
     def _add_to_last(
         self, items: list[Item], point: Json | None = None, before_end: bool = False
@@ -127,7 +127,7 @@ class Breakpoints:
             return
         for item in reversed(items):
             by_code = any(call.by_code is not None for call in item.outline.calls)
-            if item.outline.expires or by_code or item.results_for_code:
+            if item.has("expires") or by_code or item.results_for_code:
                 continue
             value, passing = item.value(), before_end and item is items[-1]
             if conversation.api.add_breakpoint(value, self._family, point, before_end=passing):
@@ -139,7 +139,7 @@ class Breakpoints:
         """A breakpoint may not have a shorter life than a later one, so a new one copies that."""
         conversation = self._conversation
         for item in items:
-            if item.outline.breakpoints:
+            if item.traits.breakpoints:
                 reading = conversation.api.read(item.value(), "body")
                 point: Json = find(Breakpoint, reading.parts)[0].value
                 return point
@@ -149,7 +149,7 @@ class Breakpoints:
         """Removes and returns any that would follow memories at the end of `items[0]`."""
         conversation, taken = self._conversation, []
         for item in items:
-            if item.outline.breakpoints:
+            if item.traits.breakpoints:
                 with conversation.editing(item) as value:
                     reading = conversation.api.read(value, "body")
                     points = find(Breakpoint, reading.parts)
@@ -166,7 +166,7 @@ class Breakpoints:
 
 def cache_lifetime(conversation: Conversation) -> int:
     """Of what this body writes to the cache."""
-    is_marked = any(item.outline.breakpoints for item in conversation.items)
+    is_marked = any(item.traits.breakpoints for item in conversation.items)
     if not (is_marked or conversation.layout.cache.breakpoint):
         return 0
     return lifetime_of(conversation.family, is_long=_is_long_lived(conversation))
@@ -184,7 +184,7 @@ def has_expired(lifetime: int, written: float, now: float) -> bool:
 
 def _is_long_lived(conversation: Conversation) -> bool:
     """The last breakpoint decides."""
-    marked = [item for item in conversation.items if item.outline.breakpoints][-1:]
+    marked = [item for item in conversation.items if item.traits.breakpoints][-1:]
     points = find(Breakpoint, (part for item in marked for part in conversation.read(item).parts))
     return conversation.layout.cache.is_long or any(is_long_lived(p.value) for p in points[-1:])
 

@@ -82,7 +82,7 @@ class Budget:
     def without_reasoning(self, items: Sequence[Item]) -> list[Outline]:
         """An item that has nothing else goes with it."""
         outlines = self.outlines(items)
-        for at, own in ((n, i.outline) for n, i in enumerate(items) if i.outline.has_reasoning):
+        for at, own in ((n, i.outline) for n, i in enumerate(items) if i.has("reasoning")):
             emptied = own.tokens if own.tokens == self.billing.overheads.message else 0
             kept = outlines[at].plus(outlines[at].reasoning - own.reasoning - emptied)
             outlines[at] = replace(kept, reasoning=0)

@@ -110,7 +110,7 @@ def _settings(conversation: Conversation) -> bytes:
 
 
 def _exact(items: Iterable[Item]) -> list[tuple[int, bytes]]:
-    return [(item.answers, item.outline.exact) for item in items]
+    return [(item.answers, item.traits.exact) for item in items]
 
 
 def _up_to(answers: int, parts: Iterable[tuple[int, bytes]]) -> bytes:

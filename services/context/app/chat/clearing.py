@@ -1,6 +1,6 @@
 """Prices and clears an item's results, for `fitting.py`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -28,7 +28,10 @@ class Clearer:
         self._scope = hash((conversation.api.name, billing.rules))
         self._done: dict[tuple[object, ...], tuple[bytes, _Priced]] = {}
 
-    def savings(self, item: Item) -> tuple[int, ...]:
+    def savings(self, items: Iterable[Item]) -> list[tuple[int, ...]]:
+        return [self._savings(item) if item.outline.results else () for item in items]
+
+    def _savings(self, item: Item) -> tuple[int, ...]:
         key = self._scope, item.data, item.results_for_code, *range(len(item.outline.results))
         return self._cache.find(_Priced, key, lambda: self._work_out(item, key)[1]).savings
 

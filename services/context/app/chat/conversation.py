@@ -20,14 +20,16 @@ from ..tokens.families import Family
 from ..trimming.outlines import Outline
 from ..trimming.speakers import asks_for_summary, in_context
 from .leeway import Leeway
-from .outlining import Outliner
+from .outlining import Mark, Outliner, Traits
 
 
 class Item(Struct, eq=False):
     """A message, or a call or a result that stands alone."""
 
     data: bytes
+    traits: Traits
     outline: Outline
+    """As in `traits`, but with the role and the kind that its place gives it."""
     index: int | None = None
     """In the array as it was sent."""
     in_system_field: bool = False
@@ -50,9 +52,12 @@ class Item(Struct, eq=False):
 
     @property
     def takes_text(self) -> bool:
-        if self.may_be_for_code or self.outline.end is None:
+        if self.may_be_for_code or self.traits.end is None:
             return False
-        return not (self.awaits_provider and self.outline.end == "after results")
+        return not (self.awaits_provider and self.traits.end == "after results")
+
+    def has(self, mark: Mark) -> bool:
+        return mark in self.traits.marks
 
     def value(self) -> Json:
         """A fresh copy."""
@@ -74,7 +79,7 @@ class Conversation:
         self.wants_one_text = self.api.is_widely_copied and not family.is_hosted
         """Some chat templates read only a message's first part, so our text must join that."""
         self.items = self._read_items(limits)
-        if layout.stored.history or any(item.outline.affects_others for item in self.items):
+        if layout.stored.history or self.having("affects others"):
             self._hide_what_the_model_skips()
             self._match_results_with_calls()
         visible = self.visible
@@ -114,7 +119,7 @@ class Conversation:
 
     @property
     def has_reasoning(self) -> bool:
-        return any(item.outline.has_reasoning for item in self.visible)
+        return bool(self.having("reasoning"))
 
     @property
     def settled(self) -> list[Item]:
@@ -126,8 +131,8 @@ class Conversation:
         items = self.visible
         if self.asks_for_summary:
             return [item for item in items if item.answers < max(1, self.answers)]
-        tail = [*takewhile(lambda one: one.role == "assistant", (i.outline for i in items[::-1]))]
-        is_paused = any(one.calls or one.results or one.has_reasoning for one in tail)
+        tail = list(takewhile(lambda item: item.role == "assistant", reversed(items)))
+        is_paused = any(i.outline.calls or i.outline.results or i.has("reasoning") for i in tail)
         may_pause = self.api.may_pause and self.family.vendor in ("anthropic", "other")
         return items[: -len(tail)] if is_paused and may_pause else items
 
@@ -140,6 +145,10 @@ class Conversation:
     def changed(self) -> bool:
         return self._encoded() != self._as_sent
 
+    def having(self, mark: Mark) -> list[Item]:
+        """Of those that are visible."""
+        return [item for item in self.items if mark in item.traits.marks and item.is_visible]
+
     def read(self, item: Item, value: Json | None = None) -> Reading:
         """What the model reads of it. Its parts point into `value`, if that is given.
 
@@ -151,8 +160,8 @@ class Conversation:
     # Editing
 
     def new_item(self, value: Json, *, in_system_field: bool = False) -> Item:
-        data = encode(value)
-        return Item(data, self._outliner.outline(data, "body"), in_system_field=in_system_field)
+        traits = self._outliner.traits(data := encode(value), "body")
+        return Item(data, traits, traits.outline, in_system_field=in_system_field)
 
     @contextmanager
     def editing(self, item: Item) -> Iterator[Json]:
@@ -168,7 +177,8 @@ class Conversation:
 
     def _outline_again(self, item: Item) -> None:
         """No edit of ours changes who spoke."""
-        new = self._outliner.outline(item.data, "body", item.results_for_code)
+        item.traits = self._outliner.traits(item.data, "body", item.results_for_code)
+        new = item.traits.outline
         role, kind = item.role_by_call or new.role, item.outline.kind
         is_same = (role, kind) == (new.role, new.kind)
         item.outline = new if is_same else replace(new, role=role, kind=kind)
@@ -186,7 +196,7 @@ class Conversation:
     def remove_citations(self, items: list[Item]) -> None:
         """They give a document's position and an offset in it, which any edit to one can move."""
         for item in items:
-            if item.outline.has_citation:
+            if item.has("citation"):
                 with self.editing(item) as value:
                     for citation in reversed(find(Citation, self.read(item, value).parts)):
                         citation.remove()
@@ -215,15 +225,16 @@ class Conversation:
     # Reading
 
     def _read_items(self, limits: Limits) -> list[Item]:
-        layout, outline, path = self.layout, self._outliner.outline, f"body.{self.api.items_key}"
+        layout, traits_of, path = self.layout, self._outliner.traits, f"body.{self.api.items_key}"
         limits.check("max_messages", len(layout.items), path)
         items = []
         if layout.system:
-            data = encode(layout.system)
-            items.append(Item(data, outline(data, f"body.{self.api.system_key}"), None, True))
-        for n, data in enumerate(layout.items):
-            items.append(Item(data, outline(data, f"{path}[{n}]"), n))
-        parts = sum([item.outline.parts for item in items])
+            traits = traits_of(data := encode(layout.system), f"body.{self.api.system_key}")
+            items.append(Item(data, traits, traits.outline, in_system_field=True))
+        for index, data in enumerate(layout.items):
+            traits = traits_of(data, f"{path}[{index}]")
+            items.append(Item(data, traits, traits.outline, index))
+        parts = sum([item.traits.parts for item in items])
         limits.check("max_parts", parts, "body parts and tool calls")
         return items
 
@@ -249,8 +260,8 @@ class Conversation:
         """That is history which a summary has replaced, and system messages that have expired."""
         is_compacted = user_follows = False
         for item in reversed(self.items[len(self.opening) :]):
-            item.is_visible = not (is_compacted or (item.outline.expires and user_follows))
-            is_compacted |= item.outline.hides_earlier
+            item.is_visible = not (is_compacted or (item.has("expires") and user_follows))
+            is_compacted |= item.has("hides earlier")
             user_follows |= item.role in ("user", "tool")
 
     def _match_results_with_calls(self) -> None:

@@ -13,9 +13,8 @@ def escape_forgeries(
     conversation: Conversation, directive: Directive, delimiters: ControlTokens, *, tags: bool
 ) -> dict[Item, int]:
     """`tags`: those of memories too. Returns the items that changed, and the tokens they gained."""
-    visible = conversation.visible
-    turns = [item for item in visible if item.outline.has_control_token]
-    memories = [item for item in visible if tags and item.outline.has_memory_tag]
+    turns = conversation.having("control token")
+    memories = conversation.having("memory tag") if tags else []
     before = {item: (item.data, item.outline.tokens) for item in turns + memories}
     _escape(conversation, directive, turns, delimiters.escape_each)
     _escape(conversation, directive, memories, escape_memory_tags)
@@ -38,6 +37,6 @@ def _escape(
                 if new != old:
                     is_json = not isinstance(text.value, str)
                     text.value = decode(new.encode(), "body") if is_json else new
-    if document := next((item for item in items if item.outline.has_document), None):
+    if document := next((item for item in items if item.has("document")), None):
         visible = conversation.visible
         conversation.remove_citations(visible[visible.index(document) :])

@@ -3,7 +3,6 @@
 `Fitting._drop` is the only function that removes a message that anyone wrote.
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from math import ceil
@@ -19,7 +18,15 @@ from ..errors import budget_too_small
 from ..trimming.outlines import Outline, task_of
 from ..trimming.room import NO_LIMIT, UNLIMITED, Room
 from ..trimming.speakers import standing
-from ..trimming.stable import Cut, EarlyClearing, EarlyStep, Policy, early_clearings, plan_cut
+from ..trimming.stable import (
+    Cut,
+    EarlyClearing,
+    EarlyStep,
+    Policy,
+    early_clearings,
+    may_need_cut,
+    plan_cut,
+)
 from .breakpoints import cache_costs
 from .budget import Budget, Overflow
 from .clearing import Clearer
@@ -69,9 +76,10 @@ class Fitting(Struct, frozen=True):
         if thinks_from is not None:  # past a twentieth of the limit, the oldest goes instead
             live = accumulate(one.outline.reasoning * (one.answers > thinks_from) for one in items)
             room = replace(room, thinking=[min(tokens, room.limit // 20) for tokens in live])
-        policy = self._policy(outlines, binds_thinking)
-        savings = functools.cache(lambda at: self.clearer.savings(items[at]))
-        cut = plan_cut(outlines, room, policy, savings)
+        policy = self._policy(items, binds_thinking)
+        cut = Cut()
+        if may_need_cut(outlines, room, policy):
+            cut = plan_cut(outlines, self.clearer.savings(items), room, policy)
         may_fail = not (self.options.get("best_effort") or self.conversation.asks_for_summary)
         if cut.needed is not None and may_fail:
             blamed = "max_input_tokens" if self.options.get("max_input_tokens") else "model"
@@ -79,13 +87,13 @@ class Fitting(Struct, frozen=True):
             raise budget_too_small(blamed, self.budget.limit or 0, needed)
 
         actions: dict[int, Action] = {**dict.fromkeys(image_savings, "cleared"), **cut.actions}
-        edits = []
+        documents, edits = [at for at in cut.actions if items[at].has("document")], []
         for at, action in sorted(actions.items()):
             saved = before[at]
             if action != "dropped":
                 saved = image_savings.get(at, 0) + self._shorten(items[at], outlines[at], cut, at)
             edits.append(MessageEdit(items[at].index or 0, action, saved))
-        if documents := [at for at in cut.actions if outlines[at].has_document]:
+        if documents:
             self.conversation.remove_citations(items[min(documents) :])
         quotes = [self.conversation.read(items[at]).short_words for at in cut.quoted]
         self._drop({items[at] for at, action in cut.actions.items() if action == "dropped"}, quotes)
@@ -106,8 +114,10 @@ class Fitting(Struct, frozen=True):
         """For `replay`. It edits nothing, and its indexes are among the settled items."""
         items = self.conversation.settled
         outlines = self._outlines(items, None, binds_thinking)
-        policy = self._policy(outlines, binds_thinking)
-        return early_clearings(outlines, policy, lambda at: self.clearer.savings(items[at]))
+        policy = self._policy(items, binds_thinking)
+        if not may_need_cut(outlines, NO_LIMIT, policy):
+            return iter(())
+        return early_clearings(outlines, self.clearer.savings(items), policy)
 
     def may_have_cleared(self) -> bool:
         """Whether any thinking may follow a free clearing, which the journal could have missed."""
@@ -116,9 +126,9 @@ class Fitting(Struct, frozen=True):
             return False
         size, has_thought, could_have = self.budget.fixed_tokens, False, False
         for item, cost in zip(items, self.budget.costs(items), strict=True):
-            if could_have and item.outline.has_reasoning:
+            if could_have and item.has("reasoning"):
                 return True
-            size, has_thought = size + cost, has_thought or item.outline.has_reasoning
+            size, has_thought = size + cost, has_thought or item.has("reasoning")
             could_have |= size >= above and (item.outline.is_user_request or not has_thought)
         return False
 
@@ -157,26 +167,23 @@ class Fitting(Struct, frozen=True):
             memories=memories.needed,
         )
 
-    def _policy(self, outlines: list[Outline], binds_thinking: bool) -> Policy:
+    def _policy(self, items: list[Item], binds_thinking: bool) -> Policy:
         options = self.options
         policy = Policy(
             keeps=kept_tools(options),
-            early=self._early_clearing(outlines, binds_thinking),
+            early=self._early_clearing(items, binds_thinking),
             thins_task=options.get("best_effort", False),
             clips_task=options.get("best_effort", False),
         )
         return replace(policy, spared=options.get("keep_results") or policy.spared)
 
-    def _early_clearing(
-        self, outlines: list[Outline], binds_thinking: bool
-    ) -> EarlyClearing | None:
+    def _early_clearing(self, items: list[Item], binds_thinking: bool) -> EarlyClearing | None:
         above = self.options.get("clear_above_tokens")
         if not above or self.conversation.layout.upkeep == "clears":
             return None
-        items = self.conversation.settled if self.cold else ()
         ends = {item.answers: at for at, item in enumerate(items)}
         # A batch costs the model its bound thinking, so only free ones follow the first block.
-        thoughts = (at for at, one in enumerate(outlines) if binds_thinking and one.has_reasoning)
+        thoughts = (at for at, one in enumerate(items) if binds_thinking and one.has("reasoning"))
         early = EarlyClearing(
             above=max(0, above - self.budget.fixed_tokens),
             costs=cache_costs(self.conversation, self.budget.model),
@@ -194,12 +201,12 @@ class Fitting(Struct, frozen=True):
         last batch, by their places in `items`.
         """
         most, total, count, cause = self.budget.model.most_images, 0, 0, 0
-        places = [at for at, item in enumerate(items) if most and item.outline.images]
+        places = [at for at, item in enumerate(items) if most and item.traits.images]
         spared, spared_images = standing([item.outline for item in items]) if places else [], 0
         for at in places:
-            total += (images := items[at].outline.images)
-            if items[at].outline.has_large_image:
-                most = self.budget.model.family.most_large_images or most
+            total += (images := items[at].traits.images)
+            if items[at].has("large image"):
+                most = self.budget.model.family.media.most_large_images or most
             batch = max(1, int(most * _IMAGE_BATCH))
             in_batches = ceil(max(0, total - most) / batch) * batch
             older = total - images - spared_images  # the newest loses the fewest

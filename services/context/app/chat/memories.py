@@ -187,7 +187,7 @@ class MemoryPlan:
             return self._past.blocks[-1].nonce
         place, texts = self.place, sorted((one.memory_id, one.content) for one in memories)
         request = place.item if place and place.placement == "turn" and texts else None
-        return key.derive(encode([request.outline.said if request else b"", texts]))
+        return key.derive(encode([request.traits.said if request else b"", texts]))
 
     def _earlier_blocks(self) -> list[Block]:
         """A block goes with its request."""

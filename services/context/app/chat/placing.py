@@ -47,7 +47,7 @@ def find_place(conversation: Conversation, directive: Directive, asked: str) -> 
 
 def _is_guarded(conversation: Conversation) -> bool:
     """Whether a guardrail assesses only those parts of its messages that ask for that."""
-    return any(item.outline.has_guard and item.role != "system" for item in conversation.items)
+    return any(item.role != "system" for item in conversation.having("guard"))
 
 
 def add_memories(
@@ -80,7 +80,7 @@ def _add_user_message(conversation: Conversation) -> Item:
     """An empty one, for a body that has none. It goes ahead of a prefill."""
     items = conversation.items
     turns = (n for n, item in enumerate(items) if item.role == "assistant" and item.is_visible)
-    position = next((n for n in turns if not items[n].outline.hides_earlier), len(items))
+    position = next((n for n in turns if not items[n].has("hides earlier")), len(items))
     items.insert(position, conversation.new_item(conversation.api.message("user", "")))
     return items[position]
 

@@ -49,7 +49,7 @@ class Chat:
         check_options(request.options)
         self._request, self._table, self.cache, self._limits = request, table, cache, limits
         self._read(errs_low=False)
-        has_guess = any(item.outline.has_unseen_media for item in self.conversation.items)
+        has_guess = self.conversation.having("unseen media")
         # Near the model's own window the provider should judge. A quarter is for what we add.
         room = 0 if request.options.get("max_input_tokens") else self.budget.limit
         if has_guess and 4 * self.budget.tokens(self.conversation) > 3 * (room or UNLIMITED):
@@ -78,7 +78,7 @@ class Chat:
         outliner = Outliner(api, models.ruling.delimiters, billing, cache)
         self.conversation = Conversation(body, layout, models.ruling.family, outliner, limits)
         self.conversation.asks_for_summary &= request.may_be_summary
-        self._text_bytes += sum([item.outline.text_bytes for item in self.conversation.items])
+        self._text_bytes += sum([item.traits.text_bytes for item in self.conversation.items])
         limit = request.options.get("max_input_tokens", 0)
         self.budget = Budget(billing, tools, layout, models.followed, limit)
 
@@ -90,11 +90,11 @@ def page_of(conversation: Conversation, request: PrepareRequest) -> Page | None:
         if item.answers > conversation.answers:  # the model has yet to finish it
             break
         if item.outline.is_user_request:
-            said.append(b"?" + item.outline.said)
+            said.append(b"?" + item.traits.said)
             starts.append((len(said), item.answers))
             first_answers.append(len(said))
         elif item.outline.role == "assistant":
-            said += filter(None, [item.outline.said])
+            said += filter(None, [item.traits.said])
             if starts and item.answers == starts[-1][1] + 1:
                 first_answers[-1] = len(said)
     if not (starts and conversation.leeway.has_history):
@@ -106,7 +106,7 @@ def page_of(conversation: Conversation, request: PrepareRequest) -> Page | None:
         said,
         [Turn(start, first, end - answers) for (start, answers), first, end in turns],
         conversation.answers,
-        digest(b"".join([model.encode(), *(item.outline.exact for item in conversation.opening)])),
+        digest(b"".join([model.encode(), *(item.traits.exact for item in conversation.opening)])),
     )
     is_observed, is_searched = request.via.is_observed, request.memories_looked_up
     return Page(request.whose, position, is_observed=is_observed, is_searched=is_searched)

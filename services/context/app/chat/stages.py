@@ -94,8 +94,8 @@ class Stages:
         tool_tokens = budget.tool_tokens(items)
         message_tokens = tokens - memory_tokens - tool_tokens
         directive_tokens = min(max(0, self._directive_tokens), message_tokens)
-        is_estimate = any(item.outline.is_estimate for item in items)
-        is_estimate |= bool(tool_tokens) or not conversation.leeway.has_history
+        is_estimate = bool(tool_tokens or conversation.having("estimate"))
+        is_estimate |= not conversation.leeway.has_history
         result = PreparedChat(
             body=body,
             changed=conversation.body.edited,
@@ -170,16 +170,15 @@ class Stages:
     def _warnings(
         self, trimmed: Trimmed, tokens: int, memory_tokens: int, *, has_directive: bool
     ) -> list[str]:
-        request = self._request
-        layout, items = self._conversation.layout, self._conversation.visible
+        request, conversation, layout = self._request, self._conversation, self._conversation.layout
         lacks_model = layout.model_in_path and not (request.model or layout.model)
         lacks_directive = not (has_directive or is_blank(request.options.get("directive") or ""))
         is_over = self._overflow != "pass" and tokens > (self._budget.limit or UNLIMITED)
         warnings = {
             WarningName.UNKNOWN_MODEL: self._budget.model.is_unknown or lacks_model,
             WarningName.UNKNOWN_MODE: self._directive.warnings,
-            WarningName.ESTIMATED_MEDIA: any(item.outline.has_unseen_media for item in items),
-            WarningName.HISTORY_ON_PROVIDER: not self._conversation.leeway.has_history,
+            WarningName.ESTIMATED_MEDIA: conversation.having("unseen media"),
+            WarningName.HISTORY_ON_PROVIDER: not conversation.leeway.has_history,
             WarningName.THINKING_MAY_BE_DROPPED: self._thinking.may_be_lost,
             WarningName.MEMORIES_NOT_PLACED: request.options.get("memories")
             and not self._plan.place,

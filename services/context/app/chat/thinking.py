@@ -32,7 +32,7 @@ class Thinking:
         binds = {model.family.binds_thinking for model in models}
         # A name may hide the model. None that binds takes a budget for its thinking.
         is_suspected = binds == {None} and layout.reply.thinking != "enabled"
-        claudes = [item for item in conversation.visible if item.outline.has_claudes_reasoning]
+        claudes = conversation.having("Claude's reasoning")
         self.is_bound = True in binds or (is_suspected and bool(claudes))
         self.last_change, self.may_be_lost = past.last_change, False
         self._had_any = conversation.has_reasoning
@@ -112,7 +112,7 @@ class Thinking:
         conversation, emptied = self._conversation, set()
         self.last_change = max(self.last_change, answers)
         for item in conversation.items if self.is_bound and self.last_change else ():
-            if item.outline.has_reasoning and item.answers <= self.last_change:
+            if item.has("reasoning") and item.answers <= self.last_change:
                 self.may_be_lost = True
                 if value := conversation.api.without_reasoning(item.value()):
                     conversation.replace(item, value)

@@ -1,4 +1,4 @@
-"""What a gateway does with a reply, and without one. Neither way may lose the directive."""
+"""What a gateway tells its client: a refusal, or some headers beside the model's answer."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -6,14 +6,12 @@ from typing import Protocol
 
 from ..apis import read_body
 from ..chat.leeway import Leeway
-from ..chat.options import refuses_overflow
 from ..chat.values import PrepareRequest
 from ..errors import ContextError, Reason
 from ..tokens.families import family_of
 from ..tokens.names import as_written
-from .options import GatewayOptions
 
-_CLIENTS_FAULTS = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.BUDGET_TOO_SMALL)
+CLIENTS_FAULTS = (Reason.INVALID_FIELD, Reason.LIMIT_EXCEEDED, Reason.BUDGET_TOO_SMALL)
 
 
 class Refused(Exception):  # noqa: N818
@@ -46,7 +44,7 @@ def directive_unavailable() -> Refused:
 
 
 def refusal_for(error: ContextError) -> Refused:
-    if error.reason not in _CLIENTS_FAULTS:
+    if error.reason not in CLIENTS_FAULTS:
         return Refused(HTTPStatus.SERVICE_UNAVAILABLE, "the request could not be prepared")
     if error.reason == Reason.LIMIT_EXCEEDED:
         return Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, error.message)
@@ -54,25 +52,6 @@ def refusal_for(error: ContextError) -> Refused:
         return Refused(HTTPStatus.BAD_REQUEST, error.message)
     sizes = int(error.details["tokens_needed"]), int(error.details["limit"])
     return Refused(HTTPStatus.BAD_REQUEST, error.message, sizes)
-
-
-def check_fallback(
-    options: GatewayOptions, error: ContextError, *, is_stored: bool = False
-) -> None:
-    """Raises `Refused`, unless a request that failed so may go on with the directive alone.
-
-    `is_stored`: the directive was to be looked up, even though the options name no version of it.
-    """
-    is_stored |= options.expects_directive and not options.fields.get("directive")
-    is_asked_for = error.reason == Reason.BUDGET_TOO_SMALL and refuses_overflow(options.fields)
-    if (
-        is_asked_for
-        or options.on_failure == "refuse"
-        or (is_stored and error.reason in _CLIENTS_FAULTS)
-    ):
-        raise refusal_for(error)
-    if is_stored:
-        raise directive_unavailable()
 
 
 def needs_directive(request: PrepareRequest) -> bool:

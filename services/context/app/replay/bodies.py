@@ -115,4 +115,4 @@ def _frame_and_items(name: str, text: bytes, model: str) -> tuple[bytes, list[by
 @lru_cache(4096)
 def _check(api: Api, data: bytes, path: str) -> None:
     """Raises `ContextError` for an item that PrepareChat would refuse."""
-    Outliner(api, NO_CONTROL_TOKENS).outline(data, path)
+    Outliner(api, NO_CONTROL_TOKENS).traits(data, path)

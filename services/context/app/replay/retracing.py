@@ -47,7 +47,7 @@ class Stretch:
         conversation, tools = chat.conversation, chat.budget.tools
         self._items = conversation.settled
         self._binds = Thinking(conversation, chat.models, NO_PAST, strips_betas=False).is_bound
-        thoughts = (item for item in self._items if self._binds and item.outline.has_reasoning)
+        thoughts = (item for item in self._items if self._binds and item.has("reasoning"))
         self._first_thought = next((item.index or 0 for item in thoughts), len(last.items))
         self._clearer = Clearer(conversation, chat.budget.billing, cache)
         breakpoints = Breakpoints(conversation, chat.models.ruling, tools.breakpoints, {})
@@ -60,7 +60,7 @@ class Stretch:
     def clears_plainly(self) -> bool:
         """Whether its results may be cleared, and that would call for no further edit."""
         conversation = self._chat.conversation
-        may_cite = any(item.outline.has_document for item in self._items)
+        may_cite = any(item.has("document") for item in self._items)
         is_special = may_cite or conversation.layout.reply.is_json or conversation.asks_for_summary
         return conversation.leeway.may_trim and not is_special
 
@@ -115,7 +115,7 @@ class Stretch:
 
     def _remove_thinking(self, items: list[bytes], among: Sequence[Item]) -> None:
         """One that has nothing else is left empty."""
-        for item in (item for item in among if item.outline.has_reasoning):
+        for item in (item for item in among if item.has("reasoning")):
             rest = self._chat.conversation.api.without_reasoning(
                 decode_again(items[item.index or 0])
             )

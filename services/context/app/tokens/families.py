@@ -27,13 +27,9 @@ OWN_WINDOWS: dict[str, int] = _TABLE["windows"] | SEPARATE_MODELS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Family:
-    """The defaults are for a model that we know nothing about."""
+class TextRates:
+    """For a model whose tokenizer we lack."""
 
-    name: str = "other"
-    """For metrics."""
-    encoding: str | None = None
-    """Its own tokenizer, if that is one we ship."""
     factor: float = 1.15
     """Its tokens for each `o200k_base` token, used when we don't have its tokenizer."""
     splits_digits: bool = True
@@ -46,20 +42,12 @@ class Family:
     """In place of `factor`, for text in those scripts."""
     string_percent: int = 70
     """Of the window, for a string that is counted with `o200k_base` alone."""
-    shares_window: bool = True
-    """Whether the reply comes out of the same window as the input."""
 
-    system_messages: Literal["several", "first", "last", "none"] = "first"
-    """Those that the model is sure to read."""
-    is_speech: bool = False
-    """Whether it reads its input aloud."""
-    is_hosted: bool = False
-    """Whether only its vendor serves it. If not, a chat template may make its prompt."""
-    delimiters: tuple[str, ...] = (ANY_BARRED, "<start_of_turn>", "<end_of_turn>")
-    """The tokens that open or close a turn or a result."""
 
-    vendor: str = "other"
-    """Whose billing rules apply: openai, anthropic, google, amazon or other."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Framing:
+    """The tokens that a prompt has beyond its text."""
+
     reply_overhead: int = 3
     """The tokens that open the prompt and the reply, which count as input."""
     call_tokens: int = 0
@@ -73,6 +61,12 @@ class Family:
     """Hidden instructions that come with an output schema."""
     schema_factor: float = 1.0
     """A schema's tokens, for each of its JSON's."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MediaRates:
+    """What images, pages and recordings cost, and how many images a request may have."""
+
     image_tokens: int = 0
     """If every image costs the same."""
     image_tiles: tuple[int, ...] = ()
@@ -94,6 +88,33 @@ class Family:
     video_tokens: int = 263
     low_video_tokens: int = 263
     """For each second. The last is for a body that asks for a low resolution."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Family:
+    """The defaults are for a model that we know nothing about."""
+
+    name: str = "other"
+    """For metrics."""
+    encoding: str | None = None
+    """Its own tokenizer, if that is one we ship."""
+    shares_window: bool = True
+    """Whether the reply comes out of the same window as the input."""
+
+    system_messages: Literal["several", "first", "last", "none"] = "first"
+    """Those that the model is sure to read."""
+    is_speech: bool = False
+    """Whether it reads its input aloud."""
+    is_hosted: bool = False
+    """Whether only its vendor serves it. If not, a chat template may make its prompt."""
+    delimiters: tuple[str, ...] = (ANY_BARRED, "<start_of_turn>", "<end_of_turn>")
+    """The tokens that open or close a turn or a result."""
+
+    vendor: str = "other"
+    """Whose billing rules apply: openai, anthropic, google, amazon or other."""
+    text: TextRates = TextRates()
+    framing: Framing = Framing()
+    media: MediaRates = MediaRates()
     bills_encrypted: bool = True
     """Whether signatures and other encrypted text count as what they stand for."""
     keeps_reasoning: bool = False
@@ -122,7 +143,11 @@ def family_of(name: str) -> Family:
             fields |= {key: value for key, value in rule.items() if key not in _CONDITIONS}
     if fields.get("binds_thinking") and not version:
         fields["binds_thinking"] = None
-    return Family(**{key: _frozen(value) for key, value in fields.items()})
+    fields = {key: _frozen(value) for key, value in fields.items()}
+    for group, kind in {"text": TextRates, "framing": Framing, "media": MediaRates}.items():
+        own = fields.keys() & kind.__annotations__
+        fields[group] = kind(**{key: fields.pop(key) for key in own})
+    return Family(**fields)
 
 
 def _frozen(value: Any) -> Any:

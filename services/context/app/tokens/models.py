@@ -38,7 +38,7 @@ class Model:
         """The most that an assembled string may count, by `tokenizer`."""
         if self.window is None:
             return None
-        percent = 100 if self.exact else self.family.string_percent
+        percent = 100 if self.exact else self.family.text.string_percent
         if max_output_tokens and self.family.shares_window:
             return max(0, self.window - max_output_tokens) * percent // 100
         return self.window * percent // 100 - _usual_reserve(self.window)
@@ -75,7 +75,7 @@ class Model:
     @property
     def most_images(self) -> int:
         is_long = (self.window or 0) > 200_000
-        return self.family.most_images_long if is_long else self.family.most_images
+        return self.family.media.most_images_long if is_long else self.family.media.most_images
 
 
 class ModelTable:

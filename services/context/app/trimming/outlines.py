@@ -83,32 +83,6 @@ class Outline(Struct, frozen=True, kw_only=True):
     is_setting: bool = False
     """Whether it is a system message that does more than say something, such as add a tool."""
 
-    # Trimming ignores the rest. They spare PrepareChat's other stages from decoding the message.
-    end: Literal["own text", "in a result", "after results"] | None = None
-    """Where text can be added to it."""
-    said: bytes = b""
-    """A digest of what a client never changes: users' and the model's words, and calls' ids."""
-    exact: bytes = b""
-    """A digest of all that the model reads but thinking. Either is empty if there is none."""
-    parts: int = 0
-    text_bytes: int = 0
-    images: int = 0
-    breakpoints: int = 0
-    hides_earlier: bool = False
-    expires: bool = False
-    affects_others: bool = False
-    """Whether what the model makes of other messages may depend on it."""
-    has_reasoning: bool = False
-    has_claudes_reasoning: bool = False
-    has_guard: bool = False
-    has_document: bool = False
-    has_citation: bool = False
-    has_memory_tag: bool = False
-    has_control_token: bool = False
-    has_large_image: bool = False
-    is_estimate: bool = False
-    has_unseen_media: bool = False
-
     @property
     def is_user_request(self) -> bool:
         """Whether it starts a turn."""

@@ -52,8 +52,8 @@ from .payback import CacheCosts, Payback
 from .room import NO_LIMIT, UNLIMITED, Room
 from .speakers import points_back
 
-Savings = Callable[[int], Sequence[int]]
-"""Given a message's index, what clearing each of its results would save."""
+Savings = Sequence[Sequence[int]]
+"""For each message, what clearing each of its results would save."""
 Keeping = Literal["all", "latest"] | None
 
 
@@ -137,7 +137,13 @@ _MOST_DOUBTFUL = 4  # messages since the newest request that may be one too
 _SMALLEST_CLIP = 48  # tokens of a message's own text
 
 
-def plan_cut(outlines: Sequence[Outline], room: Room, policy: Policy, savings: Savings) -> Cut:
+def may_need_cut(outlines: Sequence[Outline], room: Room, policy: Policy) -> bool:
+    """If not, nothing has to be priced or planned."""
+    whole = _size(outlines)
+    return not room.fits_uncut(whole) or bool(policy.early and whole >= policy.early.above)
+
+
+def plan_cut(outlines: Sequence[Outline], savings: Savings, room: Room, policy: Policy) -> Cut:
     def retraced(*, needs_room: bool) -> _Trimmer:
         trimmer = _Trimmer(outlines, room, policy, savings)
         for step in steps_of(outlines):
@@ -159,7 +165,7 @@ def plan_cut(outlines: Sequence[Outline], room: Room, policy: Policy, savings: S
 
 
 def early_clearings(
-    outlines: Sequence[Outline], policy: Policy, savings: Savings
+    outlines: Sequence[Outline], savings: Savings, policy: Policy
 ) -> Iterator[EarlyStep]:
     """With no limit, the cuts of all of a conversation's calls, in one retracing."""
     trimmer = _Trimmer(outlines, NO_LIMIT, policy, savings)
@@ -221,7 +227,7 @@ class _Ledger:
         return tokens < _SMALLEST_CLEARED_EARLY
 
     def saving(self, result: ResultAt) -> int:
-        return self._savings(result.message)[result.position]
+        return self._savings[result.message][result.position]
 
     def clip(self, index: int, cost: int, kept: Collection[ResultAt]) -> None:
         """What is kept now stays whole, so that the message reads the same once it no longer is."""

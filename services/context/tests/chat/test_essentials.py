@@ -10,6 +10,7 @@ import pytest
 from ibex_context import ContextError, Message
 from ibex_context.chat import fitting
 from ibex_context.chat.conversation import Conversation
+from ibex_context.trimming.stable import Cut
 from tests.support.blocks import say, text, words
 from tests.support.conversations import Step, body_of
 from tests.support.provider_rules import APIS, ARRAY
@@ -64,6 +65,7 @@ def test_any_order_of_speakers_keeps_them_and_the_body_follows_the_plan(prepare,
 
     def trim(self, *args, original=fitting.Fitting.trim, **more):
         indexes[:] = [item.index for item in self.conversation.visible]
+        cuts.append(Cut())
         return original(self, *args, **more)
 
     def plan_cut(*args, original=fitting.plan_cut):

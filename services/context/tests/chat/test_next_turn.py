@@ -11,6 +11,7 @@ from ibex_context.chat.prepare import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
 from ibex_context.markup.memory_tags import NonceKey
 from ibex_context.tokens.models import ModelTable
+from ibex_context.trimming import stable
 from tests.support.conversations import Call, Step, body_of
 from tests.support.provider_rules import APIS
 
@@ -121,3 +122,16 @@ def test_a_result_that_is_geminis_lone_part_is_cleared():
     alone = prepare(Cache(), "gemini", json.dumps(body))
     assert alone.edits == in_lists.edits
     assert alone.body.count(b"Result cleared") == in_lists.body.count(b"Result cleared") > 3
+
+
+@pytest.mark.parametrize("options", [{}, {"clear_above_tokens": 90_000}])
+@pytest.mark.parametrize("api", APIS)
+def test_a_conversation_that_fits_is_neither_priced_nor_retraced(monkeypatch, api, options):
+    text = json.dumps(body_of(api, "Go.", steps(12)))
+    monkeypatch.setattr(shortening, "_placeholder", price := Mock(wraps=shortening._placeholder))
+    monkeypatch.setattr(stable, "_Trimmer", retrace := Mock(wraps=stable._Trimmer))
+    whole = prepare(Cache(), api, text, max_input_tokens=100_000, **options).tokens_used
+    assert (price.call_count, retrace.call_count) == (0, 0)
+    prepare(Cache(), api, text, max_input_tokens=whole - 1, **options)
+    assert price.called
+    assert retrace.called

@@ -18,17 +18,16 @@ from msgspec import structs
 from ...apis import APIS, read_body
 from ...apis.body import Json
 from ...apis.claude import BINDING_BETA
-from ...chat.directive_only import DirectiveOnly, add_directive_only
+from ...chat.directive_only import DirectiveOnly
 from ...chat.options import refuses_overflow
 from ...chat.values import PreparedChat, PrepareRequest, Via, body_as_text, body_like
 from ...errors import ContextError
 from ...gateway.error_formats import in_words_of
+from ...gateway.fallback import Fallback
 from ...gateway.options import GatewayOptions
 from ...gateway.outcomes import (
     Refused,
     check_directive_arrives,
-    check_fallback,
-    no_directive,
     other_route,
     response_headers,
 )
@@ -149,8 +148,7 @@ class ProxyRequest:
             details[RECEIPT] = result.receipt
         except ContextError as error:
             log.warning("ibex-context did not prepare a request: %s", error)
-            self._check_fallback(error)
-            if not (fallback := _with_directive_alone(attempt.body, api, fields, via)):
+            if not (fallback := self._fall_back(error, attempt, fields, via)):
                 return
             sent, headers, present, details[RECEIPT] = fallback
             body = body_like(attempt.body, sent.decode())
@@ -168,14 +166,26 @@ class ProxyRequest:
         attempt.write(body, headers)
         self._prepared.append((deployment.name, body))
 
-    def _check_fallback(self, error: ContextError) -> None:
-        """A prompt that is too long is refused in the words that the client's own API has."""
+    def _fall_back(
+        self, failure: ContextError, attempt: Attempt, fields: Mapping[str, Any], via: Via
+    ) -> DirectiveOnly | None:
         try:
-            check_fallback(self.options, error)
-        except Refused as refusal:
+            fallback = Fallback(self.options, failure)
+        except Refused as refusal:  # a prompt that is too long, in the words of the client's API
             api = APIS.get(API_OF_CALL.get(self.call_type, ""))
             refusal.message = in_words_of(api.vendor if api else "amazon", refusal)
             raise
+        try:
+            text = body_as_text(attempt.body)
+        except ContextError as error:
+            fallback.give_up(error)
+            return None
+        options: Any = {name: value for name, value in fields.items() if value}
+        team, may_have_store = options.get("team", ""), options.keys() & {"user_id", "agent_id"}
+        request = PrepareRequest(
+            api=attempt.api.name, body=text, options=options, via=via, team=team
+        )
+        return fallback.run(request, was_edited=bool(may_have_store) and not via.is_observed)
 
 
 def _own_limit(attempt: Attempt, deployment: Deployment) -> int:
@@ -183,23 +193,3 @@ def _own_limit(attempt: Attempt, deployment: Deployment) -> int:
         return 0
     layout = read_body(attempt.api.name, body_as_text(attempt.body), deployment.name)[2]
     return deployment.limit(layout.reply.tokens)
-
-
-def _with_directive_alone(
-    body: Json, api: str, fields: Mapping[str, Any], via: Via
-) -> DirectiveOnly | None:
-    """None if it goes as it came. With no directive, thinking may still be bound to memories."""
-    options: Any = {name: value for name, value in fields.items() if value}
-    has_directive = "directive" in options
-    may_have_store = bool(options.keys() & {"user_id", "agent_id"}) and not via.is_observed
-    try:
-        request = PrepareRequest(
-            api=api, body=body_as_text(body), options=options, via=via, team=options.get("team", "")
-        )
-        if not (has_directive or may_have_store or request.memories_in_use):
-            return None
-        return add_directive_only(request, was_edited=may_have_store)
-    except ContextError as error:
-        if has_directive:
-            raise no_directive(error) from None
-        return None

@@ -14,17 +14,14 @@ from ibex.context.v1 import context_pb2 as pb
 
 from ...base.limits import seconds_for
 from ...base.text import is_blank
-from ...chat.directive_only import add_directive_only
 from ...errors import ContextError, Reason
 from ...gateway.counting import request_to_count
+from ...gateway.fallback import Fallback
 from ...gateway.outcomes import (
     Refused,
     check_directive_arrives,
-    check_fallback,
     directive_unavailable,
-    no_directive,
     other_route,
-    refusal_for,
     response_headers,
 )
 from ...gateway.paths import ChatPath
@@ -86,7 +83,6 @@ class Preparation:
             record.gateway["outcome"] = "prepared"
         except ContextError as error:
             note_failure(error, record)
-            check_fallback(self._options, error, is_stored=self.has_stored_directive)
             prepared = await self._add_directive(request, body, error)
             record.gateway["outcome"] = "directive_only"
         stored = combine(record.lookups).directive
@@ -142,6 +138,7 @@ class Preparation:
         self, request: pb.PrepareChatRequest, body: bytes, failure: ContextError
     ) -> Prepared:
         """The server's own process does it only for want of a worker: it slows every other call."""
+        fallback = Fallback(self._options, failure, is_stored=self.has_stored_directive)
         looked_up = read_lookup_options(request).uses_stored_memories(
             request.org_id, request.agent_id, self._service.sources
         )
@@ -152,18 +149,15 @@ class Preparation:
         try:
             if failure.reason != Reason.OVERLOADED:
                 return await self._ask(DirectiveOnlyCodec, request, body)
-            if not (request.directive or plain.memories_in_use):  # thinking may be bound to those
-                return Prepared(body, {}, directive_present=False)
-            job = partial(add_directive_only, plain)
-            async with asyncio.timeout(self._call.time_left()):
-                return Prepared(*await asyncio.get_running_loop().run_in_executor(_FALLBACKS, job))
-        except (TimeoutError, ContextError) as error:
-            if not request.directive:
-                return Prepared(body, {}, directive_present=False)
-            # An error kept in a variable here would make a cycle that holds the body.
-            if isinstance(error, TimeoutError):
-                raise refusal_for(failure) from None
-            is_bad_body = error.reason == Reason.INVALID_FIELD
-            raise (no_directive if is_bad_body else refusal_for)(error) from None
+            if fallback.is_needed(plain):
+                in_a_thread = partial(asyncio.get_running_loop().run_in_executor, _FALLBACKS)
+                async with asyncio.timeout(self._call.time_left()):
+                    if done := await in_a_thread(fallback.run, plain):
+                        return Prepared(*done)
+        except TimeoutError:
+            fallback.give_up(failure)
+        except ContextError as error:
+            fallback.give_up(error)
         finally:
             self._call.record.facts = facts
+        return Prepared(body, {}, directive_present=False)
