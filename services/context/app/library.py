@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Collection
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from .apis.body import wrong_type
 from .assembly import DEFAULT_MEMORY_SHARE, AssembledContext, Assembler, AssembleRequest
@@ -64,11 +64,9 @@ class ContextAssembler:
         )
         request = PrepareRequest(api=api, body=body_as_text(body), options=given, whose=whose)
         cache = TenantCache(self._cache, (whose.org_id, whose.user_id))
-        result: Any = self._preparer.prepare(request, cache, self._journal)
-        prepared: PreparedChat[BodyForm] = replace(
-            result, body=body_like(body, result.body.decode())
-        )
-        return prepared
+        result = self._preparer.prepare(request, cache, self._journal)
+        prepared = body_like(body, result.body.encoded().decode())
+        return replace(cast(PreparedChat[BodyForm], result), body=prepared)
 
     def forget(self, *, org_id: str = "", user_id: str = "", agent_id: str = "") -> None:
         """`Forget`: no conversation of that owner's keeps the memories that it has been given."""

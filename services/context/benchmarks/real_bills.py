@@ -33,7 +33,7 @@ def main(folder: Path) -> None:
         replayer = Replayer(operations.preparer, model)
         results, _ = replay_all([str(folder)], LogReader(), replayer, list(trials.values()))
         for least in (1, _LONG):
-            chosen = [each for _, each in results if len(each[0].untouched) >= least]
+            chosen = [each for _, each in results if each[0].requests >= least]
             for name, each in zip(trials, zip(*chosen, strict=True), strict=True):
                 total, dearer = total_of(each), sum(one.saving < 0 for one in each)
                 which = f"{len(each)} of {least}+ requests", f"{name} {model and 'as ' + model}"

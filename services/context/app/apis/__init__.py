@@ -44,8 +44,8 @@ def find_api(name: str) -> Api:
     return APIS[canonical(name)]
 
 
-def read_body(name: str, text: JsonText, model: str) -> tuple[Api, Body, Layout]:
+def read_body(name: str, given: JsonText | Body, model: str) -> tuple[Api, Body, Layout]:
     api = find_api(name)
-    body = Body(text)
+    body = given.copy() if isinstance(given, Body) else Body(given)
     SIGN_CHECKS[api.name].check_body(body)
     return api, body, api.layout(body, model)

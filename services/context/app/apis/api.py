@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, ClassVar, Literal
 
-import msgspec
-
 from ..base.messages import ROLES, Role, label_of
 from ..base.text import is_blank
 from ..tokens.families import Caching, Family
@@ -173,7 +171,7 @@ class Api(ABC):
         body.set(self.system_key, message and message[self.content_key])
 
     def write_items(self, body: Body, items: list[bytes]) -> None:
-        body.set(self.items_key, list(map(msgspec.Raw, items)))
+        body.set_items(self.items_key, items)
 
     def message(self, role: str, content: object) -> Json:
         if isinstance(content, str) and not self.takes_strings:

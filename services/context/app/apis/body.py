@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from copy import copy
 from itertools import accumulate, chain
 from typing import Any
 
@@ -56,18 +57,24 @@ class Body:
     def __init__(self, text: JsonText) -> None:
         """Raises `ContextError` for anything but a JSON object within the bounds above."""
         try:
-            data = self.as_sent = text if isinstance(text, bytes) else text.encode()
+            data = self._as_sent = text if isinstance(text, bytes) else text.encode()
             # Each value takes two bytes or more.
             if len(data) > 2 * MAX_VALUES and _has_more_than(data, b"[{,", MAX_VALUES):
                 rule = f"has more than {MAX_VALUES:,} JSON values"
                 raise field_error("body", rule, Reason.LIMIT_EXCEEDED)
-            self._fields = _FIELDS.decode(data)
+            fields = _FIELDS.decode(data)
         except RecursionError:
             raise _too_deep("body") from None
         except ValueError:
             raise field_error("body", _why_not_an_object(text)) from None
         # Parsers disagree on which of two equal keys counts, so such a body is sent as we read it.
-        self.edited = _repeats_a_key(data, self._fields)
+        self.edited = _repeats_a_key(data, fields)
+        self._fields = dict[str, msgspec.Raw | list[bytes]](fields)
+
+    def copy(self) -> "Body":
+        twin = copy(self)
+        twin._fields = dict(self._fields)
+        return twin
 
     def check_case(self, keys: Collection[str]) -> None:
         """Go's parser would take `Messages` for `messages`, and so read what we did not prepare."""
@@ -77,9 +84,9 @@ class Body:
 
     def check_depth(self, *, but: tuple[str, ...]) -> None:
         """The keys `but` are large, and are checked only when they are decoded."""
-        for key, value in self._fields.items():
+        for key in self._fields:
             if key not in but:
-                _check_depth(bytes(value), "body", MAX_DEPTH - 1)
+                _check_depth(self.raw(key), "body", MAX_DEPTH - 1)
 
     def __contains__(self, key: str) -> bool:
         """A key that is null counts as absent."""
@@ -90,7 +97,8 @@ class Body:
         return key in self._fields
 
     def raw(self, key: str) -> bytes:
-        return bytes(self._fields.get(key, b"null"))
+        value = self._fields.get(key, _NULL)
+        return encode(_encodable(value)) if isinstance(value, list) else bytes(value)
 
     def get(self, key: str, *kinds: type) -> Any:
         """The decoded value, or None. Given `kinds`, a value of any other type is refused."""
@@ -103,8 +111,10 @@ class Body:
 
     def items(self, key: str) -> list[bytes] | None:
         """An array's items, still encoded. None if the value is not an array."""
+        if isinstance(value := self._fields.get(key, _NULL), list):
+            return value
         try:
-            return list(map(bytes, _ITEMS.decode(self._fields.get(key, b"null"))))
+            return list(map(bytes, _ITEMS.decode(value)))
         except msgspec.ValidationError:
             return None
 
@@ -116,8 +126,19 @@ class Body:
             self._fields[key] = msgspec.Raw(encode(value))
         self.edited = True
 
+    def set_items(self, key: str, items: list[bytes]) -> None:
+        """They are joined only when the body is encoded."""
+        self._fields[key], self.edited = items, True
+
     def encoded(self) -> bytes:
-        return encode(self._fields)
+        """If nothing has changed, that is the very bytes that were sent."""
+        if not self.edited:
+            return self._as_sent
+        return encode({key: _encodable(value) for key, value in self._fields.items()})
+
+
+def _encodable(value: msgspec.Raw | list[bytes]) -> object:
+    return list(map(msgspec.Raw, value)) if isinstance(value, list) else value
 
 
 def decode(data: bytes, path: str, depth: int = _ITEM_DEPTH) -> Any:

@@ -204,9 +204,10 @@ class Gemini(Api):
         return self.message("system", parts) if parts else None
 
     def items(self, body: Body) -> list[bytes]:
-        if body.raw(self.items_key).startswith(b"{"):
-            return [encode(body.get(self.items_key))]
-        return super().items(body)
+        if (array := body.items(self.items_key)) is not None:
+            return array
+        lone = body.get(self.items_key)
+        return [encode(lone)] if isinstance(lone, dict) else super().items(body)
 
     def tools(self, body: Body) -> Tools:
         tools: list[Tool] = []

@@ -42,6 +42,14 @@ class Usage:
     written_long: int = 0
     """Of `written`, those that were asked to last an hour or more."""
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.total + other.total,
+            self.read + other.read,
+            self.written + other.written,
+            self.written_long + other.written_long,
+        )
+
     @property
     def unread(self) -> int:
         return self.total - self.read

@@ -15,7 +15,6 @@ from .conversation import Conversation, Item
 from .placing import Place
 from .values import PrepareRequest
 
-_SETUP = ("model", "tools", "system")
 _CLIENTS = ("tools", "system", "history")
 _CAUSES: tuple[CacheBreak, ...] = ("model", "tools", "directive", "system", "settings", "history")
 
@@ -27,20 +26,15 @@ class Changes:
         self._conversation, self._opening = conversation, len(conversation.opening)
         self._as_sent, options = _exact(conversation.items), request.options
         directive = options.get("directive") and (options["directive"], options.get("mode") or "")
-        self._whole = {
+        self._setup = {
             "model": digest(ascii([request.model, conversation.layout.model]).encode()),
             "tools": tools,
-            "directive": digest(ascii(directive or "").encode()),
-            "settings": digest(_settings(conversation)),
+            "system": _up_to(0, self._as_sent[: self._opening]),
         }
+        self._directive = {"directive": digest(ascii(directive or "").encode())}
+        self._settings = digest(_settings(conversation))
         self._time, self._is_observed = request.time, request.via.is_observed
         self._memories: list[tuple[int, bytes]] = []
-
-    @property
-    def setup(self) -> list[bytes]:
-        """What the client sends ahead of its history."""
-        digests = self.digests(0)
-        return [digests[name] for name in _SETUP]
 
     def note_memories(self, texts: Iterable[tuple[Place, str]]) -> None:
         self._memories = [(item.answers if item else 0, text.encode()) for (_, item), text in texts]
@@ -52,8 +46,10 @@ class Changes:
 
     def digests(self, answers: int) -> dict[str, bytes]:
         """Of the part of this call that the one with so many answers could have had."""
-        return self._whole | {
-            "system": _up_to(0, self._as_sent[: self._opening]),
+        return {
+            **self._setup,
+            **self._directive,
+            "settings": self._settings,
             "history": _up_to(answers, self._as_sent[self._opening :]),
             "memories": _up_to(answers, self._memories),
             "sent": _up_to(answers, _exact(self._conversation.items)),
@@ -68,7 +64,7 @@ class Changes:
         """`is_cut`: trimming has just moved, and has taken any memories with their steps."""
         if not (last := past.last or past.newest):
             return "first" if past.is_new else "unknown"
-        if self._has_expired(last):
+        if has_expired(last.lifetime, last.time, self._time):
             return "expired"
         if (parts := self._since(last)).isdisjoint(["model", "tools", "settings", "sent"]):
             return ""
@@ -76,27 +72,30 @@ class Changes:
         return next((cause for cause in _CAUSES if cause in parts), ours)
 
     def free_moments(self, past: Past, *, binds_thinking: bool) -> list[int]:
-        """The calls, up to this one, at which old results go because the cache is lost anyway.
-
-        That costs the model any bound thinking, so it then waits for a person's new request.
-        """
-        conversation, last, request = self._conversation, past.last, self._conversation.user_request
-        earlier = [number for number in past.cold if number <= conversation.answers]
-        is_in_turn = not request or request.answers < conversation.answers
+        """The calls, up to this one, at which old results go because the cache is lost anyway."""
+        conversation, number = self._conversation, self._conversation.answers
+        earlier = [one for one in past.cold if one <= number]
         # A summary, and a paused turn that is resumed, must have the last call's edits.
-        is_bound_to_it = conversation.asks_for_summary or conversation.is_unfinished
-        if (
-            not last
-            or is_bound_to_it
-            or (binds_thinking and is_in_turn and conversation.has_reasoning)
-        ):
+        if not past.last or conversation.asks_for_summary or conversation.is_unfinished:
             return earlier
-        lost = {*_SETUP} if self._is_observed else {*_SETUP, "directive"}
-        is_cold = self._has_expired(last) or not lost.isdisjoint(self._since(last))
-        return sorted({*earlier, conversation.answers}) if is_cold else earlier
+        is_free = self.is_free_moment(number, past.last, self._time, binds_thinking=binds_thinking)
+        return sorted({*earlier, number}) if is_free else earlier
 
-    def _has_expired(self, last: PastCall) -> bool:
-        return has_expired(last.lifetime, last.time, self._time)
+    def is_free_moment(
+        self, number: int, last: PastCall, time: float, *, binds_thinking: bool
+    ) -> bool:
+        """For this call or an earlier one with the same setup, given the one before that.
+
+        Clearing costs the model any bound thinking, so it then waits for a person's new request.
+        """
+        setup = self._setup if self._is_observed else self._setup | self._directive
+        is_same = setup.items() <= last.digests.items()
+        if is_same and not has_expired(last.lifetime, last.time, time):
+            return False
+        thoughts = self._conversation.having("reasoning") if binds_thinking else []
+        requests = (item for item in self._conversation.requests if item.is_visible)
+        is_in_turn = all(item.answers != number for item in requests)
+        return not (is_in_turn and thoughts and thoughts[0].answers <= number)
 
     def _since(self, call: PastCall) -> set[str]:
         own = self.digests(call.answers)

@@ -1,6 +1,6 @@
 """Confirms that a finished body still holds what no edit may take from it.
 
-The body is read again from its bytes, so the check relies on nothing that the edits believed. It
+Each item is read again from the body, so the check relies on nothing that the edits believed. It
 compares lines, since whatever we add to a text goes on lines of its own.
 """
 

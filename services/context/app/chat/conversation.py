@@ -203,19 +203,19 @@ class Conversation:
 
     # Writing
 
-    def write(self) -> bytes:
-        """The body as JSON. If nothing has changed, that is the very bytes that were sent."""
+    def write(self) -> Body:
         (system, array), (sent_system, sent_array) = self._encoded(), self._as_sent
         if system != sent_system:
             self.api.write_system(self.body, self.items[0].value() if system else None)
         if array != sent_array:
             self.api.write_items(self.body, array)
-        return self.body.encoded() if self.body.edited else self.body.as_sent
+        return self.body
 
-    def read_again(self, written: bytes, model: str) -> "Conversation":
-        """What `write` gave, as the provider will find it."""
-        body = Body(written)
-        return Conversation(body, self.api.layout(body, model), self.family, self._outliner)
+    def read_again(self, model: str) -> "Conversation":
+        """What was written, as the provider will find it."""
+        return Conversation(
+            self.body, self.api.layout(self.body, model), self.family, self._outliner
+        )
 
     def _encoded(self) -> tuple[list[bytes], list[bytes]]:
         data = [item.data for item in self.items]

@@ -58,7 +58,7 @@ def add_directive_only(
     is_edited = was_edited or had_memories or conversation.changed
     thinking.remove_stale(thinking.retraced(changes, is_edited=is_edited))
     headers = thinking.settle(None, is_edited=is_edited)
-    written = conversation.write()
-    is_present = essentials.check(conversation.read_again(written, request.model), directive)
+    written = conversation.write().encoded()
+    is_present = essentials.check(conversation.read_again(request.model), directive)
     receipt = bare_receipt(request, conversation, models.ruling).encoded()
     return DirectiveOnly(written, headers, is_present or is_observed, receipt)

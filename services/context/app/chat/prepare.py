@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from ..apis.body import Body
 from ..base.cache import TenantCache
 from ..billing.receipts import Receipt
 from ..errors import ContextError
@@ -24,7 +25,7 @@ from .values import PreparedChat, PrepareRequest
 
 
 class Finished(NamedTuple):
-    result: PreparedChat[bytes]
+    result: PreparedChat[Body]
     receipt: Receipt
     added: Sequence[str]
     """The ids of the memories that are new to the conversation."""
@@ -32,14 +33,12 @@ class Finished(NamedTuple):
 
 
 class ChatPreparer:
-    """A result's body is left as UTF-8, which is what a reply carries."""
-
     def __init__(self, models: ModelTable, key: NonceKey) -> None:
         self.models, self._key = models, key
 
     def prepare(
         self, request: PrepareRequest, cache: TenantCache, journal: MemoryJournal | None = None
-    ) -> PreparedChat[bytes]:
+    ) -> PreparedChat[Body]:
         """For a caller that has nothing to look up, and its journal at hand."""
         chat = Chat(request, self.models, cache)
         page = page_of(chat.conversation, request) if journal else None
@@ -101,7 +100,7 @@ def _as_it_came(chat: Chat, request: PrepareRequest, past: Past, would_be: Attem
     thinking = Thinking(conversation, chat.models, past, strips_betas=request.via.strips_betas)
     thinking.remove_stale(thinking.retraced((), is_edited=past.was_edited))
     headers, body = thinking.settle(changes, is_edited=past.was_edited), conversation.write()
-    result = replace(would_be.result, body=body, changed=conversation.body.edited, headers=headers)
+    result = replace(would_be.result, body=body, changed=body.edited, headers=headers)
     tokens, cause = accountant.tokens_before, changes.cache_break(past)
     planned = would_be.account.call  # so that the next call still shows what we would do
     call, receipt = accountant.close(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
+from ..apis.body import Body
 from ..base.messages import MessageEdit
 from ..base.text import is_blank
 from ..errors import WarningName, too_long
@@ -27,7 +28,7 @@ from .values import PreparedChat, PrepareRequest
 
 
 class Attempt(NamedTuple):
-    result: PreparedChat[bytes]
+    result: PreparedChat[Body]
     account: Account
     carried: Carried
 
@@ -85,9 +86,7 @@ class Stages:
 
         # 7. Write the body, and check it.
         body = conversation.write()
-        is_present = self._essentials.check(
-            conversation.read_again(body, request.model), self._directive
-        )
+        is_present = self._essentials.check(conversation.read_again(request.model), self._directive)
 
         # 8. Account for it.
         items, tokens = conversation.visible, budget.tokens(conversation)
@@ -98,7 +97,7 @@ class Stages:
         is_estimate |= not conversation.leeway.has_history
         result = PreparedChat(
             body=body,
-            changed=conversation.body.edited,
+            changed=body.edited,
             headers=headers,
             tokens_before=self._accountant.tokens_before,
             token_limit=budget.limit,

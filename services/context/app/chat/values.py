@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, TypeVar, cast
 import msgspec
 from msgspec import Struct
 
-from ..apis.body import JsonText, as_plain, type_name
+from ..apis.body import Body, JsonText, as_plain, type_name
 from ..base.messages import MessageEdit
 from ..errors import field_error
 from ..journal.owners import Whose
@@ -36,7 +36,7 @@ class Via(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 class PrepareRequest(Struct, frozen=True, kw_only=True):
     api: str
-    body: JsonText
+    body: JsonText | Body
     options: PrepareOptions = {}
     via: Via = Via()
     whose: Whose = Whose()

@@ -72,18 +72,18 @@ class Report:
         yield "Pairs are untouched → prepared, and bill is their ratio for input. No model was run."
         if total.recorded:
             yield _METHODS["recorded"]
-        if total.recorded < len(total.untouched):
+        if total.recorded < total.requests:
             yield _METHODS["simulated"]
-        if max((charge.usage.total for charge in total.untouched), default=0) > _LONG_TOKENS:
+        if total.untouched.peak > _LONG_TOKENS:
             yield "Long sessions may save a third less, as a smaller prompt puts off compaction."
-        if unpriced := sum(not charge.prices for charge in total.untouched):
+        if unpriced := total.requests - total.priced:
             yield f"No price is known for {some(unpriced, 'request')}. A models file can set one."
 
 
 def _headline(total: Comparison, conversations: int) -> str:
-    line = f"{some(conversations, 'conversation')}, {some(len(total.untouched), 'request')}"
+    line = f"{some(conversations, 'conversation')}, {some(total.requests, 'request')}"
     if dollars := total.input_dollars:
-        output = f" and {money(sum(total.output_dollars))} for output" * bool(total.output_dollars)
+        output = f" and {money(total.output_dollars)} for output" * bool(total.output_dollars)
         line += f": {money(dollars[0])} for input{output}, at list prices"
     return f"{line}."
 
@@ -103,11 +103,11 @@ def _savings(trials: Mapping[str, Comparison]) -> Iterator[str]:
 def _figures(result: Comparison) -> dict[str, Any]:
     dollars = [round(side, 6) for side in result.input_dollars or ()]
     return {
-        "requests": len(result.prepared),
-        "baseline": "recorded" if 0 < result.recorded == len(result.prepared) else "simulated",
+        "requests": result.requests,
+        "baseline": "recorded" if 0 < result.recorded == result.requests else "simulated",
         "bill": round(result.bill, 4),
         "input_dollars": {"untouched": dollars[0], "prepared": dollars[1]} if dollars else None,
-        "output_dollars": round(sum(result.output_dollars), 6) if result.output_dollars else None,
+        "output_dollars": round(result.output_dollars, 6) if result.output_dollars else None,
         "untouched": _side(result.untouched),
         "prepared": _side(result.prepared),
         "edits": {action: result.edits[action] for action in _ACTIONS},
@@ -119,18 +119,17 @@ def _figures(result: Comparison) -> dict[str, Any]:
     }
 
 
-def _side(charges: Sequence[Charge]) -> dict[str, float]:
-    tokens = sum(charge.usage.total for charge in charges)
+def _side(charge: Charge) -> dict[str, float]:
     return {
-        "tokens": tokens,
-        "cost": round(sum(charge.cost for charge in charges)),
-        "cached": round(sum(charge.usage.read for charge in charges) / max(1, tokens), 4),
-        "peak_tokens": max((charge.usage.total for charge in charges), default=0),
+        "tokens": charge.usage.total,
+        "cost": round(charge.cost),
+        "cached": round(charge.usage.read / max(1, charge.usage.total), 4),
+        "peak_tokens": charge.peak,
     }
 
 
 def _size(result: Comparison) -> tuple[float, float]:
-    return sum(one.dollars for one in result.untouched), sum(one.cost for one in result.untouched)
+    return result.untouched.dollars, result.untouched.cost
 
 
 def _row(name: str, figures: dict[str, Any]) -> tuple[str, ...]:

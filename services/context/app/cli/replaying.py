@@ -170,6 +170,9 @@ def _recordings(
     if unknown:
         more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
         warn(f"left out {unknown[0]}{more}: in no known format")
-    joined = list(reader.finish())
-    progress.found += sum(len(one.requests) for one in joined)
-    yield from joined
+    found = progress.found
+    progress.found += reader.bodies_kept
+    for recording in reader.finish():
+        found += len(recording.requests)  # a lone body stands for many
+        progress.found = max(progress.found, found)
+        yield recording

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from ..tokens.prices import cache_ratios
-from .figures import Charge, Comparison
+from ..tokens.prices import Prices, cache_ratios
+from .figures import Comparison
 
 THRESHOLDS = (20_000, 50_000, 100_000)
 _WORTH_IT = 0.02  # of the bill: any less is within what repeated reads could cost
@@ -20,15 +20,14 @@ def best_threshold(totals: Mapping[int, Comparison]) -> int | None:
 
 def why_none(totals: Mapping[int, Comparison]) -> str:
     total = totals[lowest := min(totals)]
-    whole = sum(charge.cost for charge in total.untouched)
-    if 2 * total.skipped > len(total.untouched):
+    if 2 * total.skipped > total.requests:
         return "most requests ask the provider to clear, or have bound thinking and follow no pause"
-    if 2 * sum(one.cost for one in total.untouched if one.usage.total < lowest) > whole:
+    if 2 * total.short_cost > total.untouched.cost:
         return f"most of the bill is for requests of under {lowest:,} tokens"
-    if 2 * sum(one.cost for one in total.untouched if _reads_cheaply(one)) > whole:
+    if 2 * total.cheaply_read_cost > total.untouched.cost:
         return "reading from the cache is so cheap that writing it again would not pay"
     return "old results are too small a part of these requests, or the conversations end too soon"
 
 
-def _reads_cheaply(charge: Charge) -> bool:
-    return cache_ratios(charge.prices, is_long=False)[0] < _CHEAP_READ
+def reads_cheaply(prices: Prices) -> bool:
+    return cache_ratios(prices, is_long=False)[0] < _CHEAP_READ

@@ -98,7 +98,8 @@ def _request(row: Json, value: Json, api: str | None) -> tuple[list[Api], Reques
     return list(readings), Request(
         model=model,
         frame=frame,
-        items=items,
+        history=items,
+        length=len(items),
         reported=logged_usage(usage),
         time=logged_time(row),
     )

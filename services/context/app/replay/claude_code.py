@@ -32,6 +32,8 @@ class _Message(Struct, eq=False):
 
 class _Response(Struct):
     history: list[_Message]
+    length: int
+    """How much of that came before it."""
     message: _Message
     id: str
     model: str
@@ -72,14 +74,13 @@ class _Thread:
                 has_stub_counts=True,
                 opening=self._opening,
             )
-            self._opening = self._opening or next(
-                (one for one in requests if one.usage), requests[0]
-            )
+            first = next((one for one in requests if one.usage), requests[0])
+            self._opening = self._opening or first.apart()
 
     def _add_user_row(self, row: Json, at_parent: int) -> None:
         message, self._time = _Message("user", _content(row)), logged_time(row) or self._time
         if message.is_prompt and any(one.is_prompt for one in self.history[at_parent:]):
-            del self.history[at_parent:]
+            self.history = self.history[:at_parent]  # earlier responses keep the old list
         if self.history and self.history[-1].role == "user":
             message.content[:0] = self.history.pop().content
         self.history.append(message)
@@ -92,7 +93,9 @@ class _Thread:
         # A relay may give every response one id.
         if not response or (earlier and reported and earlier.input != reported.input):
             message, model = _Message("assistant", []), string_at(fields, "model")
-            response = _Response(list(self.history), message, key[0], model, self._time)
+            response = _Response(
+                self.history, len(self.history), message, key[0], model, self._time
+            )
             self._newest[key] = response
             self.responses.append(response)
             self.history.append(message)
@@ -162,6 +165,8 @@ def _content(row: Json) -> list[Json]:
 
 def _requests(responses: list[_Response], counted: set[Hashable]) -> Iterator[Request]:
     encoded = cache(lambda message: as_bytes(_API.message(message.role, message.content)))
+    histories = {id(one.history): one.history for one in responses}
+    items = {key: list(map(encoded, history)) for key, history in histories.items()}
     usages = [one.reported.input for one in responses if one.reported]
     lasts_an_hour = sum(2 * usage.written_long - usage.written for usage in usages) > 0
     point = {"type": "ephemeral"} | ({"ttl": "1h"} if lasts_an_hour else {})
@@ -173,7 +178,8 @@ def _requests(responses: list[_Response], counted: set[Hashable]) -> Iterator[Re
         yield Request(
             model=response.model,
             frame=as_bytes({"model": response.model, "messages": [], "cache_control": point}),
-            items=list(map(encoded, response.history)),
+            history=items[id(response.history)],
+            length=response.length,
             answer=[encoded(response.message)],
             reported=response.reported,
             time=response.time,

@@ -80,12 +80,14 @@ class _Rollout:
             yield Recording(
                 name=name, api=_API, requests=requests, lacks_prompt=True, opening=opening
             )
-            self._opening = opening or requests[0]
+            self._opening = opening or requests[0].apart()
 
     def _request(self, answer_at: int | None) -> Request:
         history, frame = self._history, as_bytes({"model": self.model, "input": []})
         stop = len(history) if answer_at is None else answer_at
-        return Request(model=self.model, frame=frame, items=history[:stop], answer=history[stop:])
+        return Request(
+            model=self.model, frame=frame, history=history, length=stop, answer=history[stop:]
+        )
 
 
 def recognises(row: Json) -> bool:

@@ -1,16 +1,20 @@
 """Prices a recording's requests as they were sent, and as each trial would prepare them."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from operator import ne
 
 from msgspec.structs import replace
 
 from ..apis.body import decode_again
 from ..base.cache import Cache, TenantCache
 from ..billing import Billing
+from ..billing.usage import Usage
 from ..chat.prepare import ChatPreparer
 from ..tokens.prices import Prices
+from .advice import THRESHOLDS, reads_cheaply
 from .estimating import Shortfall, with_edits
 from .figures import Charge, Comparison
 from .needs import needs_of
@@ -30,48 +34,74 @@ class Replayer:
         self, recording: Recording, trials: Sequence[Trial], on_request: Callable[[], object] = int
     ) -> list[Comparison]:
         """One for each trial. It may add to the recording's doubts."""
+        totals = [Comparison() for _ in trials]
+        for each in self.by_request(recording, trials):
+            for total, one in zip(totals, each, strict=True):
+                if not one.refused:
+                    total.edits.clear()
+                total += one
+            on_request()
+        return totals
+
+    def by_request(
+        self, recording: Recording, trials: Sequence[Trial]
+    ) -> Iterator[list[Comparison]]:
         prompt, prompt_tokens = self._stand_in(recording)
         requests = self._as_sent(recording, prompt)
         plain, shortfall = PromptCache(self._models, recording.api.name), Shortfall(prompt_tokens)
         ways = Trials(self._preparer, recording, requests, TenantCache(Cache()))
-        runs = [(each, plain.empty_twin(), Comparison()) for each in ways.run(trials)]
+        runs = [(each, plain.empty_twin()) for each in ways.run(trials)]
         for number, request in enumerate(requests, len(recording.requests) - len(requests)):
-            for one in (plain, *(run[1] for run in runs)):
-                # With usage, the provider has said what its cache still had.
-                one.wait_until(request.time, may_expire=not request.usage)
-            before = plain.send_parts(request.frame, request.items, request.model)
-            prices = self._models.resolve(request.model).prices
-            extras = request.reported.extras if request.reported and prices else ()
-            extra = sum(one.dollars(prices, self._models)[0] for one in extras)
-            untouched = Charge(request.usage or before, prices, extra)
-            output = self._output_dollars(recording, request, prices)
-            is_lower = request.usage and shortfall.has(request.usage, before)
-            needs = needs_of(recording.api, request.answer).within(request.items)
-            for each, prompt_cache, result in runs:
+            sent, usage, found = Variant(request.frame, request.items), request.usage, []
+            before = _billed(plain, request, sent)
+            is_lower = usage and shortfall.has(usage, before)
+            needs = needs_of(recording.api, request.answer).within(sent.items)
+            untouched, charge = self._untouched(recording, request, usage or before)
+            for each, prompt_cache in runs:
                 prepared = next(each)
-                frame, items, edits, skipped = prepared or Variant(request.frame, request.items)
-                after = prompt_cache.send_parts(frame, items, request.model)
-                if number < 0:
-                    continue
-                if request.usage:
+                after = _billed(prompt_cache, request, variant := prepared or sent)
+                if usage:
                     after = before if is_lower and after.total < before.total else after
-                    after = with_edits(request.usage, before, after, prompt_tokens)
-                result.untouched.append(untouched)
-                result.prepared.append(Charge(after, prices, extra))
-                result.output_dollars += output
-                result.recorded += bool(request.usage)
-                result.refused += prepared is None
-                result.edits = Counter(edits) if prepared else result.edits
-                result.skipped += skipped
-                result.note_needs(needs, needs if items == request.items else needs.within(items))
+                    after = with_edits(usage, before, after, prompt_tokens)
+                kept = needs if variant.items == sent.items else needs.within(variant.items)
+                outcome = dataclasses.replace(
+                    untouched,
+                    prepared=charge(after),
+                    refused=int(prepared is None),
+                    skipped=int(variant.skipped_clearing),
+                    edits=Counter(variant.edits),
+                    names=len(needs.names),
+                    names_in_sight=len(kept.names),
+                    file_edits=len(needs.quotes),
+                    rereads=sum(map(ne, needs.quotes, kept.quotes)),
+                )
+                found.append(outcome)
             if number >= 0:
-                on_request()
+                yield found
         if shortfall.requests:
             recording.doubts.append(
                 f"the usage of {shortfall.requests:,} of its requests is already lower than their "
                 "history, as if they had been cleared, so no saving is claimed for those"
             )
-        return [result for *_, result in runs]
+
+    def _untouched(
+        self, recording: Recording, request: Request, usage: Usage
+    ) -> tuple[Comparison, Callable[[Usage], Charge]]:
+        """The figures that no trial changes, and what the request would cost with other usage."""
+        prices = self._models.resolve(request.model).prices
+        extras = request.reported.extras if request.reported and prices else ()
+        extra = sum(one.dollars(prices, self._models)[0] for one in extras)
+        charge = partial(Charge.of, prices=prices, extra=extra)
+        untouched = charge(usage)
+        return Comparison(
+            untouched=untouched,
+            output_dollars=self._output_dollars(recording, request, prices),
+            requests=1,
+            priced=int(bool(prices)),
+            recorded=int(bool(request.usage)),
+            short_cost=untouched.cost * (usage.total < THRESHOLDS[0]),
+            cheaply_read_cost=untouched.cost * reads_cheaply(prices),
+        ), charge
 
     def _as_sent(self, recording: Recording, prompt: str) -> list[Request]:
         """If the real cache was warm, a request that is not counted comes first, to warm ours."""
@@ -101,19 +131,23 @@ class Replayer:
         each = self._billing(recording, name).text(_FILLER * 1000) / 1000
         return _FILLER * round(tokens / each), tokens
 
-    def _output_dollars(
-        self, recording: Recording, request: Request, prices: Prices
-    ) -> list[float]:
-        """Empty if they are not known."""
+    def _output_dollars(self, recording: Recording, request: Request, prices: Prices) -> float:
+        """0 if they are not known."""
         if not ((reported := request.reported) and prices and prices[0].output is not None):
-            return []
+            return 0
         tokens = reported.output
         if recording.has_stub_counts:
             billing = self._billing(recording, request.model)
             costs = (billing.item(recording.api.read(decode_again(d), "")) for d in request.answer)
             counted = sum(cost.tokens + cost.reasoning for cost in costs)
             tokens = counted if tokens < counted / 2 else tokens
-        return [reported._replace(output=tokens).dollars(prices, self._models)[1]] * bool(tokens)
+        return reported._replace(output=tokens).dollars(prices, self._models)[1] if tokens else 0
 
     def _billing(self, recording: Recording, model: str) -> Billing:
         return Billing(self._models.resolve(model), recording.api.vendor)
+
+
+def _billed(cache: PromptCache, request: Request, variant: Variant) -> Usage:
+    # With usage, the provider has said what its cache still had.
+    cache.wait_until(request.time, may_expire=not request.usage)
+    return cache.send_parts(variant.frame, variant.items, request.model)

@@ -1,48 +1,70 @@
-"""What one trial would have done to a conversation's bill, and to what its agent could see."""
+"""What one trial would have done to the bill, and to what the agent could see.
+
+Each figure is a sum, so one record serves for a request, a conversation or a whole run.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Self
 
 from ..billing.usage import MILLION, Usage
 from ..tokens.prices import Prices
-from .needs import Needs
+
+_NONE = Usage(0, 0, 0)
 
 
-class Charge(NamedTuple):
-    """One request's input."""
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """For input."""
 
-    usage: Usage
-    prices: Prices
-    extra: float = 0
-    """Dollars for what the provider ran beside it."""
+    usage: Usage = _NONE
+    peak: int = 0
+    """The tokens of the largest request."""
+    dollars: float = 0
+    """For the requests whose model has a known price."""
+    cost: float = 0
+    """In tokens at each model's lowest price for input."""
+    unpriced_cost: float = 0
+    """Of that, for the other requests."""
 
-    @property
-    def dollars(self) -> float:
-        """0 if the model has no known price."""
-        return self.usage.dollars(self.prices) + self.extra
+    @classmethod
+    def of(cls, usage: Usage, prices: Prices, extra: float) -> "Charge":
+        """`extra` is the dollars for what the provider ran beside the request."""
+        if not prices:
+            return cls(usage, usage.total, 0, usage.cost(), usage.cost())
+        dollars = usage.dollars(prices) + extra
+        return cls(usage, usage.total, dollars, dollars * MILLION / prices[0].input)
 
-    @property
-    def cost(self) -> float:
-        """In tokens at the model's lowest price for input."""
-        return self.dollars * MILLION / self.prices[0].input if self.prices else self.usage.cost()
+    def __add__(self, other: "Charge") -> "Charge":
+        return Charge(
+            self.usage + other.usage,
+            max(self.peak, other.peak),
+            self.dollars + other.dollars,
+            self.cost + other.cost,
+            self.unpriced_cost + other.unpriced_cost,
+        )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Comparison:
-    untouched: list[Charge] = field(default_factory=list)
-    prepared: list[Charge] = field(default_factory=list)
-    output_dollars: list[float] = field(default_factory=list)
-    """For each request whose output and price are known."""
+    untouched: Charge = Charge()
+    prepared: Charge = Charge()
+    output_dollars: float = 0
+    """For the requests whose output and price are known."""
+    requests: int = 0
+    priced: int = 0
     recorded: int = 0
     """Requests that have the provider's own usage."""
-    edits: Counter[str] = field(default_factory=Counter)
-    """In each recording's last request, which has all of the earlier ones' too."""
     refused: int = 0
     """Requests that could not be made to fit. They count as sent untouched."""
     skipped: int = 0
     """Requests for which early clearing was off."""
+    short_cost: float = 0
+    cheaply_read_cost: float = 0
+    """Of the untouched cost, two parts that clearing could do little for."""
+    edits: Counter[str] = field(default_factory=Counter)
+    """In each recording's last request, which has all of the earlier ones' too."""
     names: int = 0
     """That the agent's next calls used, and that the untouched request had."""
     names_in_sight: int = 0
@@ -53,16 +75,13 @@ class Comparison:
 
     def __iadd__(self, other: "Comparison") -> Self:
         for name in self.__slots__:
-            value = getattr(self, name)
-            value += getattr(other, name)
-            setattr(self, name, value)
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         return self
 
     @property
     def input_dollars(self) -> tuple[float, float] | None:
-        """Untouched and prepared, for the requests whose model has a known price."""
-        before, after = (sum(c.dollars for c in side) for side in (self.untouched, self.prepared))
-        return (before, after) if any(charge.prices for charge in self.untouched) else None
+        """Untouched and prepared."""
+        return (self.untouched.dollars, self.prepared.dollars) if self.priced else None
 
     @property
     def bill(self) -> float:
@@ -74,23 +93,18 @@ class Comparison:
     def saving(self) -> float:
         """As a share of the whole bill, or of that for input if no more is known."""
         before, after = self._weighed()
-        return (before - after) / (before + sum(self.output_dollars) or 1)
+        return (before - after) / (before + self.output_dollars or 1)
 
     def _weighed(self) -> list[float]:
         """Both sides in dollars, with the average price for a model that has none."""
-        priced = sum(charge.cost for charge in self.untouched if charge.prices)
-        average = sum(charge.dollars for charge in self.untouched) / priced if priced else 1
-        sides = self.untouched, self.prepared
-        return [sum(one.dollars or average * one.cost for one in side) for side in sides]
-
-    def note_needs(self, needs: Needs, kept: Needs) -> None:
-        self.names += len(needs.names)
-        self.names_in_sight += len(kept.names)
-        self.file_edits += len(needs.quotes)
-        self.rereads += sum(a != b for a, b in zip(needs.quotes, kept.quotes, strict=True))
+        priced = self.untouched.cost - self.untouched.unpriced_cost
+        average = self.untouched.dollars / priced if self.untouched.dollars else 1
+        return [
+            one.dollars + average * one.unpriced_cost for one in (self.untouched, self.prepared)
+        ]
 
 
-def total_of(comparisons: Sequence[Comparison]) -> Comparison:
+def total_of(comparisons: Iterable[Comparison]) -> Comparison:
     total = Comparison()
     for comparison in comparisons:
         total += comparison

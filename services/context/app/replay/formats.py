@@ -60,6 +60,10 @@ class LogReader:
         faults = (one for one in seen if isinstance(one, str))
         raise UnknownFormatError(f"{next(faults, f'{name}: is in no known format')}. {READABLE}")
 
+    @property
+    def bodies_kept(self) -> int:
+        return len(self._joiner)
+
     def finish(self) -> Iterator[Recording]:
         return self._joiner.conversations()
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..apis import find_api, read_body
 from ..apis.api import Api, Layout
-from ..apis.body import JsonText, decode_again, encode
+from ..apis.body import Body, JsonText, decode_again, encode
 from ..apis.common_parts import is_long_lived
 from ..apis.parts import Breakpoint, Media, Part, Reasoning, Text, leaves
 from ..billing import Billing
@@ -68,7 +68,7 @@ class PromptCache:
             self._entries.clear()
         self._time = time
 
-    def send(self, text: JsonText, model: str = "") -> Usage:
+    def send(self, text: JsonText | Body, model: str = "") -> Usage:
         """`model` is followed, and not the one that the body names."""
         return self.send_parts(*split(self._api, text, model), model)
 

@@ -37,13 +37,27 @@ class Request(Struct, kw_only=True):
     model: str
     frame: bytes
     """The body, with an empty array."""
-    items: list[bytes]
-    """Requests share these, so a conversation takes little more memory than its last one."""
+    history: list[bytes]
+    """Requests share it, so a conversation takes little more memory than its last one."""
+    length: int
+    """How much of `history` it has."""
+    own: list[bytes] = []
+    """The items that it has after those."""
     answer: list[bytes] = []
     """The items that follow in the next request, from the model's answer on."""
     reported: Reported | None = None
     time: float = 0
     """When it was sent, in seconds since the epoch, if the log says."""
+
+    @property
+    def items(self) -> list[bytes]:
+        items = self.history[: self.length]
+        items += self.own
+        return items
+
+    def apart(self) -> "Request":
+        """A copy that does not keep the rest of its conversation in memory."""
+        return replace(self, history=self.history[: self.length])
 
     @property
     def usage(self) -> Usage | None:
@@ -72,10 +86,9 @@ class Recording(Struct, kw_only=True):
     opening: Request | None = None
     """If it goes on from an earlier recording of the same name: the first request of that one."""
 
-    def body(self, request: Request) -> bytes:
-        body = Body(request.frame)
-        self.api.write_items(body, request.items)
-        return body.encoded()
+    def body(self, request: Request) -> Body:
+        self.api.write_items(body := Body(request.frame), request.items)
+        return body
 
     def with_prompt(self, frame: bytes, prompt: str) -> bytes:
         """`prompt` stands in for what the log lacks."""
@@ -86,7 +99,7 @@ class Recording(Struct, kw_only=True):
         return body.encoded()
 
 
-def split(api: Api, text: JsonText, model: str) -> tuple[bytes, list[bytes]]:
+def split(api: Api, text: JsonText | Body, model: str) -> tuple[bytes, list[bytes]]:
     """A body's frame and its items. Raises `ContextError`."""
     _, body, layout = read_body(api.name, text, model)
     body.set(api.items_key, [])
@@ -139,7 +152,7 @@ def requests_up_to(last: Request, api: Api) -> Iterator[Request]:
     stops = [n for n in range(1, len(items)) if roles[n] == "assistant" != roles[n - 1]]
     stops += [len(items)] * (roles[-1:] != ["assistant"])
     for stop, next_stop in zip(stops, [*stops[1:], None], strict=False):
-        request = replace(last, items=items[:stop], answer=items[stop:next_stop])
+        request = replace(last, history=items, length=stop, own=[], answer=items[stop:next_stop])
         yield request if point is None else _with_breakpoint(request, api, point)
 
 
@@ -151,5 +164,5 @@ def _with_breakpoint(request: Request, api: Api, point: Json) -> Request:
         )
     for at in reversed(range(len(items))):
         if api.add_breakpoint(value := decode_again(items[at]), family, point, before_end=False):
-            return replace(request, items=[*items[:at], encode(value), *items[at + 1 :]])
+            return replace(request, length=at, own=[encode(value), *items[at + 1 :]])
     return request

@@ -7,12 +7,15 @@ of preparing each request in full.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
+
+from msgspec.structs import replace
 
 from ..apis.api import Api
 from ..apis.body import decode_again, encode
 from ..base.cache import TenantCache
-from ..chat.breakpoints import Breakpoints, cache_lifetime, has_expired
+from ..chat.breakpoints import Breakpoints, cache_lifetime
 from ..chat.changes import Changes
 from ..chat.clearing import Clearer
 from ..chat.conversation import Item
@@ -23,6 +26,7 @@ from ..chat.outlining import exact_digest
 from ..chat.reading import Chat
 from ..chat.thinking import Thinking
 from ..chat.values import PrepareRequest
+from ..journal.entries import PastCall
 from ..journal.page import NO_PAST
 from ..tokens.models import ModelTable
 from .recordings import Recording, Request, Variant, shared_start
@@ -52,8 +56,9 @@ class Stretch:
         self._clearer = Clearer(conversation, chat.budget.billing, cache)
         breakpoints = Breakpoints(conversation, chat.models.ruling, tools.breakpoints, {})
         self._room_for_cuts = breakpoints.room_for_cuts
-        self._lifetime = cache_lifetime(conversation)
-        self._setup = Changes(conversation, tools.digest, asked).setup
+        self._changes = Changes(conversation, tools.digest, asked)
+        digests, lifetime = self._changes.digests(0), cache_lifetime(conversation)
+        self._call = PastCall(answers=0, time=last.time, digests=digests, lifetime=lifetime)
         self._cold: dict[int, int] = dict(self._free_moments(before))
 
     @property
@@ -74,7 +79,7 @@ class Stretch:
         items, cleared = list(self.last.items), set[int]()
         step, cuts, thoughtless = next(steps, None), list[int](), 0
         for request in self._requests:
-            size = len(request.items)
+            size = len(sent := request.items)
             while step and (self._items[step.last].index or 0) < size:
                 for at, positions in step.cleared.items():
                     index = (item := self._items[at]).index or 0
@@ -87,7 +92,7 @@ class Stretch:
                     thoughtless = step.last + 1
                 cuts = [self._items[at].index or 0 for at in step.early_cuts]
                 step = next(steps, None)
-            sent = items[: size - 1] + request.items[-1:] if cleared else request.items
+            sent = items[: size - 1] + sent[-1:] if cleared else sent
             for cut in cuts[: self._room_for_cuts]:
                 sent[cut] = self._marked(sent[cut])
             is_waiting = self._first_thought < size < min(self._cold, default=size + 1)
@@ -97,21 +102,17 @@ class Stretch:
 
     def _free_moments(self, before: "Stretch | None") -> Iterator[tuple[int, int]]:
         """The size and the number of each request that the journal would have found one at."""
-        requests, lifetimes = self._requests, [self._lifetime] * len(self._requests)
-        by_size = {(item.index or 0) + 1: item for item in self._items}
+        first, last = len(self._requests[0].items), None
+        numbers = {(item.index or 0) + 1: item.answers for item in self._items}
         if before:
-            yield from (one for one in before._cold.items() if one[0] <= len(requests[0].items))
-        if before and len(requests[0].items) >= len(before.last.items):
-            requests, lifetimes[0] = [before.last, *requests], before._lifetime
-        for (last, request), lifetime in zip(pairwise(requests), lifetimes, strict=False):
-            is_cold = has_expired(lifetime, last.time, request.time)
-            is_cold |= bool(
-                before and request is self._requests[0] and before._setup != self._setup
-            )
-            if is_cold and (item := by_size.get(size := len(request.items))):
-                turns = (one.answers for one in self._chat.conversation.requests)
-                if size <= self._first_thought or item.answers in turns:
-                    yield size, item.answers
+            yield from (one for one in before._cold.items() if one[0] <= first)
+            last = before._call if first >= len(before.last.items) else None
+        is_free = partial(self._changes.is_free_moment, binds_thinking=self._binds)
+        for request in self._requests:
+            number = numbers.get(size := len(request.items))
+            if last and number is not None and is_free(number, last, request.time):
+                yield size, number
+            last = replace(self._call, time=request.time)
 
     def _remove_thinking(self, items: list[bytes], among: Sequence[Item]) -> None:
         """One that has nothing else is left empty."""

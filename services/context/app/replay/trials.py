@@ -47,7 +47,7 @@ class Trials:
     def _run(self, trial: Trial, stretches: Iterator[Stretch] | None) -> Iterator[Variant | None]:
         if callable(trial):
             api, bodies = self._recording.api, map(self._recording.body, self._requests)
-            return (Variant(*split(api, trial(body), "")) for body in bodies)
+            return (Variant(*split(api, trial(body.encoded()), "")) for body in bodies)
         if stretches:
             return chain.from_iterable(one.prepared(trial) for one in stretches)
         journal = MemoryJournal()

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from ibex.context.v1 import context_pb2 as pb
 
+from ..apis.body import Body
 from ..assembly import AssembledContext, AssembleRequest
 from ..base.messages import ContentPart, Message, MessageEdit, ToolCall
 from ..base.text import canonical
@@ -170,9 +171,12 @@ class PrepareCodec:
     def request(self) -> PrepareRequest:
         return read_prepare_request(self._request)
 
-    def reply(self, result: PreparedChat[bytes], job: Job) -> bytes:
+    def reply(self, result: PreparedChat[Body], job: Job) -> bytes:
+        return self.reply_with(result.body.encoded(), result, job)
+
+    def reply_with(self, body: bytes, result: PreparedChat[Body], job: Job) -> bytes:
         reply = pb.PrepareChatResponse(
-            body=cast(str, result.body),  # a string field also takes UTF-8
+            body=cast(str, body),  # a string field also takes UTF-8
             changed=result.changed,
             headers=result.headers or None,
             tokens_before=min(result.tokens_before, _INT32_MAX),
@@ -209,7 +213,8 @@ class GatewayCodec:
         return structs.replace(self._codec.request(), body=self._body)
 
     def reply(self, result: Any, job: Job) -> Parcel:
-        return Parcel(self._codec.reply(replace(result, body=b"", edits=()), job), result.body)
+        reply = self._codec.reply_with(b"", replace(result, edits=()), job)
+        return Parcel(reply, result.body.encoded())
 
 
 class DirectiveOnlyCodec(GatewayCodec):

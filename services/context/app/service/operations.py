@@ -155,9 +155,7 @@ def _fields(found: LookupResult, directive: str, envelope: Envelope) -> dict[str
     return {"directive": directive, **({"memories": found.memories} if found.memories else {})}
 
 
-def _budget_facts(
-    result: AssembledContext | PreparedChat[bytes], cache: TenantCache
-) -> BudgetFacts:
+def _budget_facts(result: AssembledContext | PreparedChat[Any], cache: TenantCache) -> BudgetFacts:
     included = sum([used.exclusion == "included" for used in result.memories_used])
     actions = [edit.action for edit in result.edits]
     return BudgetFacts(

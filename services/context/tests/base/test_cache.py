@@ -5,6 +5,7 @@ import tracemalloc
 import weakref
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -38,7 +39,7 @@ def prepare(cache, steps, org="", limit=0, **fields):
     )
     options = {"nonce": "N", "max_input_tokens": limit}
     result = PREPARER.prepare(PrepareRequest(api="openai_chat", body=body, options=options), counts)
-    return result, counts.misses
+    return replace(result, body=result.body.encoded()), counts.misses
 
 
 def test_the_next_turn_counts_only_what_is_new_and_gets_the_same_answer():

@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from ibex_context import ContextError, Message
+from ibex_context.apis.body import Body
 from ibex_context.chat import fitting
 from ibex_context.chat.conversation import Conversation
 from ibex_context.trimming.stable import Cut
@@ -111,8 +112,11 @@ def test_any_order_of_speakers_keeps_them_and_the_body_follows_the_plan(prepare,
 @pytest.mark.parametrize("lost", [DIRECTIVE, SYSTEM, "Thanks"])
 @pytest.mark.parametrize("api", APIS)
 def test_a_body_that_has_lost_one_of_them_is_never_returned(prepare, monkeypatch, api, lost):
-    write = Conversation.write
-    monkeypatch.setattr(Conversation, "write", lambda own: write(own).replace(lost.encode(), b"x"))
+    def write(self, original=Conversation.write):
+        self.body = Body(original(self).encoded().replace(lost.encode(), b"x"))
+        return self.body
+
+    monkeypatch.setattr(Conversation, "write", write)
     with pytest.raises(ContextError, match="the prepared body lacks") as caught:
         prepare(after_a_greeting(api), api, directive=DIRECTIVE)
     assert caught.value.reason == "INTERNAL"

@@ -1,6 +1,7 @@
 """A trimmed conversation's next turn repeats none of the slow work, whoever wrote its JSON."""
 
 import json
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -36,7 +37,8 @@ def steps(count, calls=2, user=REMINDER):
 
 def prepare(cache, api, text, **options):
     options = {"model": "gpt-4o", "max_input_tokens": 9000, "nonce": "N", **options}
-    return PREPARER.prepare(PrepareRequest(api=api, body=text, options=options), TenantCache(cache))
+    done = PREPARER.prepare(PrepareRequest(api=api, body=text, options=options), TenantCache(cache))
+    return replace(done, body=done.body.encoded())
 
 
 @pytest.fixture

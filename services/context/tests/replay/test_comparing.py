@@ -15,10 +15,20 @@ MODELS, EARLY = ModelTable(), {"clear_above_tokens": 20_000}
 REPLAYER = Replayer(ChatPreparer(MODELS, NonceKey("key", 16)))
 
 
-def compare(rows, options):
+def recording_of(rows):
     reader = LogReader()
     (recording,) = *reader.read("log", as_lines(rows).splitlines(), pytest.fail), *reader.finish()
-    return REPLAYER.compare(recording, [options])[0]
+    return recording
+
+
+def compare(rows, options):
+    return REPLAYER.compare(recording_of(rows), [options])[0]
+
+
+def usages(rows):
+    """Each request's, untouched and cleared early."""
+    each = REPLAYER.by_request(recording_of(rows), [EARLY])
+    return [(one.untouched.usage, one.prepared.usage) for (one,) in each]
 
 
 @pytest.mark.parametrize(("hour", "write"), [(False, 6.25), (True, 10)])
@@ -26,7 +36,7 @@ def test_the_baseline_is_the_recorded_usage_at_list_prices(hour, write):
     result = compare(reading_session(3, hour=hour).rows, {})
     dollars = (6 * 5 + (15_000 + 17_400) * 0.5 + 19_800 * write) / 1e6
     assert result.input_dollars == pytest.approx((dollars, dollars))
-    assert sum(result.output_dollars) == pytest.approx(150 * 25 / 1e6)
+    assert result.output_dollars == pytest.approx(150 * 25 / 1e6)
 
 
 def test_a_request_past_a_tier_pays_its_prices_for_all_of_it():
@@ -34,19 +44,18 @@ def test_a_request_past_a_tier_pays_its_prices_for_all_of_it():
     rows[1]["payload"]["model"] = "gpt-5.6"
     rows[-1]["payload"]["info"]["last_token_usage"] |= {"input_tokens": 300_000}
     result = compare(rows, {})
-    assert (result.input_dollars[0], *result.output_dollars) == pytest.approx((3, 0.0045))
+    assert (result.input_dollars[0], result.output_dollars) == pytest.approx((3, 0.0045))
 
 
 def test_an_output_count_that_is_a_stub_gives_way_to_the_text():
     log = ClaudeLog()
     log.user("TASK")
     log.answer(claudes_usage(0, 100, output=1), text=words(1000))
-    assert sum(compare(log.rows, {}).output_dollars) == pytest.approx(1170 * 25 / 1e6, rel=0.02)
+    assert compare(log.rows, {}).output_dollars == pytest.approx(1170 * 25 / 1e6, rel=0.02)
 
 
 def test_a_batch_pays_for_its_rewrite_and_then_saves_reads():
-    result = compare(reading_session(40).rows, EARLY)
-    pairs = [(a.usage, b.usage) for a, b in zip(result.untouched, result.prepared, strict=True)]
+    pairs = usages(rows := reading_session(40).rows)
     first = next(at for at, (before, after) in enumerate(pairs) if before != after)
     before, after = pairs[first]
     saved = before.total - after.total
@@ -54,12 +63,11 @@ def test_a_batch_pays_for_its_rewrite_and_then_saves_reads():
     assert after.written == after.total - after.read - 2
     before, after = pairs[first + 1]
     assert (after.read, after.written) == (before.read - saved, before.written)
-    assert 0.6 < result.bill < 0.9
+    assert 0.6 < compare(rows, EARLY).bill < 0.9
 
 
 def test_a_cache_that_had_expired_has_expired_for_us_too():
-    result = compare(reading_session(40, expires_at=39).rows, EARLY)
-    before, after = result.untouched[-1].usage, result.prepared[-1].usage
+    before, after = usages(reading_session(40, expires_at=39).rows)[-1]
     assert (after.read, after.written) == (0, after.total - 2)
     assert after.total < before.total - 20_000
 
@@ -94,14 +102,14 @@ def test_text_that_was_logged_and_never_sent_saves_nothing():
             row["payload"]["output"] = words(8000)
     cut = compare(rows, EARLY)
     assert cut.bill == pytest.approx(whole.bill, abs=0.1)
-    assert min(charge.usage.total for charge in cut.prepared) == 9000
+    assert min(after.total for _, after in usages(rows)) == 9000
 
 
 def test_a_request_from_a_conversations_middle_saves_only_reads():
     steps = [Step("On.", [Call(f"c{n}", words(1000))]) for n in range(40)]
     usage = {"prompt_tokens": 41_000, "prompt_tokens_details": {"cached_tokens": 40_000}}
     row = {"body": body_of("openai_chat", "TASK", steps, model="gpt-5"), "usage": usage}
-    (after,) = compare([row], EARLY).prepared
+    after = compare([row], EARLY).prepared
     assert (after.usage.total < 30_000, after.usage.unread) == (True, 1000)
 
 
@@ -114,9 +122,9 @@ def test_a_model_with_no_price_counts_towards_the_saving():
 
 def test_a_session_that_was_already_cleared_is_not_claimed_again():
     rows = reading_session(40).rows
-    cleared = iter(compare(rows, EARLY).prepared)
+    cleared = iter(usages(rows))
     for usage in {id(one): one for row in rows if (one := row["message"].get("usage"))}.values():
-        after = next(cleared).usage
+        after = next(cleared)[1]
         usage |= claudes_usage(after.read, after.written)
     (recording,) = LogReader().read("log", as_lines(rows).splitlines(), pytest.fail)
     (again,) = REPLAYER.compare(recording, [EARLY])

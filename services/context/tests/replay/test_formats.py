@@ -121,7 +121,7 @@ def test_claude_code_joins_the_rows_of_a_response_and_the_results_of_its_calls()
     log.answer(USAGE)
     (found,) = read([{"type": "summary", "leafUuid": "x"}, *log.rows])
     assert [one.usage for one in found.requests] == [Usage(122, 100, 20)] * 2
-    messages = json.loads(found.body(found.requests[-1]))["messages"]
+    messages = json.loads(found.body(found.requests[-1]).encoded())["messages"]
     assert [len(message["content"]) for message in messages] == [1, 3, 2, 1, 1]
 
 
