@@ -20,10 +20,24 @@ def main() -> None:
         for steps in (100, 200, 400, 800, 1600):
             file.write_text(as_lines(reading_session(steps).rows))
             rows.append([f"{steps} steps", *_replay(file)])
+            if steps <= 800:
+                rows.append(["with a limit", *_replay(file, "--max-input-tokens", "100000")])
         for times in (50, 500):
             _write_compacted(file, times)
             rows.append([f"{times} compactions", *_replay(file)])
-    table("A Claude Code log", ["", "MB", "seconds", "CPU seconds", "largest process, MB"], rows)
+        for conversations in (50, 500):
+            _write_bodies(file, conversations)
+            rows.append([f"bodies of {conversations} conversations", *_replay(file)])
+    table("Logs", ["", "MB", "seconds", "CPU seconds", "largest process, MB"], rows)
+
+
+def _write_bodies(file: Path, conversations: int) -> None:
+    """They take turns, so none is whole before the file ends."""
+    with file.open("w") as log:
+        for count, number in product(range(1, _BODIES + 1), range(conversations)):
+            calls = (Call(f"c{n}", f"{number} {n} {words(3500)}") for n in range(count))
+            steps = [Step("On.", [call]) for call in calls]
+            print(json.dumps(body_of("openai_chat", f"Task {number}", steps)), file=log)
 
 
 def _write_compacted(file: Path, times: int) -> None:

@@ -68,6 +68,9 @@ class Usage:
         return self.cost(tier_for(prices, self.total)) / MILLION if prices else 0
 
 
+NO_USAGE = Usage(0, 0, 0)
+
+
 class Reported(NamedTuple):
     input: Usage
     output: int = 0
@@ -129,8 +132,8 @@ def _read(usage: object) -> Reported:
 
 
 def _sum(parts: list[Reported]) -> Reported:
-    counts = ([getattr(one.input, name) for one in parts] for name in Usage.__slots__)
-    return Reported(Usage(*map(sum, counts)), sum(one.output for one in parts))
+    usage = sum((one.input for one in parts), NO_USAGE)
+    return Reported(usage, sum(one.output for one in parts))
 
 
 def _count(holder: object, *keys: str) -> int:

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from ..apis import APIS
 from ..apis.api import Api
-from ..apis.body import Json, as_count, inner, objects, string_at
+from ..apis.body import Json, as_count, decode_again, inner, objects, string_at
+from ..base.cache import Cache, TenantCache
 from ..chat.outlining import Outliner
 from ..errors import CommandError, ContextError
 from ..gateway.paths import chat_path, is_harmless
@@ -16,6 +18,7 @@ from ..markup.control_tokens import NO_CONTROL_TOKENS
 from .recordings import Request, Rows, as_bytes, logged_time, logged_usage, split
 
 _FIRST_FAILURE = 400  # of HTTP's statuses
+_DIGESTS = TenantCache(Cache(8 * 1024 * 1024))  # of items, which most bodies repeat
 
 
 class LoggedBody(NamedTuple):
@@ -23,6 +26,8 @@ class LoggedBody(NamedTuple):
     apis: list[Api]
     """Those that can read it, the likeliest first. A short body may be valid in two."""
     request: Request
+    digests: list[int]
+    """Of each start of its messages."""
 
 
 def recognises(row: Json) -> bool:
@@ -38,10 +43,10 @@ def read(rows: Rows, api: str | None) -> Iterator[LoggedBody]:
         if not _is_request(value):
             raise CommandError(f"{where}: is not a request body of any API, as the others are")
         try:
-            apis, request = _request(row, value, api)
+            body = _logged(where, row, value, api)
         except ContextError as error:
             raise CommandError(f"{where}: {error}") from None
-        yield LoggedBody(where, apis, request)
+        yield body
 
 
 def _body_in(row: Json) -> Json:
@@ -76,7 +81,7 @@ def _is_other_traffic(row: Json, value: Json) -> bool:
     return has_failed or not _is_request(value) or bool(url and is_harmless(url))
 
 
-def _request(row: Json, value: Json, api: str | None) -> tuple[list[Api], Request]:
+def _logged(where: str, row: Json, value: Json, api: str | None) -> LoggedBody:
     text, path = as_bytes(value), chat_path(string_at(row, "url", "path"))
     model = string_at(value, "model", "modelId") or (path.model if path else "")
     model = model or string_at(row, "model")
@@ -86,16 +91,16 @@ def _request(row: Json, value: Json, api: str | None) -> tuple[list[Api], Reques
     readings, errors = {}, []
     for name in [named] if named in APIS else likely:
         try:
-            readings[APIS[name]] = _frame_and_items(name, text, model)
+            readings[APIS[name]] = _read_as(APIS[name], text, model)
         except ContextError as error:
             errors.append(error)
     if not readings:
         raise errors[0]
-    frame, items = next(iter(readings.values()))
+    frame, items, digests = next(iter(readings.values()))
     holders = (row, row.get("response"), inner(row.get("response"), "body"))
     usages = (inner(one, key) for one in holders for key in ("usage", "usageMetadata"))
     usage = next(filter(None, usages), None)
-    return list(readings), Request(
+    request = Request(
         model=model,
         frame=frame,
         history=items,
@@ -103,17 +108,24 @@ def _request(row: Json, value: Json, api: str | None) -> tuple[list[Api], Reques
         reported=logged_usage(usage),
         time=logged_time(row),
     )
+    return LoggedBody(where, list(readings), request, digests)
 
 
-def _frame_and_items(name: str, text: bytes, model: str) -> tuple[bytes, list[bytes]]:
-    """Raises `ContextError` if that API can't read the body."""
-    frame, items = split(api := APIS[name], text, model)
-    for index, data in enumerate(items):
-        _check(api, data, f"body.{api.items_key}[{index}]")
-    return frame, items
+def _read_as(api: Api, text: bytes, model: str) -> tuple[bytes, list[bytes], list[int]]:
+    """Its frame, items and digests. Raises `ContextError` if that API can't read it."""
+    frame, items = split(api, text, model)
+    own = (
+        _DIGESTS.find(int, (api, data), partial(_digest, api, data, index))
+        for index, data in enumerate(items)
+    )
+    return frame, items, list(accumulate(filter(None, own), lambda *pair: hash(pair)))
 
 
-@lru_cache(4096)
-def _check(api: Api, data: bytes, path: str) -> None:
-    """Raises `ContextError` for an item that PrepareChat would refuse."""
-    Outliner(api, NO_CONTROL_TOKENS).traits(data, path)
+def _digest(api: Api, data: bytes, index: int) -> int:
+    """Clients move breakpoints and change system messages, so those are left out.
+
+    Raises `ContextError` for an item that PrepareChat would refuse.
+    """
+    Outliner(api, NO_CONTROL_TOKENS).traits(data, f"body.{api.items_key}[{index}]")
+    reading = api.read(decode_again(data), "body")
+    return 0 if reading.role == "system" else hash((reading.role, *map(str, reading.texts)))

@@ -8,17 +8,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from ..billing.usage import MILLION, Usage
+from ..billing.usage import MILLION, NO_USAGE, Usage
 from ..tokens.prices import Prices
-
-_NONE = Usage(0, 0, 0)
 
 
 @dataclass(frozen=True, slots=True)
 class Charge:
     """For input."""
 
-    usage: Usage = _NONE
+    usage: Usage = NO_USAGE
     peak: int = 0
     """The tokens of the largest request."""
     dollars: float = 0

@@ -57,9 +57,9 @@ class _Shelf:
 class _Logged(Struct, eq=False):
     request_at: int
     digests_at: int
-    """Both are places on the shelf. It has a digest for each start of its messages."""
+    """Both are places on the shelf."""
     length: int
-    """The number of those."""
+    """How many digests it has."""
     apis: list[Api]
     """Those that can read it and the bodies before it."""
     is_alone: bool = True
@@ -87,9 +87,8 @@ class Joiner:
             yield from (self._recording(one) for one in self._logged if one.is_first)
 
     def _shelved(self, body: LoggedBody) -> _Logged:
-        (where, apis, request), shelf = body, self._shelf
+        (where, apis, request, digests), shelf = body, self._shelf
         places = list(map(shelf.put_once, [request.frame, *request.items]))
-        digests = list(_digests(apis[0], request))
         request_at = shelf.put((where, replace(request, frame=b"", history=[]), places))
         return _Logged(request_at, shelf.put((request.model, digests)), len(digests), apis)
 
@@ -134,20 +133,6 @@ class Joiner:
 def _keys(digests: list[int], model: str, apis: list[Api]) -> Iterator[int]:
     """The same model is a better match than another, since two may be given one task."""
     return map(hash, product(digests, (model, None), apis))
-
-
-def _digests(api: Api, request: Request) -> Iterator[int]:
-    """Clients move breakpoints and change system messages, so those are left out."""
-    digest = 0
-    for data in request.items:
-        if own := _digest(api, data):
-            yield (digest := hash((digest, own)))
-
-
-@lru_cache(4096)
-def _digest(api: Api, data: bytes) -> int:
-    reading = api.read(decode_again(data), "body")
-    return 0 if reading.role == "system" else hash((reading.role, *map(str, reading.texts)))
 
 
 def _doubts(api: Api, request: Request) -> list[str]:

@@ -107,7 +107,9 @@ def split(api: Api, text: JsonText | Body, model: str) -> tuple[bytes, list[byte
 
 
 def shared_start(old: list[bytes], new: list[bytes]) -> int:
-    """How many items the two begin with."""
+    """How many items the two begin with. Most often that is all, or all but the last."""
+    if old and old[:-1] == new[: len(old) - 1]:
+        return len(old) - (old[-1:] != new[len(old) - 1 : len(old)])
     return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
 
 

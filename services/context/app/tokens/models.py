@@ -83,6 +83,7 @@ class ModelTable:
         """Raises ValueError for a tokenizer that cannot be used."""
         self._operators = {names.table_key(e.name): e for e in entries if "[" not in e.name}
         self._operators |= {entry.name: entry for entry in entries}
+        self._resolved = lru_cache(maxsize=1024)(self._resolve)
         table.windows(), table.prices()  # so that no call waits for them
         self._tokenizers: dict[str | TokenizerFile | None, Tokenizer] = {
             name: BundledTokenizer(name) for name in ENCODINGS
@@ -100,7 +101,9 @@ class ModelTable:
             tokenizer.count(tokenizer.control_tokens.escape(""))
 
     def resolve(self, name: str) -> Model:
-        name = names.as_written(name)
+        return self._resolved(names.as_written(name))
+
+    def _resolve(self, name: str) -> Model:
         family, keys, listed = family_of(name), list(names.search_order(name)), table.find(name)
         if family.vendor == "other" and not listed.entry:
             family = replace(family, binds_thinking=None)  # it may be an alias of Claude
