@@ -4,14 +4,18 @@ import json
 import os
 import subprocess
 import time
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.measuring import table
+from tests.support.blocks import words
+from tests.support.conversations import Call, Step, body_of
 from tests.support.logs import as_lines, reading_session
 from tests.support.servers import COMMAND
 
 _STEPS_TO_COMPACTION = 80
+_BODIES = 10  # in a conversation
 
 
 def main() -> None:
@@ -50,9 +54,9 @@ def _write_compacted(file: Path, times: int) -> None:
             )
 
 
-def _replay(file: Path) -> list[str]:
-    began = time.perf_counter()
-    with subprocess.Popen([*COMMAND, "replay", file, "--json"], stdout=subprocess.PIPE) as process:
+def _replay(file: Path, *options: str) -> list[str]:
+    began, command = time.perf_counter(), [*COMMAND, "replay", file, "--json", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert json.load(process.stdout)["total"]["requests"]
         usage = os.wait4(process.pid, 0)[2]
     seconds = time.perf_counter() - began, usage.ru_utime + usage.ru_stime

@@ -93,7 +93,7 @@ def _logged(where: str, row: Json, value: Json, api: str | None) -> LoggedBody:
         try:
             readings[APIS[name]] = _read_as(APIS[name], text, model)
         except ContextError as error:
-            errors.append(error)
+            errors.append(error.with_traceback(None))  # or a cycle would hold the body
     if not readings:
         raise errors[0]
     frame, items, digests = next(iter(readings.values()))

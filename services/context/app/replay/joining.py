@@ -11,7 +11,7 @@ import io
 import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import cache, lru_cache
+from functools import cache
 from itertools import product
 from operator import attrgetter
 from tempfile import SpooledTemporaryFile
