@@ -1,8 +1,8 @@
 """How `replay`'s time grows with a session's length, and its memory with a file's size."""
 
 import json
-import os
 import subprocess
+import sys
 import time
 from itertools import product
 from pathlib import Path
@@ -16,6 +16,13 @@ from tests.support.servers import COMMAND
 
 _STEPS_TO_COMPACTION = 80
 _BODIES = 10  # in a conversation
+# A child's peak memory starts at its parent's, so a small process stands between us.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 def main() -> None:
@@ -56,12 +63,9 @@ def _write_compacted(file: Path, times: int) -> None:
 
 def _replay(file: Path, *options: str) -> list[str]:
     began, command = time.perf_counter(), [*COMMAND, "replay", file, "--json", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert json.load(process.stdout)["total"]["requests"]
-        usage = os.wait4(process.pid, 0)[2]
-    seconds = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    return [
-        f"{file.stat().st_size / 1e6:.0f}",
-        *(f"{n:.1f}" for n in seconds),
-        f"{usage.ru_maxrss / 1000:.0f}",
-    ]
+    done = subprocess.run(
+        [sys.executable, "-c", _MEASURE, *command], capture_output=True, check=True
+    )
+    seconds, (cpu, kilobytes) = time.perf_counter() - began, map(float, done.stdout.split())
+    megabytes = file.stat().st_size / 1e6, kilobytes / 1000
+    return [f"{megabytes[0]:.0f}", f"{seconds:.1f}", f"{cpu:.1f}", f"{megabytes[1]:.0f}"]
