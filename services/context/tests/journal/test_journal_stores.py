@@ -23,13 +23,19 @@ def redis():
         yield running
 
 
-@pytest.fixture(params=["memory", "redis"])
+@pytest.fixture(scope="module")
+def valkey():
+    with Redis("valkey") as running:
+        yield running
+
+
+@pytest.fixture(params=["memory", "redis", "valkey"])
 def store(request):
     """Calls one of its methods by name."""
     with asyncio.Runner() as runner:
         journal = MemoryJournal(1)
-        if request.param == "redis":
-            (redis := request.getfixturevalue("redis")).client.flushall()
+        if request.param != "memory":
+            (redis := request.getfixturevalue(request.param)).client.flushall()
             journal = RedisJournal(redis_at(redis.url), 1)
 
         def call(name, *args):
@@ -37,7 +43,7 @@ def store(request):
             return runner.run(result) if isawaitable(result) else result
 
         yield call
-        if request.param == "redis":
+        if request.param != "memory":
             call("close")
 
 

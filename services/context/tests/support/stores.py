@@ -40,16 +40,14 @@ def result(memory_id, similarity=0.5, **fields):
 
 
 class Redis:
-    def __init__(self):
-        self.port = free_port()
+    def __init__(self, name="redis"):
+        self._program, self.port = f"{name}-server", free_port()
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
 
     def __enter__(self):
         options = {"bind": "127.0.0.1", "port": self.port, "requirepass": PASSWORD, "save": ""}
         flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-        self.process = subprocess.Popen(
-            [program("redis-server"), *flags], stdout=subprocess.DEVNULL
-        )
+        self.process = subprocess.Popen([program(self._program), *flags], stdout=subprocess.DEVNULL)
         self.client = redis.Redis.from_url(self.url)
         wait_for(self._answers)
         return self
