@@ -1,4 +1,4 @@
-"""Where a directive goes in a message array. Pure: no I/O, and the array is never changed.
+"""Where a directive goes in a message array. It does no I/O, and returns a new array.
 
 The rules are written once, for messages in any form. A `Dialect` reads and writes one form, so no
 message is converted, and nothing that we don't know of can be lost.
@@ -14,15 +14,13 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from .base.messages import ROLES, ContentPart, Message, check_bodies
-from .base.text import canonical, is_blank
+from .base.text import BLANK_LINE, canonical, is_blank
 from .errors import WarningName, field_error
 
 M = TypeVar("M")
 
 Content = str | list[Any]
 """A text, or a list of parts that is not empty."""
-
-_BLANK_LINE = "\n\n"
 
 
 class Mode(StrEnum):
@@ -133,10 +131,12 @@ def injected(request: InjectRequest[M]) -> Injection[M]:
     hoisted = array.hoist() if request.hoist_system else []
     merges = request.merge_system and mode is not Mode.USER_PREPEND
     is_added = not (is_present or is_blank(directive))
-    if mode is Mode.USER_PREPEND and (is_present or is_added):
-        index = array.prepend(as_injected(directive, mode)) if is_added else array.place_for(mode)
+    if is_added and mode is Mode.USER_PREPEND:
+        index = array.prepend(as_injected(directive, mode))
     elif is_added:
         index = array.add_system_text(directive, mode, merge=merges)
+    elif is_present and mode is Mode.USER_PREPEND:
+        index = array.place_for(mode)  # hoisting may have moved it
     elif merges and hoisted:  # hoisting is for templates that take only one system message
         array.add_system_text("", mode, merge=True)
         index = 0 if is_present else None
@@ -151,11 +151,11 @@ def injected(request: InjectRequest[M]) -> Injection[M]:
 
 
 def as_injected(directive: str, mode: Mode) -> str:
-    return f"[DIRECTIVE]: {directive}{_BLANK_LINE}" if mode is Mode.USER_PREPEND else directive
+    return f"[DIRECTIVE]: {directive}{BLANK_LINE}" if mode is Mode.USER_PREPEND else directive
 
 
 class Array(Generic[M]):
-    """A copy of some messages, to edit. Each edit returns the index of the message that it made."""
+    """A list of its own, to edit. An edit that adds text returns the index of its message."""
 
     def __init__(self, dialect: Dialect[M], messages: Sequence[M]) -> None:
         self._dialect, self.messages = dialect, list(messages)
@@ -170,15 +170,15 @@ class Array(Generic[M]):
         return 0 if mode is Mode.SYSTEM_FIRST else len(opening) - 1
 
     def has(self, directive: str, mode: Mode) -> bool:
-        """Merged or not."""
+        """Whether it is where the mode puts it, alone or merged with other text."""
         if is_blank(directive) or (at := self.place_for(mode)) is None:
             return False
         text = self._edge_text(self.messages[at], -1 if mode is Mode.SYSTEM_APPEND else 0)
         if mode is Mode.USER_PREPEND:
             return text.startswith(as_injected(directive, mode))
         if mode is Mode.SYSTEM_FIRST:
-            return text == directive or text.startswith(directive + _BLANK_LINE)
-        return text == directive or text.endswith(_BLANK_LINE + directive)
+            return text == directive or text.startswith(directive + BLANK_LINE)
+        return text == directive or text.endswith(BLANK_LINE + directive)
 
     def hoist(self) -> list[M]:
         """Moves later system messages to the end of the opening ones, and returns them."""
@@ -227,12 +227,12 @@ class Array(Generic[M]):
         """Neighbouring texts are joined by a blank line. Parts are kept as they are."""
         old_parts = [part for one in contents if not isinstance(one, str) for part in one]
         if not old_parts:
-            return _BLANK_LINE.join(filter(None, contents))
+            return BLANK_LINE.join(filter(None, contents))
         parts, text_part = list[Any](), self._dialect.text_maker(old_parts)
         for is_text, run in groupby(contents, key=lambda content: isinstance(content, str)):
             if not is_text:
                 parts += chain.from_iterable(run)
-            elif text := _BLANK_LINE.join(filter(None, run)):
+            elif text := BLANK_LINE.join(filter(None, run)):
                 parts.append(text_part(text))
         return parts
 

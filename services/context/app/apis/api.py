@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, ClassVar, Literal
 
 from ..base.messages import ROLES, Role, label_of
-from ..base.text import is_blank
+from ..base.text import BLANK_LINE, is_blank
 from ..tokens.families import Caching, Family
 from .body import Body, Json, as_count, inner, objects, type_of, wrong_type
 from .claude import Mismatch, Upkeep
@@ -15,8 +15,6 @@ from .common_parts import CLAUDE_BREAKPOINT, REASONING_TYPES, TEXT_TYPES
 from .parts import Reading, Slot, Tools
 from .signs import Signs
 from .vocabulary import Vocabulary
-
-BLANK_LINE = "\n\n"
 
 
 @dataclass(slots=True)

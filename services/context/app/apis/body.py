@@ -110,7 +110,7 @@ class Body:
         return value
 
     def items(self, key: str) -> list[bytes] | None:
-        """An array's items, still encoded. None if the value is not an array."""
+        """An array's items, still encoded, to read only. None if the value is not an array."""
         if isinstance(value := self._fields.get(key, _NULL), list):
             return value
         try:

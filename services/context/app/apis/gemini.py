@@ -8,8 +8,9 @@ from math import inf
 from typing import Any, ClassVar
 
 from ..base.messages import Role
+from ..base.text import BLANK_LINE
 from ..errors import field_error
-from .api import BLANK_LINE, Api, Layout, message_role
+from .api import Api, Layout, message_role
 from .body import (
     Body,
     Json,

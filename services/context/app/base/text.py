@@ -4,6 +4,7 @@ import re
 from hashlib import sha256
 from pathlib import Path
 
+BLANK_LINE = "\n\n"
 UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _ID = re.compile(r"[A-Za-z0-9_.:/+=@-]{1,128}")
 _SURROGATE = re.compile("[\ud800-\udfff]")

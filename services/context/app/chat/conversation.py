@@ -146,7 +146,7 @@ class Conversation:
         return self._encoded() != self._as_sent
 
     def having(self, mark: Mark) -> list[Item]:
-        """Of those that are visible."""
+        """The visible items that have this mark."""
         return [item for item in self.items if mark in item.traits.marks and item.is_visible]
 
     def read(self, item: Item, value: Json | None = None) -> Reading:

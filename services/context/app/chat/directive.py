@@ -8,7 +8,7 @@ from ..base.text import canonical, is_blank
 from ..injection import InjectRequest, Mode, as_injected, injected
 from .conversation import Conversation, Item
 from .options import PrepareOptions
-from .system_text import Items, SystemEdit, must_join
+from .system_text import Items, SystemEdit, joining_for
 
 
 class Directive(Struct, frozen=True, kw_only=True):
@@ -34,16 +34,16 @@ def inject_directive(conversation: Conversation, options: PrepareOptions) -> Dir
         directive, hoist = "", False
     elif allowed != "anywhere":
         mode, hoist = Mode.USER_PREPEND, False
-    joins = must_join(conversation, mode) and not is_blank(directive)
+    joining = None if is_blank(directive) else joining_for(conversation, mode)
     merge, edit = options.get("merge_system", False), SystemEdit(conversation)
     request = InjectRequest(
         dialect=Items(conversation, may_refuse=merge),
         messages=edit.items,
         directive=directive,
         mode=mode,
-        merge_system=merge or joins,
+        merge_system=merge or bool(joining),
         skip_if_present=options.get("skip_if_present", False),
-        hoist_system=hoist or (joins and conversation.family.system_messages == "last"),
+        hoist_system=hoist or joining == "all",
     )
     done = injected(request)
     return Directive(

@@ -10,10 +10,10 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..apis.api import BLANK_LINE
 from ..apis.parts import Breakpoint, Text, find
 from ..apis.shortening import DROPPED, clip, join_texts, note_of_drop
 from ..base.messages import Action, MessageEdit
+from ..base.text import BLANK_LINE
 from ..errors import budget_too_small
 from ..trimming.outlines import Outline, task_of
 from ..trimming.room import NO_LIMIT, UNLIMITED, Room

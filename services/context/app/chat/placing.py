@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from ..apis.api import BLANK_LINE
 from ..apis.claude import BILLING_HEADER
 from ..apis.parts import Text, find
+from ..base.text import BLANK_LINE
 from ..injection import Mode
 from .breakpoints import Breakpoints
 from .conversation import Conversation, Item

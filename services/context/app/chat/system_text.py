@@ -3,37 +3,38 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from itertools import takewhile
-from typing import Any
+from typing import Any, Literal
 
-from ..apis.api import BLANK_LINE
 from ..apis.body import Json, compact, string_at
 from ..apis.claude import BILLING_HEADER
 from ..apis.parts import Slot
-from ..base.text import canonical
+from ..base.text import BLANK_LINE, canonical
 from ..injection import Array, Content, Dialect, Mode
 from .conversation import Conversation, Item
 
 
 def add_system_text(conversation: Conversation, text: str, mode: Mode, *, merge: bool) -> None:
-    edit, joins = SystemEdit(conversation), must_join(conversation, mode)
+    edit, joining = SystemEdit(conversation), joining_for(conversation, mode)
     array = Array(Items(conversation, may_refuse=merge), edit.items)
-    if joins and conversation.family.system_messages == "last":
+    if joining == "all":
         array.hoist()
-    index = array.add_system_text(text, mode, merge=merge or joins)
+    index = array.add_system_text(text, mode, merge=merge or bool(joining))
     edit.finish(array.messages, index, changed=True)
 
 
-def must_join(conversation: Conversation, mode: str) -> bool:
-    """Whether the model would miss one of two system messages."""
-    reads, items = conversation.family.system_messages, conversation.items
-    if not conversation.api.is_widely_copied or canonical(mode) == Mode.USER_PREPEND:
-        return False
-    if reads == "first" and items and items[0].in_system_field:  # it is folded into that anyway
-        return canonical(mode) == Mode.SYSTEM_APPEND
-    return reads != "several"
+def joining_for(conversation: Conversation, mode: str) -> Literal["opening", "all"] | None:
+    """The system messages that new text must be joined to, lest the model miss either."""
+    reads, items, mode = conversation.family.system_messages, conversation.items, canonical(mode)
+    if not conversation.api.is_widely_copied or mode == Mode.USER_PREPEND or reads == "several":
+        return None
+    if reads == "first" and items and items[0].in_system_field and mode != Mode.SYSTEM_APPEND:
+        return None  # it is folded into that field anyway
+    return "all" if reads == "last" else "opening"
 
 
 class Items(Dialect[Item]):
+    """It edits an item in place, since later stages know each by its identity."""
+
     def __init__(self, conversation: Conversation, *, may_refuse: bool) -> None:
         """`may_refuse`: a merge was asked for. One that was not must never fail the call."""
         self._conversation, self._api, self._may_refuse = conversation, conversation.api, may_refuse
@@ -102,7 +103,7 @@ class SystemEdit:
     def finish(self, items: list[Item], index: int | None, *, changed: bool) -> Item | None:
         """Gives the conversation these items. Returns the one that now has what `index` had."""
         conversation, carrier = self._conversation, None if index is None else items[index]
-        folded = self._for_system_field(items)
+        folded = self._for_system_field(items, carrier)
         if not (changed or folded):  # so the first item keeps its own bytes
             return None if index is None else conversation.items[index]
         conversation.items = [self._as_one(folded), *items[len(folded) :]] if folded else items
@@ -133,14 +134,16 @@ class SystemEdit:
         if items[1:] and items[1].role == "system" and not items[1].value().get(api.content_key):
             del items[1]  # the header was all that it had
 
-    def _for_system_field(self, items: list[Item]) -> list[Item]:
+    def _for_system_field(self, items: list[Item], carrier: Item | None) -> list[Item]:
         """The leading items that belong in the API's field, unless they are there already."""
         api, layout = self._conversation.api, self._conversation.layout
 
         def belongs(item: Item) -> bool:
             if item.in_system_field or item.role != "system":
                 return item.in_system_field
-            return api.fits_system_field(item.value(), is_new=item.index is None)
+            return api.fits_system_field(
+                item.value(), is_new=item is carrier and item.index is None
+            )
 
         leading = [] if layout.stored.system else list(takewhile(belongs, items))
         return [] if all(item.in_system_field for item in leading) else leading

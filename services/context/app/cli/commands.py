@@ -19,10 +19,6 @@ from ..chat.options import PrepareOptions, check_options
 from ..client.channels import TLS, Target, service_errors
 from ..client.requests import ForgetFields, PrepareFields, forget_request, prepare_request
 from ..errors import CommandError, ContextError
-from ..replay.advice import THRESHOLDS
-from ..replay.comparing import Replayer
-from ..replay.formats import LogReader
-from ..replay.trials import Trial
 from ..report import Bill
 from ..rpc.envoy.routes import Route, find_route, read_routes
 from ..rpc.mapping import CODECS, read_scored_memories
@@ -33,8 +29,6 @@ from ..settings import Settings
 from .bill_report import as_csv, as_json, as_text
 from .explain import describe_models, describe_routes, explain, notes
 from .files import files_in, opened, read_text
-from .replay_report import Report
-from .replaying import replay_all
 from .request_file import read_memories, read_request
 from .tables import some
 
@@ -124,6 +118,13 @@ def _forget(args: Namespace, settings: Settings) -> None:
 
 
 def _replay(args: Namespace, settings: Settings) -> None:
+    # Here, since no other command needs SQLite or a pool of processes.
+    from ..replay.advice import THRESHOLDS
+    from ..replay.comparing import Replayer
+    from ..replay.formats import LogReader
+    from .replay_report import Report
+    from .replaying import replay_all
+
     given = {name: getattr(args, name) for name in PrepareOptions.__annotations__}
     options: Any = {name: value for name, value in given.items() if value}
     if args.memories:
@@ -132,7 +133,7 @@ def _replay(args: Namespace, settings: Settings) -> None:
     operations, model = Operations(JobSettings.of(settings)), options.pop("model", "")
     thresholds = () if options else THRESHOLDS
     # Trimming at the model's window would hide what clearing does, and count as a saving.
-    trials: list[Trial] = [
+    trials = [
         PrepareOptions(clear_above_tokens=above, on_overflow="refuse") for above in thresholds
     ]
     replayer = Replayer(operations.preparer, model)

@@ -83,13 +83,13 @@ class Report:
 def _headline(total: Comparison, conversations: int) -> str:
     line = f"{some(conversations, 'conversation')}, {some(total.requests, 'request')}"
     if dollars := total.input_dollars:
-        output = f" and {money(total.output_dollars)} for output" * bool(total.output_dollars)
+        output = f" and {money(total.output_dollars)} for output" * bool(total.priced_outputs)
         line += f": {money(dollars[0])} for input{output}, at list prices"
     return f"{line}."
 
 
 def _savings(trials: Mapping[str, Comparison]) -> Iterator[str]:
-    whole = "of the bill" if any(one.output_dollars for one in trials.values()) else "of input"
+    whole = "of the bill" if any(one.priced_outputs for one in trials.values()) else "of input"
     rows = [("with", "saves", whole, "edits that quote cleared text", "names in sight")]
     for name, total in trials.items():
         dollars = total.input_dollars
@@ -107,7 +107,7 @@ def _figures(result: Comparison) -> dict[str, Any]:
         "baseline": "recorded" if 0 < result.recorded == result.requests else "simulated",
         "bill": round(result.bill, 4),
         "input_dollars": {"untouched": dollars[0], "prepared": dollars[1]} if dollars else None,
-        "output_dollars": round(result.output_dollars, 6) if result.output_dollars else None,
+        "output_dollars": round(result.output_dollars, 6) if result.priced_outputs else None,
         "untouched": _side(result.untouched),
         "prepared": _side(result.prepared),
         "edits": {action: result.edits[action] for action in _ACTIONS},

@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sqlite3
 import sys
 import threading
 import time
@@ -77,7 +78,7 @@ def replay_all(
     files = [one for one in files_in(paths) if one[1] or not one[0].endswith(".meta.json")]
     size = sum(Path(file).stat().st_size for file, _ in files if Path(file).is_file())
     results, by_name, warnings = list[Result](), dict[str, list[Comparison]](), list[str]()
-    with closing(Progress(size)) as progress, _workers_living():
+    with closing(Progress(size)) as progress, _naming_what_ran_out():
         recordings = _recordings(files, reader, progress, warnings.append)
         work = partial(replayer.compare, trials=trials, on_request=progress.count_request)
         for recording, future in _on_every_core(recordings, work):
@@ -101,11 +102,15 @@ def replay_all(
 
 
 @contextmanager
-def _workers_living() -> Iterator[None]:
+def _naming_what_ran_out() -> Iterator[None]:
     try:
         yield
     except BrokenExecutor:
         raise CommandError("a worker process was killed, perhaps for lack of memory") from None
+    except sqlite3.Error as error:
+        raise CommandError(
+            f"cannot keep the bodies in a temporary file: {error}. Set TMPDIR"
+        ) from None
 
 
 def _on_every_core(

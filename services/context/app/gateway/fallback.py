@@ -13,12 +13,15 @@ from .outcomes import CLIENTS_FAULTS, directive_unavailable, no_directive, refus
 
 
 class Fallback:
-    def __init__(self, options: GatewayOptions, failure: ContextError, *, is_stored: bool = False):
+    def __init__(self, options: GatewayOptions) -> None:
+        self._options, self._has_directive = options, bool(options.fields.get("directive"))
+
+    def check_allowed(self, failure: ContextError, *, is_stored: bool = False) -> None:
         """Raises `Refused`, unless a request that failed so may go on.
 
         `is_stored`: the directive was to be looked up, though the options name no version of it.
         """
-        self._has_directive = bool(options.fields.get("directive"))
+        options = self._options
         is_stored |= options.expects_directive and not self._has_directive
         is_too_long = failure.reason == Reason.BUDGET_TOO_SMALL
         is_asked_for = is_too_long and refuses_overflow(options.fields)
@@ -38,11 +41,11 @@ class Fallback:
             if was_edited or self.is_needed(request):
                 return add_directive_only(request, was_edited=was_edited)
         except ContextError as error:
-            self.give_up(error)
+            self.check_may_go_as_it_came(error)
         return None
 
-    def give_up(self, error: ContextError) -> None:
-        """The directive could not be added either. Raises `Refused` if there is one."""
+    def check_may_go_as_it_came(self, error: ContextError) -> None:
+        """After the fallback has failed too. Raises `Refused` if there is a directive to lose."""
         if self._has_directive:
             is_bad_body = error.reason == Reason.INVALID_FIELD
             raise (no_directive if is_bad_body else refusal_for)(error) from None

@@ -61,7 +61,7 @@ class _Thread:
         if uuid := string_at(row, "uuid"):
             self.lengths[uuid] = len(self.history) if _is_message(row) else at_parent
 
-    def take(self, counted: set[Hashable]) -> Iterator[Recording]:
+    def take(self, counted: set[int]) -> Iterator[Recording]:
         """All that it has so far, which it then forgets."""
         requests = list(_requests(self.responses, counted))
         self.history, self.responses, self.lengths, self._newest = [], [], {}, {}
@@ -112,7 +112,7 @@ def recognises(row: Json) -> bool:
     )
 
 
-def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
+def read(name: str, rows: Rows, counted: set[int]) -> Iterator[Recording]:
     """`counted` has the responses that earlier files had."""
     sessions, session_numbers, numbers = [_Thread(name)], count(2), count(1)
     sub_agents: dict[object, _Thread] = {}  # in both, the one that was used longest ago comes first
@@ -163,7 +163,7 @@ def _content(row: Json) -> list[Json]:
     return [_API.text_part(content)] if isinstance(content, str) else objects(content)
 
 
-def _requests(responses: list[_Response], counted: set[Hashable]) -> Iterator[Request]:
+def _requests(responses: list[_Response], counted: set[int]) -> Iterator[Request]:
     encoded = cache(lambda message: as_bytes(_API.message(message.role, message.content)))
     histories = {id(one.history): one.history for one in responses}
     items = {key: list(map(encoded, history)) for key, history in histories.items()}

@@ -5,7 +5,7 @@ That may come before the request's answer or after it, and may be repeated, in a
 Newer versions also write a `token_usage_record`, which alone has that of a compaction.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from itertools import count
 
 from ..apis import APIS
@@ -18,11 +18,11 @@ _ANY = ""  # the session of a file that names none
 
 
 class _Rollout:
-    def __init__(self, name: str, counted: set[Hashable]) -> None:
+    def __init__(self, name: str, counted: set[int]) -> None:
         self.model, self._name = "", name
         self._opening: Request | None = None
         self._history, self._requests = list[bytes](), list[Request]()
-        self._counted, self._keys = counted, set[Hashable]()
+        self._counted, self._keys = counted, set[int]()
         self._turns: list[int] = []  # where each starts
         self._answer_at: int | None = None  # where an answer starts whose usage is yet to come
         self._unanswered: Request | None = None  # one whose usage came first
@@ -40,7 +40,7 @@ class _Rollout:
         elif role == "assistant" and self._answer_at is None:
             self._answer_at = len(self._history) - 1
 
-    def add_usage(self, usage: object, key: Hashable, sessions: list[str]) -> None:
+    def add_usage(self, usage: object, key: int, sessions: list[str]) -> None:
         """`sessions` are this one, and those that it may have copied rows from."""
         if key in self._keys or not (reported := logged_usage(usage)):
             return
@@ -48,10 +48,10 @@ class _Rollout:
         request.reported = reported
         self._unanswered = request if self._answer_at is None else None
         self._answer_at = None
-        if self._counted.isdisjoint((session, key) for session in sessions):
+        if self._counted.isdisjoint(hash((session, key)) for session in sessions):
             self._requests.append(request)
         self._keys.add(key)
-        self._counted.update([(sessions[0], key), (_ANY, key)])
+        self._counted.update([hash((sessions[0], key)), hash((_ANY, key))])
 
     def roll_back(self, turns: int) -> None:
         """They were billed, and no later request has them."""
@@ -95,7 +95,7 @@ def recognises(row: Json) -> bool:
     return type_of(row) in kinds and isinstance(row.get("payload"), dict)
 
 
-def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
+def read(name: str, rows: Rows, counted: set[int]) -> Iterator[Recording]:
     """`counted` has the usage that earlier files had."""
     rollout, sessions, has_records, numbers = _Rollout(name, counted), [_ANY], False, count(2)
     for _, row in rows:
@@ -118,12 +118,12 @@ def read(name: str, rows: Rows, counted: set[Hashable]) -> Iterator[Recording]:
             rollout.start_again(objects(payload.get("replacement_history")) or [summary])
         elif kind == "token_usage_record":
             has_records = True
-            rollout.add_usage(payload.get("usage"), as_bytes(payload), [_ANY])
+            rollout.add_usage(payload.get("usage"), hash(as_bytes(payload)), [_ANY])
         elif type_of(payload) == "thread_rolled_back":
             rollout.roll_back(as_count(payload.get("num_turns")) or 0)
         elif type_of(payload) == "token_count" and not has_records:
             info = payload.get("info")
-            key = as_bytes(inner(info, "total_token_usage") or row)
+            key = hash(as_bytes(inner(info, "total_token_usage") or row))
             rollout.add_usage(inner(info, "last_token_usage"), key, sessions)
     yield from rollout.take()
 

@@ -37,7 +37,7 @@ class Replayer:
         totals = [Comparison() for _ in trials]
         for each in self.by_request(recording, trials):
             for total, one in zip(totals, each, strict=True):
-                if not one.refused:
+                if not one.refused:  # each request has the edits of those before it
                     total.edits.clear()
                 total += one
             on_request()
@@ -92,10 +92,11 @@ class Replayer:
         extras = request.reported.extras if request.reported and prices else ()
         extra = sum(one.dollars(prices, self._models)[0] for one in extras)
         charge = partial(Charge.of, prices=prices, extra=extra)
-        untouched = charge(usage)
+        untouched, output = charge(usage), self._output_dollars(recording, request, prices)
         return Comparison(
             untouched=untouched,
-            output_dollars=self._output_dollars(recording, request, prices),
+            output_dollars=output or 0,
+            priced_outputs=int(output is not None),
             requests=1,
             priced=int(bool(prices)),
             recorded=int(bool(request.usage)),
@@ -131,17 +132,18 @@ class Replayer:
         each = self._billing(recording, name).text(_FILLER * 1000) / 1000
         return _FILLER * round(tokens / each), tokens
 
-    def _output_dollars(self, recording: Recording, request: Request, prices: Prices) -> float:
-        """0 if they are not known."""
+    def _output_dollars(
+        self, recording: Recording, request: Request, prices: Prices
+    ) -> float | None:
         if not ((reported := request.reported) and prices and prices[0].output is not None):
-            return 0
+            return None
         tokens = reported.output
         if recording.has_stub_counts:
             billing = self._billing(recording, request.model)
             costs = (billing.item(recording.api.read(decode_again(d), "")) for d in request.answer)
             counted = sum(cost.tokens + cost.reasoning for cost in costs)
             tokens = counted if tokens < counted / 2 else tokens
-        return reported._replace(output=tokens).dollars(prices, self._models)[1] if tokens else 0
+        return reported._replace(output=tokens).dollars(prices, self._models)[1] if tokens else None
 
     def _billing(self, recording: Recording, model: str) -> Billing:
         return Billing(self._models.resolve(model), recording.api.vendor)

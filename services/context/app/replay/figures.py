@@ -1,6 +1,6 @@
 """What one trial would have done to the bill, and to what the agent could see.
 
-Each figure is a sum, so one record serves for a request, a conversation or a whole run.
+These records add up, so one record serves for a request, a conversation or a whole run.
 """
 
 from collections import Counter
@@ -14,7 +14,7 @@ from ..tokens.prices import Prices
 
 @dataclass(frozen=True, slots=True)
 class Charge:
-    """For input."""
+    """What the input of one or more requests costs."""
 
     usage: Usage = NO_USAGE
     peak: int = 0
@@ -49,7 +49,8 @@ class Comparison:
     untouched: Charge = Charge()
     prepared: Charge = Charge()
     output_dollars: float = 0
-    """For the requests whose output and price are known."""
+    priced_outputs: int = 0
+    """The requests whose output and its price are known, which those dollars are for."""
     requests: int = 0
     priced: int = 0
     recorded: int = 0

@@ -1,7 +1,7 @@
 """Works out a file's format, and hands its rows to the reader for that."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, pairwise
 
 from ..apis.body import type_name
@@ -28,7 +28,7 @@ class LogReader:
     """For all of a run's files, since a conversation or a copy of it may be in several."""
 
     def __init__(self, api: str | None = None) -> None:
-        self._api, self._counted, self._joiner = api, set[Hashable](), Joiner()
+        self._api, self._counted, self._joiner = api, set[int](), Joiner()
 
     def read(self, name: str, lines: Iterable[str], warn: OnBadRow) -> Iterable[Recording]:
         """Gives an agent's sessions as it reads them, and keeps bodies for `finish`.

@@ -55,6 +55,15 @@ class Request(Struct, kw_only=True):
         items += self.own
         return items
 
+    def sharing_with(self, earlier: "Request") -> "Request":
+        """The same, in the other's `history` if it can be. A last item is too apt to change."""
+        history, start = earlier.history, (items := self.items)[:-1]
+        if start[: len(history)] == history:
+            history += start[len(history) :]
+        else:
+            history = start
+        return replace(self, history=history, length=len(start), own=items[-1:])
+
     def apart(self) -> "Request":
         """A copy that does not keep the rest of its conversation in memory."""
         return replace(self, history=self.history[: self.length])

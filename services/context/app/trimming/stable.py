@@ -144,6 +144,8 @@ def may_need_cut(outlines: Sequence[Outline], room: Room, policy: Policy) -> boo
 
 
 def plan_cut(outlines: Sequence[Outline], savings: Savings, room: Room, policy: Policy) -> Cut:
+    """For a conversation that may need one."""
+
     def retraced(*, needs_room: bool) -> _Trimmer:
         trimmer = _Trimmer(outlines, room, policy, savings)
         for step in steps_of(outlines):
@@ -151,11 +153,9 @@ def plan_cut(outlines: Sequence[Outline], savings: Savings, room: Room, policy: 
         return trimmer
 
     whole = _size(outlines)
-    if policy.early and whole >= policy.early.above:
-        if room.fits_uncut((trimmer := retraced(needs_room=False)).tokens):
-            return trimmer.cut(whole)
-    elif room.fits_uncut(whole):
-        return Cut()
+    may_clear_early = policy.early and whole >= policy.early.above
+    if may_clear_early and room.fits_uncut((trimmer := retraced(needs_room=False)).tokens):
+        return trimmer.cut(whole)
     trimmer = retraced(needs_room=True)
     if outlines and not trimmer.fits:
         trimmer.take_last_resorts()

@@ -7,6 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from ibex_context.apis import shortening
+from ibex_context.apis.body import Body
 from ibex_context.base.cache import Cache, TenantCache
 from ibex_context.chat.prepare import ChatPreparer
 from ibex_context.chat.values import PrepareRequest
@@ -137,3 +138,9 @@ def test_a_conversation_that_fits_is_neither_priced_nor_retraced(monkeypatch, ap
     prepare(Cache(), api, text, max_input_tokens=whole - 1, **options)
     assert price.called
     assert retrace.called
+
+
+def test_a_body_that_was_read_beforehand_is_not_edited():
+    body = Body(text := json.dumps(body_of("anthropic_messages", "Go.", steps(12))))
+    assert prepare(Cache(), "anthropic_messages", body, directive="D").changed
+    assert body.encoded() == text.encode()

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -211,3 +212,24 @@ def test_when_one_process_is_killed_the_others_end(tmp_path, victim):
         os.kill(process.pid if victim == "command" else worker, signal.SIGKILL)
         _, errors = process.communicate(timeout=PATIENCE)  # until none has the pipe
     assert errors.count("\n") == errors.count("worker process was killed") == (victim == "worker")
+
+
+def test_a_full_disk_is_named_as_that_and_not_as_a_fault_of_the_log(tmp_path):
+    bodies = (body_of("openai_chat", f"{n} {words(20_000)}") for n in range(60))
+    (tmp_path / "log.jsonl").write_text(as_lines(bodies))
+    done = subprocess.run(
+        [*COMMAND, "replay", tmp_path],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000)),
+        capture_output=True,
+        timeout=PATIENCE,
+    )
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert re.fullmatch(rb"ibex-context: cannot keep the bodies .* Set TMPDIR\n", done.stderr)
+
+
+def test_output_that_is_free_is_not_taken_for_unknown(tmp_path):
+    (models := tmp_path / "models.toml").write_text("m = { prices = { input = 1, output = 0 } }")
+    usage = {"prompt_tokens": 9, "completion_tokens": 9}
+    row = json.dumps({"body": body_of("openai_chat", "Hi", model="m"), "usage": usage})
+    done = run_cli("replay", "-", "--json", stdin=row.encode(), models_file=models)
+    assert json.loads(done.stdout)["total"]["output_dollars"] == 0

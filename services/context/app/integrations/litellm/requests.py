@@ -169,8 +169,9 @@ class ProxyRequest:
     def _fall_back(
         self, failure: ContextError, attempt: Attempt, fields: Mapping[str, Any], via: Via
     ) -> DirectiveOnly | None:
+        fallback = Fallback(self.options)
         try:
-            fallback = Fallback(self.options, failure)
+            fallback.check_allowed(failure)
         except Refused as refusal:  # a prompt that is too long, in the words of the client's API
             api = APIS.get(API_OF_CALL.get(self.call_type, ""))
             refusal.message = in_words_of(api.vendor if api else "amazon", refusal)
@@ -178,7 +179,7 @@ class ProxyRequest:
         try:
             text = body_as_text(attempt.body)
         except ContextError as error:
-            fallback.give_up(error)
+            fallback.check_may_go_as_it_came(error)
             return None
         options: Any = {name: value for name, value in fields.items() if value}
         team, may_have_store = options.get("team", ""), options.keys() & {"user_id", "agent_id"}

@@ -138,7 +138,8 @@ class Preparation:
         self, request: pb.PrepareChatRequest, body: bytes, failure: ContextError
     ) -> Prepared:
         """The server's own process does it only for want of a worker: it slows every other call."""
-        fallback = Fallback(self._options, failure, is_stored=self.has_stored_directive)
+        fallback = Fallback(self._options)
+        fallback.check_allowed(failure, is_stored=self.has_stored_directive)
         looked_up = read_lookup_options(request).uses_stored_memories(
             request.org_id, request.agent_id, self._service.sources
         )
@@ -155,9 +156,9 @@ class Preparation:
                     if done := await in_a_thread(fallback.run, plain):
                         return Prepared(*done)
         except TimeoutError:
-            fallback.give_up(failure)
+            fallback.check_may_go_as_it_came(failure)
         except ContextError as error:
-            fallback.give_up(error)
+            fallback.check_may_go_as_it_came(error)
         finally:
             self._call.record.facts = facts
         return Prepared(body, {}, directive_present=False)
