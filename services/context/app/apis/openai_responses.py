@@ -100,6 +100,13 @@ class OpenAIResponses(OpenAIApi):
             raise wrong_type("body.input", text, str, list)
         return [] if text is None else [encode(self.message("user", text))]
 
+    def write_system(self, body: Body, message: Json | None) -> None:
+        """The field takes only a string, so a billing header goes back on a line of its own."""
+        content = inner(message, "content")
+        if isinstance(content, list) and body.raw("instructions").startswith(b'"'):
+            content = "\n".join(map(str, map(self.text_of, content)))
+        body.set("instructions", content)
+
     def write_items(self, body: Body, items: list[bytes]) -> None:
         was_text = len(items) == 1 and body.raw("input").startswith(b'"')
         if was_text and isinstance(text := decode_again(items[0]).get("content"), str):

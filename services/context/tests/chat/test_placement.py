@@ -295,3 +295,13 @@ def test_memories_stay_out_of_a_billing_header_that_happens_to_hold_the_directiv
     system = prepare(body, "anthropic_messages", **options).body["system"]
     assert system[0] == header
     assert "<ibex_memory" in system[1]["text"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "rest"), [("system_first", "D\n\nS"), ("system_append", "S\n\nD")]
+)
+def test_instructions_that_start_with_a_billing_header_stay_a_string(prepare, mode, rest):
+    header = "x-anthropic-billing-header: cc_version=2;\n"
+    body = {"model": "gpt-5", "instructions": f"{header}S", "input": "Hi"}
+    done = prepare(body, "openai_responses", directive="D", mode=mode)
+    assert done.body == body | {"instructions": header + rest}
