@@ -53,6 +53,7 @@ def complain(*_):
     logging.getLogger("library").error("cannot read %s", "s3cr3t", exc_info=ValueError("s3cr3t"))
 
 mapping.read_message, auth.TokenCheck.__call__ = read_message, complain
+mapping._WireMessages.is_system = staticmethod(read_message)
 """
 
 
