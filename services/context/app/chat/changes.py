@@ -1,7 +1,7 @@
 """Compares a call with an earlier one of its conversation, by digests of their parts."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import cached_property, reduce
 
 import msgspec
 
@@ -92,10 +92,14 @@ class Changes:
         is_same = setup.items() <= last.digests.items()
         if is_same and not has_expired(last.lifetime, last.time, time):
             return False
-        thoughts = self._conversation.having("reasoning") if binds_thinking else []
-        requests = (item for item in self._conversation.requests if item.is_visible)
-        is_in_turn = all(item.answers != number for item in requests)
-        return not (is_in_turn and thoughts and thoughts[0].answers <= number)
+        return not (binds_thinking and number in self._mid_turn_after_thinking)
+
+    @cached_property
+    def _mid_turn_after_thinking(self) -> set[int]:
+        """The calls that bring no new request, from the first that has any thinking."""
+        conversation, thoughts = self._conversation, self._conversation.having("reasoning")
+        calls = range(thoughts[0].answers, conversation.answers + 1) if thoughts else ()
+        return set(calls) - {item.answers for item in conversation.requests if item.is_visible}
 
     def _since(self, call: PastCall) -> set[str]:
         own = self.digests(call.answers)

@@ -118,10 +118,6 @@ class Conversation:
         return next(filter(None, (self.read(one).own_words for one in self.requests[::-1])), "")
 
     @property
-    def has_reasoning(self) -> bool:
-        return bool(self.having("reasoning"))
-
-    @property
     def settled(self) -> list[Item]:
         """The visible items that decide the cut.
 

@@ -181,7 +181,7 @@ class Fitting(Struct, frozen=True):
         above = self.options.get("clear_above_tokens")
         if not above or self.conversation.layout.upkeep == "clears":
             return None
-        ends = {item.answers: at for at, item in enumerate(items)}
+        ends = {item.answers: at for at, item in enumerate(items)} if self.cold else {}
         # A batch costs the model its bound thinking, so only free ones follow the first block.
         thoughts = (at for at, one in enumerate(items) if binds_thinking and one.has("reasoning"))
         early = EarlyClearing(

@@ -35,7 +35,7 @@ class Thinking:
         claudes = conversation.having("Claude's reasoning")
         self.is_bound = True in binds or (is_suspected and bool(claudes))
         self.last_change, self.may_be_lost = past.last_change, False
-        self._had_any = conversation.has_reasoning
+        self._had_any = bool(conversation.having("reasoning"))
         self._mismatch, self._unasked_until = Mismatch("cannot ask"), conversation.answers
         if not self.is_bound:
             return

@@ -107,7 +107,7 @@ class Joiner:
             where, request, keys = pickle.loads(stored)
             request.frame, *request.history = map(text, keys)
             if requests:  # a last message that was not kept leaves the answer one place earlier
-                requests[-1].answer = request.history[len(requests[-1].items) - (not keeps_last) :]
+                requests[-1].answer = request.history[requests[-1].size - (not keeps_last) :]
                 request = request.sharing_with(requests[-1])
             names.append(where)
             requests.append(request)

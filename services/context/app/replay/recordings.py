@@ -55,6 +55,11 @@ class Request(Struct, kw_only=True):
         items += self.own
         return items
 
+    @property
+    def size(self) -> int:
+        """How many items it has."""
+        return self.length + len(self.own)
+
     def sharing_with(self, earlier: "Request") -> "Request":
         """The same, in the other's `history` if it can be. A last item is too apt to change."""
         history, start = earlier.history, (items := self.items)[:-1]

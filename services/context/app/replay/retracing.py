@@ -29,6 +29,7 @@ from ..chat.values import PrepareRequest
 from ..journal.entries import PastCall
 from ..journal.page import NO_PAST
 from ..tokens.models import ModelTable
+from ..trimming.room import UNLIMITED
 from .recordings import Recording, Request, Variant, shared_start
 
 
@@ -52,7 +53,7 @@ class Stretch:
         self._items = conversation.settled
         self._binds = Thinking(conversation, chat.models, NO_PAST, strips_betas=False).is_bound
         thoughts = (item for item in self._items if self._binds and item.has("reasoning"))
-        self._first_thought = next((item.index or 0 for item in thoughts), len(last.items))
+        self._first_thought = next((item.index or 0 for item in thoughts), last.size)
         self._clearer = Clearer(conversation, chat.budget.billing, cache)
         breakpoints = Breakpoints(conversation, chat.models.ruling, tools.breakpoints, {})
         self._room_for_cuts = breakpoints.room_for_cuts
@@ -78,8 +79,9 @@ class Stretch:
         steps = fitting.early_clearings(binds_thinking=self._binds)
         items, cleared = list(self.last.items), set[int]()
         step, cuts, thoughtless = next(steps, None), list[int](), 0
+        first_cold = min(self._cold, default=UNLIMITED)
         for request in self._requests:
-            size = len(sent := request.items)
+            sent, size = request.items, request.size
             while step and (self._items[step.last].index or 0) < size:
                 for at, positions in step.cleared.items():
                     index = (item := self._items[at]).index or 0
@@ -95,23 +97,23 @@ class Stretch:
             sent = items[: size - 1] + sent[-1:] if cleared else sent
             for cut in cuts[: self._room_for_cuts]:
                 sent[cut] = self._marked(sent[cut])
-            is_waiting = self._first_thought < size < min(self._cold, default=size + 1)
+            is_waiting = self._first_thought < size < first_cold
             is_off = conversation.layout.upkeep == "clears" or is_waiting
             sent = list(filter(None, sent)) if thoughtless else sent
             yield Variant(request.frame, sent, {"cleared": len(cleared)}, skipped_clearing=is_off)
 
     def _free_moments(self, before: "Stretch | None") -> Iterator[tuple[int, int]]:
         """The size and the number of each request that the journal would have found one at."""
-        first, last = len(self._requests[0].items), None
+        first, last = self._requests[0].size, None
         numbers = {(item.index or 0) + 1: item.answers for item in self._items}
         if before:
             yield from (one for one in before._cold.items() if one[0] <= first)
-            last = before._call if first >= len(before.last.items) else None
+            last = before._call if first >= before.last.size else None
         is_free = partial(self._changes.is_free_moment, binds_thinking=self._binds)
         for request in self._requests:
-            number = numbers.get(size := len(request.items))
+            number = numbers.get(request.size)
             if last and number is not None and is_free(number, last, request.time):
-                yield size, number
+                yield request.size, number
             last = replace(self._call, time=request.time)
 
     def _remove_thinking(self, items: list[bytes], among: Sequence[Item]) -> None:

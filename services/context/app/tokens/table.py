@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 from statistics import median_low
 from typing import NamedTuple
@@ -27,7 +27,6 @@ class Listing(NamedTuple):
     assumed_from: str | None = None
 
 
-@lru_cache(maxsize=1024)
 def find(name: str) -> Listing:
     """A version that is later than those listed takes what it lacks from the one before it."""
     own, (later, earlier) = _listed(name), names.other_versions(name)
