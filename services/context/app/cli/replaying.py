@@ -82,6 +82,7 @@ def replay_all(
         recordings = _recordings(files, reader, progress, warnings.append)
         work = partial(replayer.compare, trials=trials, on_request=progress.count_request)
         for recording, future in _on_every_core(recordings, work):
+            progress.show()
             while wait([future], _PROGRESS_SECONDS).not_done:
                 progress.show()
             try:

@@ -7,11 +7,13 @@ import re
 import resource
 import signal
 import subprocess
+from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
 import zstandard
 
+from ibex_context.cli import main
 from ibex_context.cli.replaying import Progress
 from tests.support.blocks import MARK, words
 from tests.support.conversations import Call, Step, body_of
@@ -181,6 +183,20 @@ def test_progress_appears_only_on_a_terminal(capsys, monkeypatch, is_terminal):
         capsys.readouterr().err
         == "\r\x1b[K50% read, 2 of 9 requests done, about 0 s left" * is_terminal
     )
+
+
+def test_progress_goes_on_through_conversations_that_are_each_quick(capsys, monkeypatch, tmp_path):
+    def at_once(recordings, work):
+        for recording in recordings:
+            (done := Future()).set_result((work(recording), []))
+            yield recording, done
+
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setattr("ibex_context.cli.replaying._PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("ibex_context.cli.replaying._on_every_core", at_once)
+    (log := tmp_path / "log").write_text(as_lines(body_of("openai_chat", task) for task in "ABC"))
+    assert main(["replay", str(log)]) == 0
+    assert re.findall(r"(\d) of 3 requests done", capsys.readouterr().err) == ["1", "2", "3"]
 
 
 def test_each_file_of_a_folder_is_read_or_named_with_the_cause(tmp_path):
