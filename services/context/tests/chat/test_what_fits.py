@@ -11,6 +11,9 @@ import pytest
 from pypdf import PdfWriter
 
 from ibex_context import ContextError, Message, ScoredMemory
+from ibex_context.trimming.outlines import Outline
+from ibex_context.trimming.room import Room
+from ibex_context.trimming.stable import Policy, plan_cut
 from tests.support.blocks import MEMORIES, result, say, text, use, words
 from tests.support.conversations import Call, Step, body_of, png, user
 from tests.support.guarantees import without_additions
@@ -186,3 +189,13 @@ def test_a_paused_turn_is_resumed_with_the_same_edits(prepare, options, limit):
     resumed = prepare(body | {"messages": [*body["messages"], tail]}, ANTHROPIC, **options)
     assert resumed.body["messages"] == [*paused.body["messages"], tail]
     assert (resumed.warnings, problems(ANTHROPIC, paused.body)) == (["over_limit"], [])
+
+
+@pytest.mark.parametrize("steps", [10, 11])
+def test_the_history_changes_on_the_call_that_first_does_not_fit(steps):
+    """Retracing cuts at `preferred`, from the eighth step on. But those calls went out whole."""
+    step = [Outline(role=role, tokens=50, unclippable=50) for role in ("assistant", "tool")]
+    outlines = [Outline(role="user", tokens=50, unclippable=50), *step * steps]
+    room = Room(limit=1000, most=1000, preferred=800, marker=0)
+    cut = plan_cut(outlines, [()] * len(outlines), room, Policy())
+    assert cut.unchanged_from == 20  # just after the tenth answer
