@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import re
-import resource
 import signal
 import subprocess
 from concurrent.futures import Future
@@ -233,12 +232,9 @@ def test_when_one_process_is_killed_the_others_end(tmp_path, victim):
 def test_a_full_disk_is_named_as_that_and_not_as_a_fault_of_the_log(tmp_path):
     bodies = (body_of("openai_chat", f"{n} {words(20_000)}") for n in range(60))
     (tmp_path / "log.jsonl").write_text(as_lines(bodies))
-    done = subprocess.run(
-        [*COMMAND, "replay", tmp_path],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000)),
-        capture_output=True,
-        timeout=PATIENCE,
-    )
+    # The shell sets the limit. `preexec_fn` would fork this process, and gRPC may abort the copy.
+    command = ["sh", "-c", 'ulimit -f 1000 && exec "$@"', "sh", *COMMAND, "replay", tmp_path]
+    done = subprocess.run(command, capture_output=True, timeout=PATIENCE)
     assert (done.returncode, done.stdout) == (1, b"")
     assert re.fullmatch(rb"ibex-context: cannot keep the bodies .* Set TMPDIR\n", done.stderr)
 
