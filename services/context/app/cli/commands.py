@@ -103,7 +103,7 @@ def _read_routes(file: Path) -> dict[str, Route]:
 def _report(args: Namespace, settings: Settings) -> None:
     bill = Bill(JobSettings.of(settings).model_table(), args.by, args.conversation)
     for file, _ in files_in(args.paths):
-        with opened(file, errors="replace") as lines:
+        with opened(file, errors="replace") as (lines, _):
             bill.read(lines)
     _warn([f"left out {some(bill.unreadable, 'damaged line')}"] * bool(bill.unreadable))
     if not bill.sums:

@@ -8,13 +8,13 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO, cast
+from typing import Any, BinaryIO, TextIO
 
 import zstandard
 
 from ..errors import CommandError
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".zst": zstandard.open}
+_UNPACKERS: dict[str, Callable[[BinaryIO], Any]] = {".gz": gzip.open, ".zst": zstandard.open}
 
 
 def name_of(file: str) -> str:
@@ -36,16 +36,17 @@ def files_in(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
 
 
 @contextmanager
-def opened(file: str, errors: str = "strict") -> Iterator[TextIO]:
-    """`file` is a path, or `-` for standard input."""
-    opener = _OPENERS.get(Path(file).suffix.lower(), open)
-    with reading(file), sys.stdin.buffer if file == "-" else opener(file, "rb") as raw:
-        data = io.BufferedReader(cast(Any, raw))
-        yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors, newline="")
+def opened(file: str, errors: str = "strict") -> Iterator[tuple[TextIO, BinaryIO]]:
+    """Its text, and the bytes that this comes from. `file` is a path, or `-` for standard input."""
+    unpack = _UNPACKERS.get(Path(file).suffix.lower())
+    with reading(file), sys.stdin.buffer if file == "-" else Path(file).open("rb") as stored:
+        unpacked: Any = unpack(stored) if unpack else stored
+        data = io.BufferedReader(unpacked)
+        yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)), errors, newline=""), stored
 
 
 def read_text(file: str) -> str:
-    with opened(file) as text:
+    with opened(file) as (text, _):
         return text.read()
 
 

@@ -5,15 +5,12 @@ import multiprocessing
 import os
 import signal
 import sqlite3
-import sys
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 
 from ..errors import CommandError, ContextError
 from ..replay.comparing import Replayer
@@ -22,8 +19,8 @@ from ..replay.formats import READABLE, LogReader, UnknownFormatError
 from ..replay.recordings import Recording
 from ..replay.trials import Trial
 from .files import files_in, name_of, opened
+from .progress import PAUSE_SECONDS, Progress
 
-_PROGRESS_SECONDS = 0.2
 _FORK = multiprocessing.get_context("fork")  # so a worker has the tokenizer and the model table
 _AHEAD = 4  # recordings that are read but not yet compared, for each core
 
@@ -35,55 +32,19 @@ _Work = Callable[[Recording], list[Comparison]]
 _work: _Work
 
 
-class Progress:
-    """One line on standard error, if that is a terminal, once the work has taken a while."""
-
-    def __init__(self, size: int) -> None:
-        self.size, self.read, self.found = max(1, size), 0, 0
-        self._compared = _FORK.Value("q")
-        self._began = self._shown = time.monotonic()
-
-    def through(self, lines: Iterable[str]) -> Iterator[str]:
-        for line in lines:
-            self.read += len(line)
-            self.show()
-            yield line
-
-    def count_request(self) -> None:
-        """Workers call it."""
-        with self._compared.get_lock():
-            self._compared.value += 1
-
-    def show(self) -> None:
-        if (now := time.monotonic()) >= self._shown + _PROGRESS_SECONDS:
-            self._shown, share = now, min(1, self.read / self.size)
-            compared = self._compared.get_obj().value  # a worker may have died with the lock
-            done = share * compared / max(1, self.found)
-            left = f", about {(now - self._began) * (1 / done - 1):,.0f} s left" if done else ""
-            self._write(f"{share:.0%} read, {compared:,} of {self.found:,} requests done{left}")
-
-    def close(self) -> None:
-        self._write("")
-
-    def _write(self, line: str) -> None:
-        if sys.stderr.isatty():
-            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
-
-
 def replay_all(
     paths: Sequence[str], reader: LogReader, replayer: Replayer, trials: Sequence[Trial]
 ) -> tuple[list[Result], list[str]]:
     """Also returns warnings."""
     # Claude Code keeps a sub-agent's details in a `.meta.json`.
     files = [one for one in files_in(paths) if one[1] or not one[0].endswith(".meta.json")]
-    size = sum(Path(file).stat().st_size for file, _ in files if Path(file).is_file())
     results, by_name, warnings = list[Result](), dict[str, list[Comparison]](), list[str]()
-    with closing(Progress(size)) as progress, _naming_what_ran_out():
+    with closing(Progress([file for file, _ in files])) as progress, _naming_what_ran_out():
         recordings = _recordings(files, reader, progress, warnings.append)
         work = partial(replayer.compare, trials=trials, on_request=progress.count_request)
         for recording, future in _on_every_core(recordings, work):
             progress.show()
-            while wait([future], _PROGRESS_SECONDS).not_done:
+            while wait([future], PAUSE_SECONDS).not_done:
                 progress.show()
             try:
                 comparisons, doubts = future.result()
@@ -161,8 +122,8 @@ def _recordings(
         name, found_before = name_of(file), progress.found
         try:
             # A log that is being written may end in the middle of a character.
-            with opened(file, errors="replace") as lines:
-                for recording in reader.read(name, progress.through(lines), warn):
+            with opened(file, errors="replace") as (lines, stored):
+                for recording in reader.read(name, progress.through(file, lines, stored), warn):
                     progress.found += len(recording.requests)
                     yield recording
         except (CommandError, ContextError) as error:
@@ -176,6 +137,7 @@ def _recordings(
     if unknown:
         more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
         warn(f"left out {unknown[0]}{more}: in no known format")
+    progress.end_reading()
     found = progress.found
     progress.found += reader.bodies_kept
     for recording in reader.finish():

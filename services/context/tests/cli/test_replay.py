@@ -6,14 +6,11 @@ import os
 import re
 import signal
 import subprocess
-from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
 import zstandard
 
-from ibex_context.cli import main
-from ibex_context.cli.replaying import Progress
 from tests.support.blocks import MARK, words
 from tests.support.conversations import Call, Step, body_of
 from tests.support.logs import as_lines, reading_session
@@ -167,35 +164,6 @@ def test_a_reference_to_an_item_needs_no_role(replay):
     body = {"input": [{"id": "msg_1"}, {"role": "user", "content": "Hi"}]}
     done = replay(json.dumps(body), "--api", "openai_responses")
     assert (done.returncode, done.stderr) == (0, "")
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_progress_appears_only_on_a_terminal(capsys, monkeypatch, is_terminal):
-    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
-    monkeypatch.setattr("ibex_context.cli.replaying._PROGRESS_SECONDS", 0)
-    progress = Progress(100)
-    progress.read, progress.found = 50, 9
-    progress.count_request()
-    progress.count_request()
-    progress.show()
-    assert (
-        capsys.readouterr().err
-        == "\r\x1b[K50% read, 2 of 9 requests done, about 0 s left" * is_terminal
-    )
-
-
-def test_progress_goes_on_through_conversations_that_are_each_quick(capsys, monkeypatch, tmp_path):
-    def at_once(recordings, work):
-        for recording in recordings:
-            (done := Future()).set_result((work(recording), []))
-            yield recording, done
-
-    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    monkeypatch.setattr("ibex_context.cli.replaying._PROGRESS_SECONDS", 0)
-    monkeypatch.setattr("ibex_context.cli.replaying._on_every_core", at_once)
-    (log := tmp_path / "log").write_text(as_lines(body_of("openai_chat", task) for task in "ABC"))
-    assert main(["replay", str(log)]) == 0
-    assert re.findall(r"(\d) of 3 requests done", capsys.readouterr().err) == ["1", "2", "3"]
 
 
 def test_each_file_of_a_folder_is_read_or_named_with_the_cause(tmp_path):

@@ -1,0 +1,104 @@
+"""The line that says how much of a replay is left."""
+
+import gzip
+import os
+import random
+import re
+from concurrent.futures import Future
+
+import pytest
+import zstandard
+
+from ibex_context.cli import main
+from ibex_context.cli.files import opened
+from ibex_context.cli.progress import Progress
+from tests.support.conversations import body_of
+from tests.support.logs import as_lines
+
+# Thirty-two lines, each longer than any buffer, whose characters are not bytes.
+LINES = [f"{random.Random(n).randbytes(150_000).hex()}{'漢' * 99_000}\n" for n in range(32)]
+
+
+@pytest.fixture
+def shown(capsys, monkeypatch):
+    monkeypatch.setattr("ibex_context.cli.progress.PAUSE_SECONDS", 0)
+
+    def on_a_terminal(action):
+        monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+        action()
+        return capsys.readouterr().err.split("\r\x1b[K")[1:]
+
+    return on_a_terminal
+
+
+def read(progress, file):
+    with opened(file) as (lines, stored):
+        list(progress.through(file, lines, stored))
+
+
+def work(progress, requests):
+    for _ in range(requests):
+        progress.count_request()
+    progress.show()
+
+
+@pytest.mark.parametrize(
+    ("name", "pack"), [("a", bytes), ("a.gz", gzip.compress), ("a.zst", zstandard.compress)]
+)
+def test_the_share_is_of_the_bytes_on_disk(tmp_path, shown, name, pack):
+    (log := tmp_path / name).write_bytes(pack("".join(LINES).encode()))
+    lines = shown(lambda: read(Progress([str(log)]), str(log)))
+    shares = [int(line.removesuffix("% read")) for line in lines]
+    assert shares == pytest.approx([100 * n / 32 for n in range(1, 33)], abs=4)
+
+
+def test_a_file_that_was_given_up_on_counts_as_read(tmp_path, shown):
+    (other := tmp_path / "other").write_text("x" * 900)
+    (log := tmp_path / "log").write_text("{}\n" * 30)
+    assert shown(lambda: read(Progress([str(other), str(log)]), str(log)))[-1] == "100% read"
+
+
+def test_the_time_left_is_from_the_pace_since_the_first_request(tmp_path, shown):
+    files = [tmp_path / name for name in "abcd"]
+    for file in files:
+        file.write_text("{}\n")
+    progress = Progress(list(map(str, files)), iter([0, 50, 100, 110]).__next__)
+    assert shown(lambda: read(progress, str(files[0]))) == ["25% read"]
+    progress.found = 30
+    assert shown(lambda: work(progress, 5)) == ["25% read, 5 of 30 requests done"]
+    assert shown(lambda: work(progress, 5)) == [
+        "25% read, 10 of 30 requests done, about 220 s left"
+    ]
+
+
+def test_a_pipe_has_no_share_and_no_time_left_until_it_ends(shown):
+    reader, writer = os.pipe()
+    os.write(writer, b"{}\n{}\n")
+    os.close(writer)
+    with os.fdopen(reader):
+        progress = Progress([file := f"/dev/fd/{reader}"], iter(range(9)).__next__)
+        progress.found = 9
+        with opened(file) as (lines, stored):
+            first = shown(lambda: next(progress.through(file, lines, stored)))
+    assert first == ["reading, 0 of 9 requests done"]
+    work(progress, 1)
+    assert shown(lambda: work(progress, 1))[-1] == "reading, 2 of 9 requests done"
+    progress.end_reading()
+    assert shown(lambda: work(progress, 1)) == ["100% read, 3 of 9 requests done, about 6 s left"]
+
+
+def test_it_appears_only_on_a_terminal(capsys, shown):
+    (progress := Progress([])).show()
+    assert (capsys.readouterr().err, shown(progress.show)) == ("", ["reading"])
+
+
+def test_it_goes_on_through_conversations_that_are_each_quick(monkeypatch, tmp_path, shown):
+    def at_once(recordings, work):
+        for recording in recordings:
+            (done := Future()).set_result((work(recording), []))
+            yield recording, done
+
+    monkeypatch.setattr("ibex_context.cli.replaying._on_every_core", at_once)
+    (log := tmp_path / "log").write_text(as_lines(body_of("openai_chat", task) for task in "ABC"))
+    lines = shown(lambda: main(["replay", str(log)]))
+    assert re.findall(r"100% read, (\d) of 3 requests done", "".join(lines)) == ["1", "2", "3"]
