@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -25,14 +26,20 @@ def files_in(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
     """Each once, with whether it was named, and not found in a folder."""
     seen = set()
     for path in paths:
-        is_folder = path != "-" and Path(path).is_dir()
-        found = (
-            one for one in sorted(Path(path).rglob("*")) if one.is_file() and one.stat().st_size
-        )
-        for file in map(str, found) if is_folder else [path]:
-            if Path(file).resolve() not in seen:
-                seen.add(Path(file).resolve())
+        with reading(path):
+            is_folder = path != "-" and Path(path).is_dir()
+        for file in _files_under(path) if is_folder else [path]:
+            if (real := os.path.realpath(file)) not in seen:
+                seen.add(real)
                 yield file, not is_folder
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    """Those that are not empty."""
+    for one in sorted(Path(folder).rglob("*")):
+        with reading(str(one)):
+            if one.is_file() and one.stat().st_size:
+                yield str(one)
 
 
 @contextmanager

@@ -176,6 +176,18 @@ def test_each_file_of_a_folder_is_read_or_named_with_the_cause(tmp_path):
     assert re.search(r"e.gz: is not compressed.*\n.*f.txt: in no known format", done.stderr)
 
 
+@pytest.mark.parametrize("command", ["replay", "report"])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("a" * 300, "File name too long"), ("loop", "Too many levels of symbolic links")],
+    ids=["long", "loop"],
+)
+def test_a_path_that_cannot_be_looked_up_is_named_with_the_cause(tmp_path, command, name, cause):
+    (tmp_path / "loop").symlink_to("loop")
+    done = run_cli(command, tmp_path / name)
+    assert (done.returncode, done.stderr) == (1, f"ibex-context: {tmp_path / name}: {cause}\n")
+
+
 def test_a_file_that_ends_too_soon_is_counted_as_far_as_it_goes(tmp_path):
     log = reading_session(3)
     log.user("Summary", isCompactSummary=True)
