@@ -90,11 +90,18 @@ class Reported(NamedTuple):
 
 def read_usage(usage: object) -> Reported:
     """Raises `ContextError` unless it is a provider's usage object."""
+    if not (reported := usage_if_counted(usage)):
+        raise field_error("usage", "has no count of input tokens, in any provider's spelling")
+    return reported
+
+
+def usage_if_counted(usage: object) -> Reported | None:
+    """None if it counts no input. Raises `ContextError` if it is damaged."""
     if not isinstance(usage, dict):
         raise field_error("usage", f"must be a JSON object, not {type_name(usage)}")
     own = _read(usage)
     if not own.input.total:
-        raise field_error("usage", "has no count of input tokens, in any provider's spelling")
+        return None
     extras = [one for one in objects(usage.get("iterations")) if type_of(one) != "message"]
     if extras and "prompt_tokens" in usage:  # LiteLLM has added them in, whatever their models
         own = _sum([_read(one) for one in objects(usage["iterations"]) if one not in extras])

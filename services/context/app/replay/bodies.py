@@ -15,7 +15,7 @@ from ..chat.outlining import Outliner
 from ..errors import CommandError, ContextError
 from ..gateway.paths import chat_path, is_harmless
 from ..markup.control_tokens import NO_CONTROL_TOKENS
-from .recordings import Request, Rows, as_bytes, logged_time, logged_usage, split
+from .recordings import Request, Rows, UsageOf, as_bytes, logged_time, split
 
 _FIRST_FAILURE = 400  # of HTTP's statuses
 _DIGESTS = TenantCache(Cache(8 * 1024 * 1024))  # of items, which most bodies repeat
@@ -34,7 +34,7 @@ def recognises(row: Json) -> bool:
     return _is_request(_body_in(row))
 
 
-def read(rows: Rows, api: str | None) -> Iterator[LoggedBody]:
+def read(rows: Rows, usage_of: UsageOf, api: str | None) -> Iterator[LoggedBody]:
     """With no `api`, each one's is worked out."""
     for where, row in rows:
         value = _body_in(row)
@@ -43,7 +43,7 @@ def read(rows: Rows, api: str | None) -> Iterator[LoggedBody]:
         if not _is_request(value):
             raise CommandError(f"{where}: is not a request body of any API, as the others are")
         try:
-            body = _logged(where, row, value, api)
+            body = _logged(where, row, value, usage_of, api)
         except ContextError as error:
             raise CommandError(f"{where}: {error}") from None
         yield body
@@ -81,7 +81,7 @@ def _is_other_traffic(row: Json, value: Json) -> bool:
     return has_failed or not _is_request(value) or bool(url and is_harmless(url))
 
 
-def _logged(where: str, row: Json, value: Json, api: str | None) -> LoggedBody:
+def _logged(where: str, row: Json, value: Json, usage_of: UsageOf, api: str | None) -> LoggedBody:
     text, path = as_bytes(value), chat_path(string_at(row, "url", "path"))
     model = string_at(value, "model", "modelId") or (path.model if path else "")
     model = model or string_at(row, "model")
@@ -105,7 +105,7 @@ def _logged(where: str, row: Json, value: Json, api: str | None) -> LoggedBody:
         frame=frame,
         history=items,
         length=len(items),
-        reported=logged_usage(usage),
+        reported=usage_of(usage),
         time=logged_time(row),
     )
     return LoggedBody(where, list(readings), request, digests)

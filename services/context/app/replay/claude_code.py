@@ -15,7 +15,7 @@ from msgspec import Struct
 from ..apis import APIS
 from ..apis.body import Json, inner, objects, string_at, type_of
 from ..billing.usage import Reported
-from .recordings import Recording, Request, Rows, as_bytes, logged_time, logged_usage
+from .recordings import Recording, Request, Rows, UsageOf, as_bytes, logged_time
 
 _API = APIS["anthropic_messages"]
 _MOST_SESSIONS, _MOST_SUB_AGENTS = 4, 64  # whose rows are interleaved
@@ -52,12 +52,12 @@ class _Thread:
         self._opening: Request | None = None
         self._time = 0.0  # of the newest user row, which is when the next request went
 
-    def add(self, row: Json) -> None:
+    def add(self, row: Json, usage_of: UsageOf) -> None:
         at_parent = self.lengths.get(string_at(row, "parentUuid"), len(self.history))
         if _is_message(row) and type_of(row) == "user":
             self._add_user_row(row, at_parent)
         elif _is_message(row) and not row.get("isApiErrorMessage"):
-            self._add_assistant_row(row)
+            self._add_assistant_row(row, usage_of(row["message"].get("usage")))
         if uuid := string_at(row, "uuid"):
             self.lengths[uuid] = len(self.history) if _is_message(row) else at_parent
 
@@ -85,10 +85,10 @@ class _Thread:
             message.content[:0] = self.history.pop().content
         self.history.append(message)
 
-    def _add_assistant_row(self, row: Json) -> None:
+    def _add_assistant_row(self, row: Json, reported: Reported | None) -> None:
         fields = row["message"]
         key = string_at(fields, "id") or string_at(row, "uuid"), string_at(row, "requestId")
-        response, reported = self._newest.get(key), logged_usage(fields.get("usage"))
+        response = self._newest.get(key)
         earlier = response and self.history[-1:] != [response.message] and response.reported
         # A relay may give every response one id.
         if not response or (earlier and reported and earlier.input != reported.input):
@@ -112,7 +112,7 @@ def recognises(row: Json) -> bool:
     )
 
 
-def read(name: str, rows: Rows, counted: set[int]) -> Iterator[Recording]:
+def read(name: str, rows: Rows, usage_of: UsageOf, counted: set[int]) -> Iterator[Recording]:
     """`counted` has the responses that earlier files had."""
     sessions, session_numbers, numbers = [_Thread(name)], count(2), count(1)
     sub_agents: dict[object, _Thread] = {}  # in both, the one that was used longest ago comes first
@@ -129,7 +129,7 @@ def read(name: str, rows: Rows, counted: set[int]) -> Iterator[Recording]:
         thread = main = sessions[-1]
         own = inner(row.get("data"), "message")
         if key is None and type_of(row) == "progress" and _is_message(own):
-            main.add(row)
+            main.add(row, usage_of)
             key, row = string_at(row["data"], "agentId") or string_at(row, "parentToolUseID"), own
         if key is not None:
             if key not in sub_agents:  # the file may be that sub-agent's own
@@ -138,7 +138,7 @@ def read(name: str, rows: Rows, counted: set[int]) -> Iterator[Recording]:
             thread = sub_agents[key] = sub_agents.pop(key)
         if row.get("isCompactSummary"):
             yield from thread.take(counted)
-        thread.add(row)
+        thread.add(row, usage_of)
         if len(sub_agents) > _MOST_SUB_AGENTS:
             yield from sub_agents.pop(next(iter(sub_agents))).take(counted)
         if len(sessions) > _MOST_SESSIONS:

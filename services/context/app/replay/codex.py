@@ -10,7 +10,8 @@ from itertools import count
 
 from ..apis import APIS
 from ..apis.body import Json, as_count, inner, objects, string_at, type_of
-from .recordings import Recording, Request, Rows, as_bytes, logged_usage, requests_up_to
+from ..billing.usage import Reported
+from .recordings import Recording, Request, Rows, UsageOf, as_bytes, requests_up_to
 
 _API = APIS["openai_responses"]
 _NOT_SENT = "internal_chat_message_metadata_passthrough"
@@ -40,9 +41,9 @@ class _Rollout:
         elif role == "assistant" and self._answer_at is None:
             self._answer_at = len(self._history) - 1
 
-    def add_usage(self, usage: object, key: int, sessions: list[str]) -> None:
+    def add_usage(self, reported: Reported | None, key: int, sessions: list[str]) -> None:
         """`sessions` are this one, and those that it may have copied rows from."""
-        if key in self._keys or not (reported := logged_usage(usage)):
+        if key in self._keys or not reported:
             return
         request = self._request(self._answer_at)
         request.reported = reported
@@ -95,7 +96,7 @@ def recognises(row: Json) -> bool:
     return type_of(row) in kinds and isinstance(row.get("payload"), dict)
 
 
-def read(name: str, rows: Rows, counted: set[int]) -> Iterator[Recording]:
+def read(name: str, rows: Rows, usage_of: UsageOf, counted: set[int]) -> Iterator[Recording]:
     """`counted` has the usage that earlier files had."""
     rollout, sessions, has_records, numbers = _Rollout(name, counted), [_ANY], False, count(2)
     for _, row in rows:
@@ -118,13 +119,13 @@ def read(name: str, rows: Rows, counted: set[int]) -> Iterator[Recording]:
             rollout.start_again(objects(payload.get("replacement_history")) or [summary])
         elif kind == "token_usage_record":
             has_records = True
-            rollout.add_usage(payload.get("usage"), hash(as_bytes(payload)), [_ANY])
+            rollout.add_usage(usage_of(payload.get("usage")), hash(as_bytes(payload)), [_ANY])
         elif type_of(payload) == "thread_rolled_back":
             rollout.roll_back(as_count(payload.get("num_turns")) or 0)
         elif type_of(payload) == "token_count" and not has_records:
             info = payload.get("info")
             key = hash(as_bytes(inner(info, "total_token_usage") or row))
-            rollout.add_usage(inner(info, "last_token_usage"), key, sessions)
+            rollout.add_usage(usage_of(inner(info, "last_token_usage")), key, sessions)
     yield from rollout.take()
 
 

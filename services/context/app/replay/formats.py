@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain, islice, pairwise
 
 from ..apis.body import type_name
-from ..errors import CommandError
+from ..billing.usage import Reported, usage_if_counted
+from ..errors import CommandError, ContextError
 from . import bodies, claude_code, codex, litellm
 from .joining import Joiner
-from .recordings import Recording, Row
+from .recordings import Recording, Row, UsageOf
 
 READABLE = (
     "replay reads request bodies of any API, bare or in a wrapper that has `body`; "
@@ -33,9 +35,10 @@ class LogReader:
     def read(self, name: str, lines: Iterable[str], warn: OnBadRow) -> Iterable[Recording]:
         """Gives an agent's sessions as it reads them, and keeps bodies for `finish`.
 
-        An agent's log may have a torn line, which is only warned of. Other faults raise.
+        Damaged usage, and a torn line in an agent's log, are only warned of. Other faults raise.
         """
         found, seen = _rows(name, iter(lines)), list[Row | str]()
+        usage_of = _usage_reader(name, warn)
 
         def rows(on_bad_row: OnBadRow) -> Iterator[Row]:
             for one in chain(seen, found):
@@ -48,14 +51,14 @@ class LogReader:
             seen.append(one)
             row = one.value if isinstance(one, Row) else {}
             if claude_code.recognises(row):
-                return claude_code.read(name, rows(warn), self._counted)
+                return claude_code.read(name, rows(warn), usage_of, self._counted)
             if codex.recognises(row):
-                return codex.read(name, rows(warn), self._counted)
+                return codex.read(name, rows(warn), usage_of, self._counted)
             if litellm.recognises(row):
-                self._joiner.add(bodies.read(litellm.as_bodies(rows(_refuse)), None))
+                self._joiner.add(bodies.read(litellm.as_bodies(rows(_refuse)), usage_of, None))
                 return ()
             if bodies.recognises(row):
-                self._joiner.add(bodies.read(rows(_refuse), self._api))
+                self._joiner.add(bodies.read(rows(_refuse), usage_of, self._api))
                 return ()
         faults = (one for one in seen if isinstance(one, str))
         raise UnknownFormatError(f"{next(faults, f'{name}: is in no known format')}. {READABLE}")
@@ -66,6 +69,19 @@ class LogReader:
 
     def finish(self) -> Iterator[Recording]:
         return self._joiner.conversations()
+
+
+def _usage_reader(name: str, warn: OnBadRow) -> UsageOf:
+    warn_once = cache(warn)
+
+    def usage_of(usage: object) -> Reported | None:
+        try:
+            return None if usage is None else usage_if_counted(usage)
+        except ContextError as error:
+            warn_once(f"{name}: left out damaged usage, so the figures may be wrong: {error}")
+            return None
+
+    return usage_of
 
 
 def _refuse(fault: str) -> None:

@@ -1,7 +1,7 @@
 """What every reader gives: the requests of a conversation, or of one stretch of a long one."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from itertools import compress, count
@@ -16,8 +16,7 @@ from ..apis.api import Api
 from ..apis.body import Body, Json, JsonText, decode_again, encode
 from ..apis.common_parts import CLAUDE_BREAKPOINT
 from ..apis.parts import Breakpoint, find
-from ..billing.usage import Reported, Usage, read_usage
-from ..errors import ContextError
+from ..billing.usage import Reported, Usage
 from ..tokens.families import Family, family_of
 
 _LATEST = 1e10  # seconds
@@ -31,6 +30,8 @@ class Row(NamedTuple):
 
 
 Rows = Iterable[Row]
+UsageOf = Callable[[object], Reported | None]
+"""Reads a usage object from a log, which may have none, or a damaged one."""
 
 
 class Request(Struct, kw_only=True):
@@ -125,13 +126,6 @@ def shared_start(old: list[bytes], new: list[bytes]) -> int:
     if old and old[:-1] == new[: len(old) - 1]:
         return len(old) - (old[-1:] != new[len(old) - 1 : len(old)])
     return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
-
-
-def logged_usage(usage: object) -> Reported | None:
-    try:
-        return read_usage(usage)
-    except ContextError:
-        return None
 
 
 def logged_time(row: Json) -> float:

@@ -244,3 +244,48 @@ def test_a_log_may_open_with_a_few_lines_of_something_else():
     warnings = []
     assert sizes(read("one\ntwo\n" + as_lines(talk("a", 2)), warn=warnings.append)) == [[1, 3]]
     assert len(warnings) == 2
+
+
+def claude_codes(usage):
+    (log := ClaudeLog()).user("TASK")
+    for one in (USAGE, usage, usage):
+        log.answer(one, ({}, "ok"))
+    return log.rows
+
+
+def codexs(usage):
+    count = {"type": "token_count", "info": {"last_token_usage": usage}}
+    return [*codex_rows(1), *[{"type": "event_msg", "payload": count}] * 2]
+
+
+def wrapped(usage):
+    bodies = (body_of("openai_chat", "TASK", STEPS[:n]) for n in (1, 2, 3))
+    return [{"body": b, "usage": u} for b, u in zip(bodies, (USAGE, usage, usage), strict=True)]
+
+
+def litellms(usage):
+    return [payload(1), *(payload(n, response={"usage": usage}) for n in (2, 3))]
+
+
+@pytest.mark.parametrize("rows_with", [claude_codes, codexs, wrapped, litellms])
+@pytest.mark.parametrize(
+    ("usage", "causes"),
+    [
+        (None, []),
+        ({"input_tokens": 0, "output_tokens": 0}, []),
+        ("SECRET", ["usage: must be a JSON object, not a string"]),
+        (
+            {"input_tokens": "9"},
+            ["usage.input_tokens: must be a whole number, from 0 to a billion"],
+        ),
+        (
+            {"input_tokens": 9, "cached_input_tokens": 10},
+            ["usage: has more cached tokens than input tokens"],
+        ),
+    ],
+)
+def test_damaged_usage_is_named_once_and_absent_usage_is_not(rows_with, usage, causes):
+    (found,) = read(rows_with(usage), warn=(warnings := []).append)
+    said = "log: left out damaged usage, so the figures may be wrong: "
+    assert warnings == [said + cause for cause in causes]
+    assert sum(bool(one.usage) for one in found.requests) == 1
