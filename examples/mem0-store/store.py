@@ -19,6 +19,7 @@ from hashlib import sha256
 from hmac import compare_digest
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from inspect import signature
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -28,6 +29,10 @@ from fastembed.common.model_description import ModelSource, PoolingType
 
 MODEL, DIMENSIONS = "Xenova/all-MiniLM-L6-v2", 384
 TOKEN = os.environ.get("IBEX_CONTEXT_MEMORY_API_TOKEN", "")
+
+
+class ForgetError(Exception):
+    pass
 
 
 class Store:
@@ -59,7 +64,10 @@ class Store:
             if (self._mem0.get(memory_id) or {}).get("user_id") == _as_mem0s(org_id, user_id):
                 self._mem0.delete(memory_id)
         owner = [f"--org-id={org_id}", f"--user-id={user_id}"]
-        subprocess.run(["ibex-context", "forget", *owner], check=True)
+        try:
+            subprocess.run(["ibex-context", "forget", *owner], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise ForgetError from error
         return {}
 
     def search(self, user_id: str, query: str, limit: int, org_id: str = "") -> dict[str, Any]:
@@ -91,9 +99,10 @@ class Handler(BaseHTTPRequestHandler):
             try:
                 reply = action(**json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             except (AttributeError, TypeError, ValueError):
-                self.send_error(HTTPStatus.BAD_REQUEST)
+                fields = ", ".join(map(str, signature(action).parameters.values()))
+                self.send_error(HTTPStatus.BAD_REQUEST, f"send a JSON object with {fields}")
                 return
-            except (OSError, subprocess.CalledProcessError):
+            except ForgetError:
                 self.send_error(HTTPStatus.BAD_GATEWAY, "deleted, but Forget failed")
                 return
             self.send_response(HTTPStatus.OK)

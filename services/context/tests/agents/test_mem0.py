@@ -35,6 +35,18 @@ def mem0(folder, server_addr):
             process.kill()
 
 
+def test_an_error_names_the_fields_or_what_was_left_undone(tmp_path):
+    def refusal(path, **fields):
+        status, _, page = post(url, path, fields, [("authorization", f"Bearer {TOKEN}")])
+        return status, re.search("Message: (.*)[.]", page)[1]
+
+    with mem0(tmp_path, f"127.0.0.1:{free_port()}") as (_, url):
+        fields = "user_id: str, content: str, org_id: str = ''"
+        assert refusal("/memories", user="cy") == (400, f"send a JSON object with {fields}")
+        unforgotten = refusal("/delete", user_id="cy", memory_id="0")
+        assert unforgotten == (502, "deleted, but Forget failed")
+
+
 def test_each_user_keeps_their_own_memory_while_the_store_changes_stalls_and_stops(tmp_path):
     def remember(user, drink, token=TOKEN):
         memory = {"user_id": user, "content": f"Likes to drink {drink}."}
