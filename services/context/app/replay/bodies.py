@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, compress, count
 from typing import NamedTuple
 
 from ..apis import APIS
@@ -26,6 +26,8 @@ class LoggedBody(NamedTuple):
     apis: list[Api]
     """Those that can read it, the likeliest first. A short body may be valid in two."""
     request: Request
+    setup: int
+    """A digest of all that comes before its first message, such as the system prompt."""
     digests: list[int]
     """Of each start of its messages."""
 
@@ -96,7 +98,10 @@ def _logged(where: str, row: Json, value: Json, usage_of: UsageOf, api: str | No
             errors.append(error.with_traceback(None))  # or a cycle would hold the body
     if not readings:
         raise errors[0]
-    frame, items, digests = next(iter(readings.values()))
+    frame, items, own = next(iter(readings.values()))
+    opening = next(compress(count(), own), 0)
+    setup = hash((model, frame, *items[:opening]))
+    digests = list(accumulate(filter(None, own), lambda *pair: hash(pair)))
     holders = (row, row.get("response"), inner(row.get("response"), "body"))
     usages = (inner(one, key) for one in holders for key in ("usage", "usageMetadata"))
     usage = next(filter(None, usages), None)
@@ -108,17 +113,17 @@ def _logged(where: str, row: Json, value: Json, usage_of: UsageOf, api: str | No
         reported=usage_of(usage),
         time=logged_time(row),
     )
-    return LoggedBody(where, list(readings), request, digests)
+    return LoggedBody(where, list(readings), request, setup, digests)
 
 
 def _read_as(api: Api, text: bytes, model: str) -> tuple[bytes, list[bytes], list[int]]:
-    """Its frame, items and digests. Raises `ContextError` if that API can't read it."""
+    """Its frame, its items and their digests. Raises `ContextError` if that API can't read it."""
     frame, items = split(api, text, model)
     own = (
         _DIGESTS.find(int, (api, data), partial(_digest, api, data, index))
         for index, data in enumerate(items)
     )
-    return frame, items, list(accumulate(filter(None, own), lambda *pair: hash(pair)))
+    return frame, items, list(own)
 
 
 def _digest(api: Api, data: bytes, index: int) -> int:

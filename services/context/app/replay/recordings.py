@@ -97,6 +97,8 @@ class Recording(Struct, kw_only=True):
     """Whether the log leaves out the system prompt or the tools."""
     has_stub_counts: bool = False
     """Whether an output count may be from its response's start, so its text must be counted."""
+    worked_out: int = 0
+    """How many of its requests are not in the log, since a lone body stands for them."""
     doubts: list[str] = []
     opening: Request | None = None
     """If it goes on from an earlier recording of the same name: the first request of that one."""

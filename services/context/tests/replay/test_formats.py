@@ -1,6 +1,9 @@
 """Each reader finds the requests that were really sent, and any other file is refused."""
 
 import json
+import random
+import re
+from itertools import product
 
 import pytest
 
@@ -70,6 +73,36 @@ def test_one_task_on_two_models_is_two_conversations(order):
     )
     told = [[(one.api.name, request.model) for request in one.requests] for one in found]
     assert told == [[run] * 3 for run in order(runs)]
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("seed", range(3))
+def test_one_task_under_several_system_prompts_is_a_conversation_for_each(api, seed):
+    order = list(product(range(4), range(3)))
+    random.Random(seed).shuffle(order)
+    bodies = (
+        body_of(api, "TASK", STEPS[3 * run :][:steps], system=f"Agent {run}.")
+        for run, steps in order
+    )
+    prompts = [
+        [re.search(rb"Agent (\d)", one.body(request).encoded())[1] for request in one.requests]
+        for one in read(bodies)
+    ]
+    assert sorted(prompts) == [[b"%d" % run] * 3 for run in range(4)]
+
+
+def test_runs_that_open_alike_each_go_on_from_their_own_opening():
+    runs = [[], STEPS[:2], [], STEPS[2:4], STEPS[4:6]]
+    bodies = (body_of("openai_chat", "TASK", run[:n]) for run in runs for n in range(len(run) + 1))
+    found = read({"body": body, "time": at} for at, body in enumerate(bodies, 1))
+    times = [[request.time for request in one.requests] for one in found]
+    assert times == [[1], [2, 3, 4], [5], [6, 7, 8], [9, 10, 11]]
+
+
+@pytest.mark.parametrize(("usage", "expected"), [(None, [1, 3, 5]), (USAGE, [5])])
+def test_a_lone_body_stands_for_its_earlier_requests_unless_it_has_usage(usage, expected):
+    (found,) = read([{"body": body_of("openai_chat", "TASK", STEPS[:2]), "usage": usage}])
+    assert (sizes([found]), found.worked_out) == ([expected], len(expected) - 1)
 
 
 def test_bodies_of_two_apis_are_not_joined():
