@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-import zstandard
+import pyzstd
 
 from ..errors import CommandError
 
-_UNPACKERS: dict[str, Callable[[BinaryIO], Any]] = {".gz": gzip.open, ".zst": zstandard.open}
+_UNPACKERS: dict[str, Callable[[BinaryIO], Any]] = {".gz": gzip.open, ".zst": pyzstd.open}
 
 
 def name_of(file: str) -> str:
@@ -63,7 +63,7 @@ def reading(file: str) -> Iterator[None]:
         yield
     except OSError as error:
         problem = error.strerror or "is not compressed as its name says"
-    except (EOFError, zlib.error, zstandard.ZstdError):
+    except (EOFError, zlib.error, pyzstd.ZstdError):
         problem = "is damaged, or is not compressed as its name says"
     except UnicodeDecodeError as error:
         problem = f"byte {error.start} is not valid {error.encoding.upper()}; save it as UTF-8"

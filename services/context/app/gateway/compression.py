@@ -3,11 +3,12 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from http import HTTPStatus
 
 import brotli
-import zstandard
+import pyzstd
 
 from ..base.text import canonical
 from .outcomes import Refused
@@ -19,14 +20,10 @@ _LONGEST_RESPONSE = 64 * _CHUNK_BYTES
 
 def decompressed(body: bytes, encoding: str) -> Iterator[bytes]:
     """In chunks, so that the caller can stop at its limit. Raises `Refused`."""
-    read: Callable[[int], bytes]
-    if encoding == "gzip":
-        read = gzip.GzipFile(fileobj=io.BytesIO(body)).read
-    else:
-        read = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read
+    read = (gzip.open if encoding == "gzip" else pyzstd.open)(io.BytesIO(body)).read
     try:
         yield from iter(lambda: read(_CHUNK_BYTES), b"")
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+    except (OSError, EOFError, zlib.error, pyzstd.ZstdError):
         raise Refused(HTTPStatus.BAD_REQUEST, f"the body is not valid {encoding}") from None
 
 
@@ -41,11 +38,11 @@ def as_far_as_it_goes(response: bytes, encoding: str) -> bytes:
                     brotli.Decompressor().process(response, output_buffer_limit=_LONGEST_RESPONSE)
                 )
             case "zstd":
-                return (
-                    zstandard.ZstdDecompressor()
-                    .stream_reader(response, read_across_frames=True)
-                    .read(_LONGEST_RESPONSE)
-                )
-    except (zlib.error, brotli.error, zstandard.ZstdError):
+                data = bytearray()
+                with pyzstd.open(io.BytesIO(response)) as file, suppress(EOFError):
+                    while len(data) < _LONGEST_RESPONSE and (chunk := file.read1(_CHUNK_BYTES)):
+                        data += chunk
+                return bytes(data)
+    except (zlib.error, brotli.error, pyzstd.ZstdError):
         raise ValueError("it is damaged") from None
     return response

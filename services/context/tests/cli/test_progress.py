@@ -7,7 +7,7 @@ import re
 from concurrent.futures import Future
 
 import pytest
-import zstandard
+import pyzstd
 
 from ibex_context.cli import main
 from ibex_context.cli.files import opened
@@ -43,7 +43,7 @@ def work(progress, requests):
 
 
 @pytest.mark.parametrize(
-    ("name", "pack"), [("a", bytes), ("a.gz", gzip.compress), ("a.zst", zstandard.compress)]
+    ("name", "pack"), [("a", bytes), ("a.gz", gzip.compress), ("a.zst", pyzstd.compress)]
 )
 def test_the_share_is_of_the_bytes_on_disk(tmp_path, shown, name, pack):
     (log := tmp_path / name).write_bytes(pack("".join(LINES).encode()))

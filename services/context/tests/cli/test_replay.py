@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import zstandard
+import pyzstd
 
 from tests.support.blocks import MARK, words
 from tests.support.conversations import Call, Step, body_of
@@ -168,7 +168,7 @@ def test_a_reference_to_an_item_needs_no_role(replay):
 
 def test_each_file_of_a_folder_is_read_or_named_with_the_cause(tmp_path):
     packers = {"a.log": bytes, "b.JSONL": bytes, "c.jsonl.gz": gzip.compress}
-    packers |= {"d.jsonl.zst": zstandard.compress, "e.gz": bytes, "f.txt": lambda _: b"Hi"}
+    packers |= {"d.jsonl.zst": pyzstd.compress, "e.gz": bytes, "f.txt": lambda _: b"Hi"}
     for name, pack in packers.items():
         (tmp_path / name).write_bytes(pack(json.dumps(body_of("openai_chat", name)).encode()))
     done = run_cli("replay", tmp_path, "--json")
@@ -195,6 +195,16 @@ def test_a_file_that_ends_too_soon_is_counted_as_far_as_it_goes(tmp_path):
     (tmp_path / "cut.gz").write_bytes(gzip.compress((text + "\n{}" * 9000).encode(), 0)[:-9])
     done = run_cli("replay", tmp_path)
     assert (done.stdout[:15], "left out the rest of" in done.stderr) == ("1 conversation,", True)
+
+
+@pytest.mark.parametrize(("name", "pack"), [("a.gz", gzip.compress), ("a.zst", pyzstd.compress)])
+def test_a_compressed_log_is_read_through_its_frames_and_refused_if_cut(tmp_path, name, pack):
+    frames = b"".join(pack(as_lines([row]).encode()) for row in reading_session(3).rows)
+    (log := tmp_path / name).write_bytes(frames)
+    assert run_cli("replay", log).stdout.startswith("1 conversation, 3 requests")
+    log.write_bytes(frames[:-20])
+    done = run_cli("replay", log)
+    assert (done.returncode, f"{name}: is damaged" in done.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("victim", ["command", "worker"])

@@ -9,7 +9,7 @@ from itertools import count
 from urllib.parse import quote
 
 import pytest
-import zstandard
+import pyzstd
 
 from tests.support.agent import STEPS, TASK, WINDOW, run_agent, sdk_client
 from tests.support.blocks import say, words
@@ -148,9 +148,7 @@ def test_claude_gets_its_rules_on_each_host(shipped, provider, path, version, be
     assert int(headers["x-ibex-context-tokens-used"]) > int(headers["x-ibex-context-tokens-before"])
 
 
-@pytest.mark.parametrize(
-    ("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstandard.compress)]
-)
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("zstd", pyzstd.compress)])
 def test_a_compressed_body_is_read_within_the_size_limit(shipped, provider, encoding, pack):
     packed, header = pack(json.dumps(HI).encode()), [("content-encoding", encoding)]
     assert post(shipped, PATH, packed, header)[0] == 200

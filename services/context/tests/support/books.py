@@ -7,7 +7,7 @@ import time
 from itertools import accumulate
 
 import brotli
-import zstandard
+import pyzstd
 
 from tests.support.counting import count_tokens
 from tests.support.http_server import HttpServer, route
@@ -141,4 +141,4 @@ def _chats(body, usage):
     }, events
 
 
-_PACKERS = {"gzip": gzip.compress, "br": brotli.compress, "zstd": zstandard.compress}
+_PACKERS = {"gzip": gzip.compress, "br": brotli.compress, "zstd": pyzstd.compress}

@@ -196,11 +196,11 @@ class Processor(grpc.GenericRpcHandler):
         return body
 
     async def _decompress(self, call: Call, body: bytes, encoding: str) -> bytes:
-        chunks, size = [], 0
-        for chunk in decompressed(body, encoding):
+        """In a thread, since a body of empty frames can take seconds to give one chunk."""
+        reader, chunks, size = decompressed(body, encoding), [], 0
+        while chunk := await asyncio.to_thread(next, reader, b""):
             chunks.append(chunk)
             self._service.note_arrived(call, size := size + len(chunk))
-            await asyncio.sleep(0)
         return b"".join(chunks)
 
 
