@@ -15,6 +15,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from hashlib import sha256
 from hmac import compare_digest
 from http import HTTPStatus
@@ -96,15 +97,26 @@ class Handler(BaseHTTPRequestHandler):
         elif not action:
             self.send_error(HTTPStatus.NOT_FOUND)
         else:
-            try:
-                reply = action(**json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            except (AttributeError, TypeError, ValueError):
-                fields = ", ".join(map(str, signature(action).parameters.values()))
-                self.send_error(HTTPStatus.BAD_REQUEST, f"send a JSON object with {fields}")
-                return
-            except ForgetError:
-                self.send_error(HTTPStatus.BAD_GATEWAY, "deleted, but Forget failed")
-                return
+            self._answer(action)
+
+    def _answer(self, action: Callable[..., dict[str, Any]]) -> None:
+        wanted = signature(action)
+        try:
+            fields = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            for name, value in wanted.bind(**fields).arguments.items():
+                if not isinstance(value, wanted.parameters[name].annotation):
+                    raise TypeError
+        except (TypeError, ValueError):
+            names = ", ".join(wanted.parameters).replace("org_id", "org_id if any")
+            self.send_error(HTTPStatus.BAD_REQUEST, f"send a JSON object with {names}")
+            return
+        try:
+            reply = action(**fields)
+        except ForgetError:
+            self.send_error(HTTPStatus.BAD_GATEWAY, "deleted, but Forget failed")
+        except Exception as error:  # its message may quote a memory
+            self.send_error(HTTPStatus.INTERNAL_SERVER_ERROR, f"mem0 raised {type(error).__name__}")
+        else:
             self.send_response(HTTPStatus.OK)
             self.send_header("Content-Type", "application/json")
             self.end_headers()

@@ -41,8 +41,11 @@ def test_an_error_names_the_fields_or_what_was_left_undone(tmp_path):
         return status, re.search("Message: (.*)[.]", page)[1]
 
     with mem0(tmp_path, f"127.0.0.1:{free_port()}") as (_, url):
-        fields = "user_id: str, content: str, org_id: str = ''"
-        assert refusal("/memories", user="cy") == (400, f"send a JSON object with {fields}")
+        wanted = (400, "send a JSON object with user_id, content, org_id if any")
+        assert refusal("/memories", user="cy") == wanted
+        assert refusal("/memories", user_id=7, content="Tea.") == wanted
+        failed = refusal("/search", user_id="cy", query="Tea?", limit=-1)
+        assert failed == (500, "mem0 raised ValueError")
         unforgotten = refusal("/delete", user_id="cy", memory_id="0")
         assert unforgotten == (502, "deleted, but Forget failed")
 
