@@ -69,6 +69,7 @@ class Usage:
 
 
 NO_USAGE = Usage(0, 0, 0)
+_NO_INPUT = "has no count of input tokens, in any provider's spelling"
 
 
 class Reported(NamedTuple):
@@ -90,17 +91,19 @@ class Reported(NamedTuple):
 
 def read_usage(usage: object) -> Reported:
     """Raises `ContextError` unless it is a provider's usage object."""
-    if not (reported := usage_if_counted(usage)):
-        raise field_error("usage", "has no count of input tokens, in any provider's spelling")
+    if (reported := usage_if_counted(usage)) is None:
+        raise field_error("usage", _NO_INPUT)
     return reported
 
 
 def usage_if_counted(usage: object) -> Reported | None:
-    """None if it counts no input. Raises `ContextError` if it is damaged."""
+    """None if it counts nothing. Raises `ContextError` if it is damaged."""
     if not isinstance(usage, dict):
         raise field_error("usage", f"must be a JSON object, not {type_name(usage)}")
     own = _read(usage)
     if not own.input.total:
+        if own.output:
+            raise field_error("usage", _NO_INPUT)
         return None
     extras = [one for one in objects(usage.get("iterations")) if type_of(one) != "message"]
     if extras and "prompt_tokens" in usage:  # LiteLLM has added them in, whatever their models

@@ -306,6 +306,7 @@ def litellms(usage):
     [
         (None, []),
         ({"input_tokens": 0, "output_tokens": 0}, []),
+        ({"output_tokens": 9}, ["usage: has no count of input tokens, in any provider's spelling"]),
         ("SECRET", ["usage: must be a JSON object, not a string"]),
         (
             {"input_tokens": "9"},
