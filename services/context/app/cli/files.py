@@ -7,7 +7,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -27,19 +27,25 @@ def files_in(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
     seen = set()
     for path in paths:
         with reading(path):
+            if not path:
+                raise CommandError("a path is empty")
             is_folder = path != "-" and Path(path).is_dir()
-        for file in _files_under(path) if is_folder else [path]:
-            if (real := os.path.realpath(file)) not in seen:
-                seen.add(real)
-                yield file, not is_folder
+            for file in _files_under(path) if is_folder else [path]:
+                if (real := os.path.realpath(file)) not in seen:
+                    seen.add(real)
+                    yield file, not is_folder
 
 
 def _files_under(folder: str) -> Iterator[str]:
-    """Those that are not empty."""
-    for one in sorted(Path(folder).rglob("*")):
-        with reading(str(one)):
-            if one.is_file() and one.stat().st_size:
-                yield str(one)
+    """Those that are not empty. What cannot be listed or looked up is given too, to fail later."""
+    errors = list[OSError]()
+    tree = os.walk(folder, onerror=errors.append)
+    found = [Path(parent, name) for parent, _, names in tree for name in names]
+    for one in sorted(found + [Path(error.filename) for error in errors]):
+        with suppress(OSError):
+            if not (one.is_dir() or (one.is_file() and one.stat().st_size)):
+                continue
+        yield str(one)
 
 
 @contextmanager

@@ -5,11 +5,13 @@ of the files' bytes that has been read, and the time from the pace since the fir
 """
 
 import multiprocessing
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 from typing import BinaryIO
 
 PAUSE_SECONDS = 0.2
@@ -19,11 +21,9 @@ class Progress:
     def __init__(self, files: Sequence[str], clock: Callable[[], float] = time.monotonic) -> None:
         self.found = 0
         """The requests in what has been read."""
-        sizes = [
-            Path(one).stat().st_size if one != "-" and Path(one).is_file() else 0 for one in files
-        ]
+        sizes = [size for size in map(_size_of, files) if size is not None]
         self._starts = dict(zip(files, accumulate(sizes, initial=0), strict=False))
-        self._size = sum(sizes) if all(sizes) else 0  # nothing says how long a pipe is
+        self._size = sum(sizes) if len(sizes) == len(files) else 0
         self._share = 0.0
         self._done = multiprocessing.get_context("fork").Value("q")
         self._clock, self._shown = clock, clock()
@@ -64,3 +64,12 @@ class Progress:
     def _write(self, line: str) -> None:
         if sys.stderr.isatty():
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+
+
+def _size_of(file: str) -> int | None:
+    """Nothing says how long a pipe is."""
+    try:
+        status = os.fstat(0) if file == "-" else Path(file).stat()
+    except OSError:
+        return 0
+    return status.st_size if S_ISREG(status.st_mode) or S_ISDIR(status.st_mode) else None

@@ -40,7 +40,7 @@ def replay_all(
     files = [one for one in files_in(paths) if one[1] or not one[0].endswith(".meta.json")]
     results, by_name, warnings = list[Result](), dict[str, list[Comparison]](), list[str]()
     with closing(Progress([file for file, _ in files])) as progress, _naming_what_ran_out():
-        recordings = _recordings(files, reader, progress, warnings.append)
+        recordings = _recordings(files, reader, progress, warnings)
         work = partial(replayer.compare, trials=trials, on_request=progress.count_request)
         for recording, future in _on_every_core(recordings, work):
             progress.show()
@@ -114,16 +114,17 @@ def _recordings(
     files: list[tuple[str, bool]],
     reader: LogReader,
     progress: Progress,
-    warn: Callable[[str], None],
+    warnings: list[str],
 ) -> Iterator[Recording]:
-    """A file that was named must be readable. One that was found in a folder need not be."""
+    """Adds to `warnings`. A file that was named must be readable; one in a folder need not be."""
     unknown = []
     for file, was_named in files:
-        name, found_before = name_of(file), progress.found
+        name, found_before, doubts = name_of(file), progress.found, list[str]()
         try:
             # A log that is being written may end in the middle of a character.
             with opened(file, errors="replace") as (lines, stored):
-                for recording in reader.read(name, progress.through(file, lines, stored), warn):
+                counted = progress.through(file, lines, stored)
+                for recording in reader.read(name, counted, doubts.append):
                     progress.found += len(recording.requests)
                     yield recording
         except (CommandError, ContextError) as error:
@@ -132,15 +133,30 @@ def _recordings(
                 raise CommandError(fault) from None
             if isinstance(error, UnknownFormatError):
                 unknown.append(name)
+            elif progress.found > found_before:
+                doubts.append(f"left out the rest of {fault}")
             else:
-                warn(f"left out {'the rest of ' * (progress.found > found_before)}{fault}")
+                doubts = [f"left out {fault}"]
+        warnings += doubts
     if unknown:
         more = f" and {len(unknown) - 1:,} more" if len(unknown) > 1 else ""
-        warn(f"left out {unknown[0]}{more}: in no known format")
+        warnings.append(f"left out {unknown[0]}{more}: in no known format")
     progress.end_reading()
-    found = progress.found
-    progress.found += reader.bodies_kept
+    yield from _joined(reader, progress, warnings)
+
+
+def _joined(reader: LogReader, progress: Progress, warnings: list[str]) -> Iterator[Recording]:
+    """The bodies that are left are expected to stand for as many requests each as those so far."""
+    before, kept, requests, worked_out, lone = progress.found, reader.bodies_kept, 0, 0, 0
+    progress.found += kept
     for recording in reader.finish():
-        found += len(recording.requests)  # a lone body stands for many
-        progress.found = max(progress.found, found)
+        requests += len(recording.requests)
+        worked_out += recording.worked_out
+        lone += bool(recording.worked_out)
+        progress.found = before + kept * requests // (requests - worked_out)
         yield recording
+    if lone > 1:
+        warnings.append(
+            f"took {lone:,} bodies that continue no other for the ends of conversations, "
+            f"which adds {worked_out:,} earlier requests"
+        )

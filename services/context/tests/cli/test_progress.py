@@ -3,7 +3,6 @@
 import gzip
 import os
 import random
-import re
 from concurrent.futures import Future
 
 import pytest
@@ -12,7 +11,7 @@ import pyzstd
 from ibex_context.cli import main
 from ibex_context.cli.files import opened
 from ibex_context.cli.progress import Progress
-from tests.support.conversations import body_of
+from tests.support.conversations import Step, body_of
 from tests.support.logs import as_lines
 
 # Thirty-two lines, each longer than any buffer, whose characters are not bytes.
@@ -92,13 +91,42 @@ def test_it_appears_only_on_a_terminal(capsys, shown):
     assert (capsys.readouterr().err, shown(progress.show)) == ("", ["reading"])
 
 
-def test_it_goes_on_through_conversations_that_are_each_quick(monkeypatch, tmp_path, shown):
+def test_it_is_shown_five_times_a_second_at_most_and_then_wiped(monkeypatch, shown):
+    monkeypatch.setattr("ibex_context.cli.progress.PAUSE_SECONDS", 0.2)
+    progress = Progress([], iter([0, 0.1, 0.25, 0.4]).__next__)
+    assert [shown(progress.show) for _ in range(3)] == [[], ["reading"], []]
+    assert shown(progress.close) == [""]
+
+
+@pytest.fixture
+def replayed(monkeypatch, shown):
     def at_once(recordings, work):
         for recording in recordings:
             (done := Future()).set_result((work(recording), []))
             yield recording, done
 
     monkeypatch.setattr("ibex_context.cli.replaying._on_every_core", at_once)
-    (log := tmp_path / "log").write_text(as_lines(body_of("openai_chat", task) for task in "ABC"))
-    lines = shown(lambda: main(["replay", str(log)]))
-    assert re.findall(r"100% read, (\d) of 3 requests done", "".join(lines)) == ["1", "2", "3"]
+    return lambda *files: shown(lambda: main(["replay", *map(str, files)]))
+
+
+def test_it_goes_on_through_quick_conversations_and_expects_lone_bodies_to_be_alike(
+    tmp_path, replayed
+):
+    steps = [Step("Yes?", user="No.")] * 4
+    files = [tmp_path / task for task in "ABC"]
+    for file in files:
+        file.write_text(as_lines([body_of("openai_chat", file.name, steps)]))
+    assert [line.split(", about")[0] for line in replayed(*files)[:-1]] == [
+        *(f"{share}% read" for share in (33, 67, 100)),
+        *(f"100% read, {done} of 15 requests done" for done in (5, 10, 15)),
+    ]
+
+
+def test_a_pipe_among_files_leaves_the_share_unknown_until_all_is_read(tmp_path, replayed):
+    (log := tmp_path / "log").write_text(as_lines([body_of("openai_chat", "A")]))
+    reader, writer = os.pipe()
+    os.write(writer, as_lines([body_of("openai_chat", "B")]).encode())
+    os.close(writer)
+    with os.fdopen(reader):
+        lines = replayed(log, f"/dev/fd/{reader}")
+    assert lines[:3] == ["reading", "reading", "100% read, 1 of 2 requests done"]
