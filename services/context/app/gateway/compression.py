@@ -1,9 +1,11 @@
 """Compressed requests and responses."""
 
+import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -16,13 +18,16 @@ from .outcomes import Refused
 ENCODINGS = ("gzip", "zstd")
 _CHUNK_BYTES = 1024 * 1024
 _LONGEST_RESPONSE = 64 * _CHUNK_BYTES
+# A body of empty frames can take seconds to give one chunk, and nothing else should wait for that.
+_UNPACKERS = ThreadPoolExecutor(thread_name_prefix="unpack")
 
 
-def decompressed(body: bytes, encoding: str) -> Iterator[bytes]:
+async def decompressed(body: bytes, encoding: str) -> AsyncIterator[bytes]:
     """In chunks, so that the caller can stop at its limit. Raises `Refused`."""
     read = (gzip.open if encoding == "gzip" else pyzstd.open)(io.BytesIO(body)).read
     try:
-        yield from iter(lambda: read(_CHUNK_BYTES), b"")
+        while chunk := await asyncio.wrap_future(_UNPACKERS.submit(read, _CHUNK_BYTES)):
+            yield chunk
     except (OSError, EOFError, zlib.error, pyzstd.ZstdError):
         raise Refused(HTTPStatus.BAD_REQUEST, f"the body is not valid {encoding}") from None
 

@@ -196,9 +196,8 @@ class Processor(grpc.GenericRpcHandler):
         return body
 
     async def _decompress(self, call: Call, body: bytes, encoding: str) -> bytes:
-        """In a thread, since a body of empty frames can take seconds to give one chunk."""
-        reader, chunks, size = decompressed(body, encoding), [], 0
-        while chunk := await asyncio.to_thread(next, reader, b""):
+        chunks, size = [], 0
+        async for chunk in decompressed(body, encoding):
             chunks.append(chunk)
             self._service.note_arrived(call, size := size + len(chunk))
         return b"".join(chunks)
