@@ -27,7 +27,7 @@ class LoggedBody(NamedTuple):
     """Those that can read it, the likeliest first. A short body may be valid in two."""
     request: Request
     setup: int
-    """A digest of all that comes before its first message, such as the system prompt."""
+    """A digest of its model, parameters, tools and system prompt."""
     digests: list[int]
     """Of each start of its messages."""
 

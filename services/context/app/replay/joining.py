@@ -27,21 +27,22 @@ from .recordings import Recording, Request, requests_up_to
 _TABLES = """
 create table texts (key integer primary key, data);  -- each frame and item, once
 create table bodies (id integer primary key, length, shape, contents);  -- the last two are pickled
-create table links (body integer primary key, apis, match, follows unique);
-create table ends (key, is_followed, body, primary key (key, is_followed, body)) without rowid;
+create table links (
+    body integer primary key,
+    turn,  -- the body that it is a retry of, or else its own id
+    apis,  -- those that can read it and the bodies before it
+    match,  -- null if it continues nothing
+    follows unique  -- the body before it; null if it starts a conversation or a branch
+);
+create table ends (key, is_followed, turn, primary key (key, is_followed, turn)) without rowid;
 create index shortest_first on bodies (length);
-create index ends_of on ends (body);
+create index attempts on links (turn);
+create index ends_of on ends (turn);
 """
 
-# Of the bodies that have a key, one that nothing follows yet: the last before this one, if any is.
-_BEST_END = """
-select coalesce(
-    (select max(body) from ends where key = :key and is_followed = false and body < :body),
-    (select body from ends where key = :key order by is_followed, body limit 1)
-)"""
-
-_Match = Literal["whole", "but its last", "retry"]
-"""How much of an earlier body a later one has. A retry has all of it, and no more."""
+_Match = Literal["whole", "but its last"]
+"""How much of an earlier body a later one has."""
+_Keys = Iterator[tuple[int, _Match]]
 
 
 class _Shape(NamedTuple):
@@ -52,23 +53,32 @@ class _Shape(NamedTuple):
     apis: list[str]
     digests: list[int]
 
-    def ends(self, *, is_alone: bool) -> Iterator[int]:
-        """The keys that others find it by. The same body again is a retry only within a series."""
-        yield from self._keys(self.digests[-1:], ["whole"] if is_alone else ["whole", "retry"])
-        yield from self._keys(self.digests[-2:-1], ["but its last"])
+    def ends(self) -> _Keys:
+        """The keys that others find it by."""
+        yield from self.twins()
+        yield from self._keys(self.digests[-2:-1], "but its last")
 
-    def starts(self) -> Iterator[tuple[int, _Match]]:
-        """The keys of the bodies that it could continue, the longest first."""
-        backwards = self.digests[::-1]
-        yield from self._keys(backwards[:1], ["retry"]).items()
-        yield from self._keys(backwards[1:2], ["whole"]).items()
-        for digest in backwards[2:]:
-            yield from self._keys([digest], ["whole", "but its last"]).items()
+    def twins(self) -> _Keys:
+        """The keys of the bodies that have the same messages."""
+        return self._keys(self.digests[-1:], "whole")
 
-    def _keys(self, digests: list[int], matches: list[_Match]) -> dict[int, _Match]:
+    def starts(self) -> _Keys:
+        """The keys of the shorter bodies that it could continue, the best first."""
+        yield from self._keys(self.digests[-2:-1], "whole")
+        yield from self._keys(self.digests[-3::-1], "whole", "but its last")
+
+    def _keys(self, digests: list[int], *matches: _Match) -> _Keys:
         """Many may be given one task, so the same setup is the best match, then the same model."""
-        likenesses = (self.setup, self.model, None)
-        return {hash(one): one[-1] for one in product(digests, likenesses, self.apis, matches)}
+        for digest in digests:
+            for likeness in (self.setup, self.model, None):
+                for api, match in product(self.apis, matches):
+                    yield hash((digest, likeness, api, match)), match
+
+
+class _End(NamedTuple):
+    turn: int | None = None
+    is_followed: bool = False
+    match: _Match | None = None
 
 
 class Joiner:
@@ -97,34 +107,46 @@ class Joiner:
         """Call it once, after the last file."""
         for body, shape in self._db.execute("select id, shape from bodies order by length, id"):
             self._link(body, pickle.loads(shape))
-        firsts = "select body, apis, match from links where follows is null order by body"
-        for first in self._db.execute(firsts):
-            yield self._recording(*first)
+        for (first,) in self._db.execute("select body from links where follows is null order by 1"):
+            yield self._recording(first)
 
     def _link(self, body: int, shape: _Shape) -> None:
-        """If the earlier body is followed already, this one starts a branch."""
-        db, follows, apis = self._db, None, shape.apis
-        earlier, match = self._continued_by(body, shape)
-        if earlier and not self._row("select 1 from links where follows = ?", earlier):
-            db.execute("update ends set is_followed = true where body = ?", [follows := earlier])
-            (its_apis,) = self._row("select apis from links where body = ?", earlier)
+        db, turn, follows, apis = self._db, body, None, shape.apis
+        earlier, is_followed, match = self._best_end(body, shape.starts())
+        if is_followed:  # so this is a retry of what follows, or else it starts a branch
+            earlier, match = self._best_end(body, shape.twins()).turn, "whole"
+            turn = earlier or body
+        else:
+            db.execute("update ends set is_followed = true where turn = ?", [earlier])
+        if earlier:
+            last_attempt = "select body, apis from links where turn = ? order by body desc limit 1"
+            follows, its_apis = self._row(last_attempt, earlier)
             apis = [api for api in apis if api in its_apis.split()]
-        db.execute("insert into links values (?, ?, ?, ?)", (body, " ".join(apis), match, follows))
-        ends = shape._replace(apis=apis).ends(is_alone=not earlier)
-        db.executemany("insert into ends values (?, false, ?)", ((key, body) for key in ends))
+        link = body, turn, " ".join(apis), match, follows
+        db.execute("insert into links values (?, ?, ?, ?, ?)", link)
+        ends = ((key, turn) for key, _ in shape._replace(apis=apis).ends())
+        db.executemany("insert or ignore into ends values (?, false, ?)", ends)
 
-    def _continued_by(self, body: int, shape: _Shape) -> tuple[int, _Match] | tuple[None, None]:
-        for key, match in shape.starts():
-            if earlier := self._db.execute(_BEST_END, {"key": key, "body": body}).fetchone()[0]:
-                return earlier, match
-        return None, None
+    def _best_end(self, body: int, keys: _Keys) -> _End:
+        """For the first key that any turn has.
 
-    def _recording(self, body: int, apis: str, match: _Match | None) -> Recording:
+        Best is the last open turn that was logged before `body`, then any open one, then any.
+        """
+        best = "select turn, is_followed from ends where key = ? order by is_followed, turn limit 1"
+        nearest = "select max(turn) from ends where key = ? and is_followed = false and turn < ?"
+        for key, match in keys:
+            if found := self._row(best, key):
+                turn, is_followed = found
+                return _End(self._row(nearest, key, body)[0] or turn, is_followed, match)
+        return _End()
+
+    def _recording(self, first: int) -> Recording:
         text = cache(lambda key: self._row("select data from texts where key = ?", key)[0])
-        names, requests = list[str](), list[Request]()
-        link: Any = body, apis, match
+        names, requests, is_alone = list[str](), list[Request](), True
+        link = self._row("select body, apis, match from links where body = ?", first)
         while link:
             body, apis, match = link
+            is_alone &= not match
             (contents,) = self._row("select contents from bodies where id = ?", body)
             where, request, keys = pickle.loads(contents)
             request.frame, *request.history = map(text, keys)
@@ -136,7 +158,7 @@ class Joiner:
             requests.append(request)
             link = self._row("select body, apis, match from links where follows = ?", body)
         api, last = APIS[apis.split()[0]], requests[-1]
-        if not match and not last.usage:  # it neither continues a body nor is continued
+        if is_alone and not last.usage:
             requests = list(requests_up_to(last, api)) or requests
         return Recording(
             name=names[0],

@@ -91,12 +91,56 @@ def test_one_task_under_several_system_prompts_is_a_conversation_for_each(api, s
     assert sorted(prompts) == [[b"%d" % run] * 3 for run in range(4)]
 
 
-def test_runs_that_open_alike_each_go_on_from_their_own_opening():
-    runs = [[], STEPS[:2], [], STEPS[2:4], STEPS[4:6]]
-    bodies = (body_of("openai_chat", "TASK", run[:n]) for run in runs for n in range(len(run) + 1))
+def call(steps, *notes, **fields):
+    """`steps` has a digit for each."""
+    body = body_of("openai_chat", "TASK", [STEPS[int(n)] for n in steps], **fields)
+    body["messages"] += ({"role": "user", "content": note} for note in notes)
+    return body
+
+
+def run(steps, **fields):
+    return [call(steps[:n], **fields) for n in range(len(steps) + 1)]
+
+
+OTHER = {"model": "gpt-5"}
+JOINS = {
+    "openings that nothing continues": (
+        [*run(""), *run("12"), *run(""), *run("34")],
+        [[1], [2, 3, 4], [5], [6, 7, 8]],
+    ),
+    "openings that are logged last": (
+        [call("1"), call("2"), call(""), call("")],
+        [[3, 1], [4, 2]],
+    ),
+    "runs with one first step": (
+        [*run("12", system="A"), *run("13", system="B"), *run("14", system="B")],
+        [[1, 2, 3], [4, 5, 6], [7, 8, 9]],
+    ),
+    "two models whose prompts change": (
+        [call(""), call("", **OTHER), call("1", system="A"), call("2", system="B", **OTHER)],
+        [[1, 3], [2, 4]],
+    ),
+    "a change of model": ([call(""), call("1", **OTHER)], [[1, 2]]),
+    "retries with other parameters": (
+        [*run("1"), call("1", stream=True), call("1", **OTHER), call("1"), call("12")],
+        [[1, 2, 3, 4, 5, 6]],
+    ),
+    "a retry on another model": ([*run("1"), call("1", **OTHER), call("12")], [[1, 2, 3, 4]]),
+    "a branch beside another's opening": (
+        [call("", system="A"), *run("1"), call("2")],
+        [[1], [2, 3], [4]],
+    ),
+    "a whole body before one with a note": (
+        [call("1"), call("1", "Note."), call("1"), call("12")],
+        [[1, 2], [3, 4]],
+    ),
+}
+
+
+@pytest.mark.parametrize(("bodies", "expected"), JOINS.values(), ids=JOINS)
+def test_a_body_goes_on_from_the_one_that_is_most_like_it(bodies, expected):
     found = read({"body": body, "time": at} for at, body in enumerate(bodies, 1))
-    times = [[request.time for request in one.requests] for one in found]
-    assert times == [[1], [2, 3, 4], [5], [6, 7, 8], [9, 10, 11]]
+    assert [[request.time for request in one.requests] for one in found] == expected
 
 
 @pytest.mark.parametrize(("usage", "expected"), [(None, [1, 3, 5]), (USAGE, [5])])
