@@ -33,7 +33,7 @@ def files_in(paths: Sequence[str]) -> Iterator[tuple[str, bool]]:
             for file in _files_under(path) if is_folder else [path]:
                 if (real := os.path.realpath(file)) not in seen:
                     seen.add(real)
-                    yield file, not is_folder
+                    yield file, Path(file) == Path(path)
 
 
 def _files_under(folder: str) -> Iterator[str]:

@@ -157,6 +157,6 @@ def _joined(reader: LogReader, progress: Progress, warnings: list[str]) -> Itera
         yield recording
     if lone > 1:
         warnings.append(
-            f"took {lone:,} bodies that continue no other for the ends of conversations, "
-            f"which adds {worked_out:,} earlier requests"
+            f"{lone:,} bodies stand alone, so each was taken as a conversation's last request. "
+            f"That adds {worked_out:,} earlier requests"
         )

@@ -194,8 +194,8 @@ def test_an_empty_path_is_not_taken_for_the_current_folder():
 
 @pytest.mark.parametrize(("mode", "named"), [(0o000, "locked"), (0o444, "locked/log")])
 def test_what_a_folder_does_not_permit_is_named_and_the_rest_is_read(tmp_path, mode, named):
-    def run(name):  # in a user namespace, root too is bound by permissions
-        command = ["unshare", "--user"] * (os.getuid() == 0) + [*COMMAND, name, tmp_path]
+    def run(*words):  # in a user namespace, root too is bound by permissions
+        command = ["unshare", "--user"] * (os.getuid() == 0) + [*COMMAND, *words, tmp_path]
         return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
 
     (locked := tmp_path / "locked").mkdir()
@@ -203,12 +203,12 @@ def test_what_a_folder_does_not_permit_is_named_and_the_rest_is_read(tmp_path, m
         (folder / "log").write_text(json.dumps(body_of("openai_chat", folder.name)))
     (tmp_path / "dangling").symlink_to("gone")
     locked.chmod(mode)
-    replayed, reported = run("replay"), run("report")
+    replayed, *refused = run("replay"), run("report"), run("replay", tmp_path / named)
     locked.chmod(0o700)
     fault = f"{tmp_path / named}: Permission denied\n"
     assert replayed.stdout.startswith("1 conversation,")
     assert replayed.stderr == f"ibex-context: left out {fault}"
-    assert (reported.returncode, reported.stderr) == (1, f"ibex-context: {fault}")
+    assert [(one.returncode, one.stderr) for one in refused] == [(1, f"ibex-context: {fault}")] * 2
 
 
 def test_a_file_that_is_left_out_is_named_for_that_and_not_for_its_usage(tmp_path):
@@ -221,7 +221,7 @@ def test_a_file_that_is_left_out_is_named_for_that_and_not_for_its_usage(tmp_pat
 def test_it_says_how_many_requests_several_lone_bodies_add(replay):
     done = replay(as_lines(body_of("openai_chat", task, STEPS[:3]) for task in "AB"))
     assert done.stdout.startswith("2 conversations, 8 requests")
-    assert re.fullmatch("ibex-context: took 2 bodies .* adds 6 earlier requests\n", done.stderr)
+    assert re.fullmatch("ibex-context: 2 bodies stand alone.* adds 6 earlier .*\n", done.stderr)
 
 
 def test_a_file_that_ends_too_soon_is_counted_as_far_as_it_goes(tmp_path):
