@@ -119,11 +119,11 @@ def _logged(where: str, row: Json, value: Json, usage_of: UsageOf, api: str | No
 def _read_as(api: Api, text: bytes, model: str) -> tuple[bytes, list[bytes], list[int]]:
     """Its frame, its items and their digests. Raises `ContextError` if that API can't read it."""
     frame, items = split(api, text, model)
-    own = (
+    digests = [
         _DIGESTS.find(int, (api, data), partial(_digest, api, data, index))
         for index, data in enumerate(items)
-    )
-    return frame, items, list(own)
+    ]
+    return frame, items, digests
 
 
 def _digest(api: Api, data: bytes, index: int) -> int:

@@ -116,7 +116,7 @@ class Joiner:
         if is_followed:  # so this is a retry of what follows, or else it starts a branch
             earlier, match = self._best_end(body, shape.twins()).turn, "whole"
             turn = earlier or body
-        else:
+        elif earlier:
             db.execute("update ends set is_followed = true where turn = ?", [earlier])
         if earlier:
             last_attempt = "select body, apis from links where turn = ? order by body desc limit 1"
