@@ -105,8 +105,11 @@ def replayed(monkeypatch, shown):
             (done := Future()).set_result((work(recording), []))
             yield recording, done
 
+    def replay(files):
+        assert main(["replay", *map(str, files)]) == 0
+
     monkeypatch.setattr("ibex_context.cli.replaying._on_every_core", at_once)
-    return lambda *files: shown(lambda: main(["replay", *map(str, files)]))
+    return lambda *files: shown(lambda: replay(files))
 
 
 def test_it_goes_on_through_quick_conversations_and_expects_lone_bodies_to_be_alike(

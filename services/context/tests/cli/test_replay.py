@@ -194,8 +194,9 @@ def test_an_empty_path_is_not_taken_for_the_current_folder():
 
 @pytest.mark.parametrize(("mode", "named"), [(0o000, "locked"), (0o444, "locked/log")])
 def test_what_a_folder_does_not_permit_is_named_and_the_rest_is_read(tmp_path, mode, named):
-    def run(*words):  # in a user namespace, root too is bound by permissions
-        command = ["unshare", "--user"] * (os.getuid() == 0) + [*COMMAND, *words, tmp_path]
+    def run(*words):
+        bound_by_permissions = ["setpriv", "--bounding-set", "-dac_override,-dac_read_search"]
+        command = bound_by_permissions * (os.getuid() == 0) + [*COMMAND, *words, tmp_path]
         return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
 
     (locked := tmp_path / "locked").mkdir()
